@@ -1,0 +1,40 @@
+"""Checks on single values, shared by files, calls and the Python API."""
+
+from numbers import Integral, Real
+
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.limits import MAX_NAME_CHARS, MAX_SECONDS
+
+
+def whole(field: str, value: object, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputError(f"{field} must be a whole number, not {quote(value)}", field)
+    if not least <= int(value) <= most:
+        raise InputError(f"{field} must be from {least:,} to {most:,}, not {int(value):,}", field)
+    return int(value)
+
+
+def seconds(field: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= MAX_SECONDS:
+        raise InputError(f"{field} must be seconds from 0 to {MAX_SECONDS:.0e}, not {quote(value)}", field)
+    return float(value)
+
+
+def flag(field: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{field} must be true or false, not {quote(value)}", field)
+    return value
+
+
+def text(field: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{field} must be text, not {quote(value)}", field)
+    if len(value) > MAX_NAME_CHARS or not value.isprintable():
+        raise InputError(f"{field} {quote(value)} must be at most {MAX_NAME_CHARS} printable characters", field)
+    return value
+
+
+def name(field: str, value: object) -> str:
+    if not text(field, value):
+        raise InputError(f"{field} must not be empty", field)
+    return str(value)

@@ -1,0 +1,216 @@
+"""The shapes of snapshots and job files, and pydantic's complaints put into rackfit's words.
+
+Only keys and types are checked here. Values are checked where calls and the Python API have theirs checked too.
+"""
+
+from functools import cache
+from typing import Annotated, Any, Literal, Required, TypeVar, get_args, get_origin, get_type_hints
+
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict, is_typeddict
+
+from rackfit.cluster.errors import InputError, Place, quote, suggest
+
+T = TypeVar("T")
+strict_keys = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
+@strict_keys
+class JobFields(TypedDict, total=False):
+    slice: int
+    slice_level: str
+    within: str
+    compact: bool
+    exclusive: bool
+    max_slices_per_rack: int
+    gpu_type: str
+    selector: dict[str, Text]
+    exclude: Names
+    gpus_per_node: int
+    priority: int
+    preemptible: bool
+    grace_s: float
+    borrow: bool
+    movable: bool
+    restart_s: float
+    duration_s: float
+    tenant: str
+
+
+@strict_keys
+class JobEntry(JobFields, total=False):
+    id: Required[str]
+    nodes: int
+    gpus: int
+    min_nodes: int
+
+
+@strict_keys
+class NoticeEntry(TypedDict, total=False):
+    cause: Required[Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]]
+    deadline: Required[float]
+    nodes: Names
+    gpu_indices: list[list[int]]
+    generation: int
+    by: str
+    stage: Literal["grace", "kill", "set_aside"]
+    moves_to: list[Names]
+
+
+@strict_keys
+class KnownJob(JobEntry, total=False):
+    slices: list[Names]
+    gpu_indices: list[list[int]]
+    lost_ranks: list[int]
+    submitted_at: float
+    started_at: float
+    checkpoint_at: float
+    degraded_until: float
+    generation: int
+    guest: bool
+    preempts: list[str]
+    shrinks: list[str]
+    submitted_as: tuple[int, int, int]
+    notice: NoticeEntry
+
+
+@strict_keys
+class NodesEntry(TypedDict, total=False):
+    names: Required[Names]
+    path: Required[list[str]]
+    gpus: int
+    gpu_type: str
+    labels: dict[str, Text]
+
+
+@strict_keys
+class SparesEntry(TypedDict, total=False):
+    policy: Required[Literal["none", "per-rack"]]
+    per_rack: int
+
+
+@strict_keys
+class TenantEntry(TypedDict, total=False):
+    quota_gpus: int
+    lent_gpu_s: float
+
+
+@strict_keys
+class TimingEntry(TypedDict, total=False):
+    min_run_s: float
+    borrower_grace_s: float
+    kill_s: float
+    degraded_s: float
+    regrow_s: float
+    flap_failures: int
+    flap_window_s: float
+    flap_hold_s: float
+
+
+@strict_keys
+class FlapsEntry(TypedDict, total=False):
+    node: Required[str]
+    failed_at: Required[list[float]]
+    returns_at: float
+
+
+@strict_keys
+class GatheringEntry(TypedDict):
+    job: str
+    nodes: Names
+    until: float
+
+
+@strict_keys
+class Snapshot(TypedDict, total=False):
+    version: int
+    now: float
+    revision: int
+    levels: list[str]
+    gpus_per_node: int
+    slice: int
+    spares: SparesEntry
+    timing: TimingEntry
+    defaults: JobFields
+    tenants: dict[str, TenantEntry]
+    nodes: list[NodesEntry]
+    down: Names
+    drained: Names
+    failures: list[FlapsEntry]
+    gathering: GatheringEntry
+    jobs: list[KnownJob]
+
+
+@strict_keys
+class JobsFile(TypedDict, total=False):
+    version: int
+    jobs: list[JobEntry]
+
+
+_EXPECTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "bool": "true or false",
+    "string": "text",
+    "list": "a list",
+    "tuple": "a list",
+    "dict": "a mapping of keys to values",
+}
+
+
+@cache
+def _adapter(shape: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)
+
+
+def validated(shape: type[T], document: Any) -> T:
+    """The document with its text turned into the shape's types. A key with no value counts as left out."""
+    try:
+        result: T = _adapter(shape).validate_python(document)
+    except ValidationError as failure:
+        errors = failure.errors(include_url=False)
+        blanks = [e["loc"] for e in errors if e["input"] is None and e["loc"] and isinstance(e["loc"][-1], str)]
+        if not blanks:
+            # A misspelt key also shows as a missing one, and the misspelling is the better clue.
+            raise _worded(shape, document, min(errors[:20], key=lambda e: e["type"] != "extra_forbidden")) from None
+        for *parents, key in blanks:
+            _at(document, tuple(parents)).pop(key, None)
+        return validated(shape, document)
+    return result
+
+
+def _at(document: Any, place: Place) -> Any:
+    for step in place:
+        document = document[step]
+    return document
+
+
+def _worded(shape: Any, document: Any, error: Any) -> InputError:
+    place: Place = error["loc"]
+    kind, value, parents = error["type"], error["input"], place
+    if kind == "extra_forbidden":
+        parents = place[:-1]
+        message = f"unknown key {quote(place[-1])}. {suggest(str(place[-1]), get_type_hints(_shape_at(shape, parents)))}"
+    elif kind == "missing":
+        parents, message = place[:-1], f"{place[-1]} is missing"
+    else:
+        expected = error["ctx"]["expected"] if kind == "literal_error" else _EXPECTED.get(kind.split("_")[0])
+        found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value)) or quote(value)
+        message = f"must be {expected}, not {found}" if expected else error["msg"]
+    label = ".".join(f"[{step}]" if isinstance(step, int) else step for step in parents).replace(".[", "[")
+    if len(parents) >= 2 and parents[0] == "jobs" and isinstance(job := _at(document, parents[:2]), dict) and "id" in job:
+        label = f"job {quote(job['id'])}" + label.partition("]")[2].replace(".", ": ", 1)
+    if parents is place:
+        return InputError(f"{label or 'the document'} {message}", *place)
+    return InputError(f"{label}: {message}" if label else message, *place)
+
+
+def _shape_at(shape: Any, place: Place) -> Any:
+    for step in place:
+        shape = get_type_hints(shape)[step] if is_typeddict(shape) and isinstance(step, str) else get_args(shape)[-1]
+        shape = get_args(shape)[0] if get_origin(shape) is Required else shape
+    return shape

@@ -1,0 +1,195 @@
+"""The jobs of a snapshot. What runs is a fact, so only the impossible is refused, not what breaks a policy."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rackfit.cluster import checks, hostlist
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
+from rackfit.cluster.job import FIELDS, Job, Spec, Specs
+from rackfit.cluster.limits import MAX_JOBS
+from rackfit.cluster.record import Handover, Record
+from rackfit.cluster.settings import Settings
+from rackfit.cluster.topology import Topology
+
+_JOB_KEYS = frozenset(("id", *FIELDS))
+
+
+def read_jobs(entries: Sequence[KnownJob], topology: Topology, settings: Settings, now: float) -> tuple[Record, ...]:
+    """In order of age."""
+    if len(entries) > MAX_JOBS:
+        raise InputError(f"there are {len(entries):,} jobs; the limit is {MAX_JOBS:,}", "jobs")
+    reader = _Reader(topology, settings, now, entries)
+    # Jobs that name their GPUs go first, so that the others can be given those that are left.
+    by_index = {}
+    for i in sorted(range(len(entries)), key=lambda i: "gpu_indices" not in entries[i]):
+        with inside("", "jobs", i):
+            by_index[i] = reader.record(i)
+    records = sorted((by_index[i] for i in range(len(entries))), key=lambda record: record.submitted_at)
+    return tuple(reader.finished(record, order + 1) for order, record in enumerate(records))
+
+
+class _Reader:
+    def __init__(self, topology: Topology, settings: Settings, now: float, entries: Sequence[KnownJob]) -> None:
+        self.topology, self.now, self.entries = topology, now, entries
+        self.specs = Specs(topology, settings)
+        self.ids: set[str] = set()
+        shape = (topology.size, topology.most_gpus)
+        self.held: Ints = np.zeros(shape, np.int32)  # 1 + the index of the entry
+        self.leaving: Ints = np.zeros(shape, np.int32)
+        self.racks_left: dict[int, list[tuple[str, bool]]] = {}  # who has notice there, and whether it is exclusive
+
+    def record(self, index: int) -> Record:
+        entry: dict[str, Any] = dict(self.entries[index])
+        fields = {key: value for key, value in entry.items() if key in _JOB_KEYS}
+        if "slices" in entry and "nodes" not in entry and "gpus" not in entry:
+            with inside(f"job {quote(entry['id'])}"):
+                fields["nodes"] = sum(map(hostlist.count, entry["slices"]))
+        spec = self.specs.of(Job(**fields), stored=True)
+        with inside(f"job {quote(entry['id'])}"):
+            if entry["id"] in self.ids:
+                raise InputError("another job has this id", "id")
+            self.ids.add(entry["id"])
+            for field in ("submitted_at", "started_at", "checkpoint_at", "degraded_until"):
+                if field in entry:
+                    checks.seconds(field, entry[field])
+            held = handover = None
+            if entry.get("slices"):
+                with inside("", "slices"):
+                    held = self._allocation(spec, entry["slices"], entry.get("gpu_indices"), entry.get("lost_ranks", []))
+                    if spec.slice == 1:  # slices of one node may be written together
+                        held = held._replace(sizes=(1,) * len(held.nodes))
+                    self._check_shape(spec, held)
+                    self._claim(self.held, index, held)
+            if "notice" in entry:
+                with inside("notice", "notice"):
+                    handover = self._handover(index, spec, held, entry["notice"])
+            generation = checks.whole("generation", entry.get("generation", 0), 0, 2**62)
+        return Record(
+            entry["id"],
+            spec,
+            entry.get("submitted_at", entry.get("started_at", self.now)),
+            0,
+            max(generation, handover.generation if handover else 0),
+            held,
+            entry.get("started_at"),
+            False,
+            handover,
+            entry.get("checkpoint_at"),
+            entry.get("degraded_until") if held else None,
+            entry.get("guest", False),
+            tuple(entry.get("preempts", ())),
+            tuple(entry.get("shrinks", ())),
+            entry.get("submitted_as"),
+        )
+
+    def finished(self, record: Record, order: int) -> Record:
+        """With what depends on the other jobs: whether some of its nodes are only promised."""
+        awaiting, started_at = False, record.started_at
+        if record.held and self.racks_left:
+            held = record.held.present()
+            racks = set(self.topology.rack_of[held.nodes].tolist())
+            leavers = (leaver for rack in racks for leaver in self.racks_left.get(rack, ()))
+            awaiting = bool(self.leaving[_cells(held)].any()) or any(
+                job_id != record.id and (exclusive or record.spec.exclusive) for job_id, exclusive in leavers
+            )
+        if not record.held and not record.handover:
+            started_at = None
+        elif started_at is None and (record.handover or not awaiting):
+            started_at = self.now
+        return record._replace(order=order, awaiting=awaiting, started_at=started_at)
+
+    def _allocation(
+        self, spec: Spec, slices: list[list[str]], indices: list[list[int]] | None, lost: Sequence[int] = (), *, repeats: bool = False
+    ) -> Allocation:
+        """`repeats` is for a notice, which may name two shares of one node."""
+        topology = self.topology
+        if sum(map(hostlist.count, slices)) > topology.size * (1 + repeats) + len(lost):
+            raise InputError("it lists more nodes than the cluster has")
+        parts = [hostlist.expand(names) for names in slices]
+        names = [name for part in parts for name in part]
+        numbers = [topology.number_of.get(name) for name in names]
+        for rank in lost:
+            numbers[checks.whole("lost_ranks", rank, 0, len(names) - 1)] = LOST
+        if None in numbers:
+            raise InputError(f"there is no node {quote(names[numbers.index(None)])}")
+        if not (repeats and spec.gpus_per_node) and len(set(numbers) - {LOST}) < len(numbers) - len(set(lost)):
+            twice = Counter(name for name, number in zip(names, numbers, strict=True) if number != LOST).most_common(1)[0][0]
+            raise InputError(f"node {quote(twice)} is listed twice")
+        nodes = np.array(numbers, np.intp)
+        allocation = Allocation(nodes, tuple(map(len, parts)), None, bool(lost))
+        if not spec.gpus_per_node:
+            if indices is not None:
+                raise InputError("gpu_indices is only for a job with gpus_per_node")
+            return allocation
+        return allocation._replace(gpus=self._gpus(spec.gpus_per_node, nodes.tolist(), indices))
+
+    def _gpus(self, share: int, nodes: list[int], indices: list[list[int]] | None) -> Ints:
+        topology = self.topology
+        if indices is not None and len(indices) != len(nodes):
+            raise InputError(f"gpu_indices must have one list for each of its {len(nodes)} nodes")
+        rows = []
+        for rank, node in enumerate(nodes):
+            gpus = range(share if node == LOST else topology.gpus[node])
+            if indices is None:  # the free ones first: if they are too few, the clash is reported as any other
+                row = sorted(sorted(gpus, key=lambda gpu: node != LOST and self.held[node, gpu] != 0)[:share])
+            else:
+                row = indices[rank]
+            if len(row) != share or (node != LOST and len(set(row).intersection(gpus)) != share):
+                raise InputError(f"it needs {share} distinct GPUs of the {len(gpus)} on {topology.names[node]}, not {row}")
+            rows.append(list(gpus) if node == LOST else row)
+        return np.array(rows, np.intp).reshape(len(nodes), share)
+
+    def _check_shape(self, spec: Spec, held: Allocation) -> None:
+        topology = self.topology
+        if not spec.min_nodes <= len(held.nodes) <= spec.nodes:
+            wanted = f"{spec.min_nodes} to {spec.nodes}" if spec.elastic else spec.nodes
+            raise InputError(f"its slices have {len(held.nodes)} nodes, but it asks for {wanted}")
+        start = 0
+        for index, size in enumerate(held.sizes):
+            if not size or (size != spec.slice and ("slice" in spec.given or spec.elastic)):
+                raise InputError(f"slice {index} has {size} nodes, but slice is {spec.slice}", index)
+            nodes = [node for node in held.nodes[start : start + size].tolist() if node != LOST]
+            ends = {topology.path_of(pick(nodes))[: spec.slice_level + 1] for pick in (min, max) if nodes}
+            if len(ends) > 1:
+                level, (one, other) = topology.levels[spec.slice_level], map("/".join, sorted(ends))
+                raise InputError(f"slice {index} is in both {one} and {other}, but must sit in one {level}", index)
+            start += size
+
+    def _claim(self, layer: Ints, index: int, allocation: Allocation) -> None:
+        present = allocation.present()
+        cells = _cells(present)
+        if (owners := layer[cells]).any():
+            rank, column = np.argwhere(owners)[0]
+            node, other = self.topology.names[present.nodes[rank]], self.entries[owners[rank, column] - 1]["id"]
+            gpu = "" if present.gpus is None else f"GPU {present.gpus[rank, column]} of "
+            raise InputError(f"{gpu}node {quote(node)} is in job {quote(other)} too")
+        layer[cells] = index + 1
+
+    def _handover(self, index: int, spec: Spec, held: Allocation | None, notice: NoticeEntry) -> Handover:
+        leaving = target = None
+        if "moves_to" in notice:
+            target = self._allocation(spec, notice["moves_to"], notice.get("gpu_indices"))
+            if not held or target.sizes != held.sizes:
+                raise InputError("moves_to must have slices of the same sizes as the job's")
+            self._check_shape(spec, target)
+            self._claim(self.held, index, target.only(~np.isin(target.nodes, held.nodes)))
+        else:
+            leaving = self._allocation(spec, [notice.get("nodes", [])], notice.get("gpu_indices"), repeats=True)
+            self._claim(self.leaving, index, leaving)
+            for rack in set(self.topology.rack_of[leaving.nodes].tolist()):
+                self.racks_left.setdefault(rack, []).append((self.entries[index]["id"], spec.exclusive))
+        deadline = checks.seconds("deadline", notice["deadline"])
+        generation = checks.whole("generation", notice.get("generation", 0), 0, 2**62)
+        by, stage = notice.get("by", ""), notice.get("stage", "grace")
+        return Handover(notice["cause"], leaving, deadline, generation, by, stage, target)
+
+
+def _cells(allocation: Allocation) -> Any:
+    """An index to an allocation's GPUs in an array by node and GPU."""
+    return allocation.nodes if allocation.gpus is None else (allocation.nodes[:, None], allocation.gpus)

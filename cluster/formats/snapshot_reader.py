@@ -1,0 +1,96 @@
+"""From a snapshot document to a Cluster. Every other format is first turned into such a document."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rackfit.cluster import checks
+from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.formats.schema import Snapshot, validated
+from rackfit.cluster.formats.snapshot_jobs import read_jobs
+from rackfit.cluster.job import Specs
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
+from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.record import Flaps, Gathering
+from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE, Settings, Spares, Timing, default_slice
+from rackfit.cluster.state import Cluster
+from rackfit.cluster.topology import Nodes, Topology, default_levels
+
+VERSION = 1
+
+
+def check_version(document: Any, what: str, newest: int) -> None:
+    """Before anything else, since a newer file may well have keys that this release does not know."""
+    version = str(document.get("version") or 1) if isinstance(document, dict) else "1"
+    if version.removesuffix(".0") not in map(str, range(1, newest + 1)):
+        raise InputError(
+            f"this is a {what} of version {quote(version)}, and this release reads up to version {newest}. "
+            "Use a newer rackfit.",
+            "version",
+        )
+
+
+def read_snapshot(document: Any, spares: Spares | None = None, now: float | None = None) -> Cluster:
+    """`spares` overrides the snapshot's policy. `now` is the time, if the snapshot does not say."""
+    check_version(document, "snapshot", VERSION)
+    snapshot = validated(Snapshot, document)
+    entries = [Nodes(**entry) for entry in snapshot.get("nodes", [])]
+    levels = snapshot.get("levels", default_levels(max(len(entries[0].path), 1) if entries else 2))
+    gpus = checks.whole("gpus_per_node", snapshot.get("gpus_per_node", DEFAULT_GPUS_PER_NODE), 1, MAX_GPUS_PER_NODE)
+    topology = Topology.of(levels, entries, gpus)
+    settings = _settings(snapshot, topology, gpus, spares)
+    jobs = snapshot.get("jobs", [])
+    if "now" in snapshot:
+        now = snapshot["now"]
+    elif now is None:
+        now = max((max(job.get("started_at", 0), job.get("checkpoint_at", 0)) for job in jobs), default=0)
+    now = checks.seconds("now", now)
+    health = np.zeros(topology.size, np.uint8)
+    for field, names, mark in (("down", snapshot.get("down"), DOWN), ("drained", snapshot.get("drained"), DRAINED)):
+        with inside(field, field):
+            health[topology.numbers(names or [])] |= mark
+    records = read_jobs(jobs, topology, settings, now)
+    revision = checks.whole("revision", snapshot.get("revision", 0), 0, 2**62)
+    revision = max(revision, max((record.generation for record in records), default=0))
+    lent = {name: tenant["lent_gpu_s"] for name, tenant in snapshot.get("tenants", {}).items() if "lent_gpu_s" in tenant}
+    gathering = None
+    if entry := snapshot.get("gathering"):
+        with inside("gathering", "gathering"):
+            nodes = topology.numbers(entry["nodes"])
+            gathering = Gathering(entry["job"], Allocation(nodes, (len(nodes),)), entry["until"])
+    return Cluster(topology, settings, now, revision, health, records, _flaps(snapshot, topology), lent, gathering)
+
+
+def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares | None) -> Settings:
+    with inside("spares", "spares"):
+        policy = snapshot.get("spares", {"policy": "none"})
+        if (policy["policy"] == "per-rack") != ("per_rack" in policy):
+            raise InputError("per_rack goes with the policy per-rack, which needs it: {policy: per-rack, per_rack: 2}")
+        own = Spares(checks.whole("per_rack", policy.get("per_rack", 0), 0, MAX_RACK_NODES))
+    spares = own if spares is None else spares
+    with inside("timing", "timing"):
+        timing = Timing(**snapshot.get("timing", {}))
+        for field, value in dataclasses.asdict(timing).items():
+            checks.seconds(field, value)
+        checks.whole("flap_failures", timing.flap_failures, 1, 1000)
+    quotas = {}
+    for name, tenant in snapshot.get("tenants", {}).items():
+        with inside(f"tenant {quote(name)}", "tenants", name):
+            if "quota_gpus" in tenant:
+                quotas[name] = checks.whole("quota_gpus", tenant["quota_gpus"], 0, MAX_NODES * MAX_GPUS_PER_NODE)
+    size = checks.whole("slice", snapshot.get("slice", default_slice(topology.widest, spares)), 1, MAX_NODES)
+    settings = Settings(gpus, size, spares, timing, snapshot.get("defaults", {}), quotas)
+    with inside("defaults", "defaults"):
+        Specs(topology, settings).resolve({"nodes": 1})
+    return settings
+
+
+def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
+    flaps = {}
+    for i, entry in enumerate(snapshot.get("failures", [])):
+        if entry["node"] not in topology.number_of:
+            raise InputError(f"failures[{i}]: there is no node {quote(entry['node'])}", "failures", i)
+        flaps[entry["node"]] = Flaps(tuple(entry["failed_at"]), entry.get("returns_at"))
+    return flaps

@@ -1,0 +1,111 @@
+"""From a Cluster to a snapshot document. What has its default value is left out."""
+
+import dataclasses
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from rackfit.cluster import hostlist
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.formats.snapshot_reader import VERSION
+from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.record import Handover, Record
+from rackfit.cluster.settings import Timing
+from rackfit.cluster.state import Cluster
+from rackfit.cluster.topology import Topology
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value not in (None, "", [], (), {}) and value is not False}
+
+
+def snapshot_of(cluster: Cluster) -> dict[str, Any]:
+    topology, settings, gathering = cluster.topology, cluster.settings, cluster.gathering
+    usual = dataclasses.asdict(Timing())
+    quotas, lent = settings.quota_gpus, cluster.lent_gpu_s
+    per_rack = settings.spares.per_rack
+    return _present(
+        version=VERSION,
+        now=cluster.now or None,
+        revision=cluster.revision or None,
+        levels=list(topology.levels),
+        gpus_per_node=settings.gpus_per_node,
+        slice=settings.slice,
+        spares={"policy": "per-rack", "per_rack": per_rack} if per_rack else {"policy": "none"},
+        timing={key: value for key, value in dataclasses.asdict(settings.timing).items() if value != usual[key]},
+        defaults=dict(settings.defaults),
+        tenants={t: _present(quota_gpus=quotas.get(t), lent_gpu_s=lent.get(t)) for t in sorted({*quotas, *lent})},
+        nodes=_nodes(topology, settings.gpus_per_node),
+        down=topology.hostlist((cluster.health & DOWN).nonzero()[0]),
+        drained=topology.hostlist((cluster.health & DRAINED).nonzero()[0]),
+        failures=[
+            _present(node=name, returns_at=flaps.returns_at) | {"failed_at": list(flaps.failed_at)}
+            for name, flaps in sorted(cluster.flaps.items())
+        ],
+        gathering=gathering
+        and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes.nodes), "until": gathering.until},
+        jobs=[_job(cluster, record) for record in sorted(cluster.records, key=lambda record: record.order)],
+    )
+
+
+def _nodes(topology: Topology, usual_gpus: int) -> list[dict[str, Any]]:
+    return [
+        _present(
+            names=hostlist.compress(map(itemgetter(0), members)),
+            path=list(rack.path),
+            gpus=None if kind.gpus == usual_gpus else kind.gpus,
+            gpu_type=kind.gpu_type,
+            labels=dict(kind.labels),
+        )
+        for rack in topology.racks
+        for kind, members in groupby(zip(rack.names, rack.kinds, strict=True), key=itemgetter(1))
+    ]
+
+
+def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
+    """One for each slice. A rank whose node has left the cluster reads `lost`."""
+    nodes = allocation.nodes.tolist()
+    names = [topology.names[node] if node != LOST else "lost" for node in nodes]
+    starts = allocation.starts().tolist()
+    return [hostlist.compress(names[start : start + size]) for start, size in zip(starts, allocation.sizes, strict=True)]
+
+
+def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
+    topology, held = cluster.topology, record.held
+    timeless = not cluster.now and not record.awaiting  # then a reader's own clock stands for every time
+    return {"id": record.id, **record.spec.given} | _present(
+        slices=held and hostlists(topology, held),
+        gpu_indices=_indices(held),
+        lost_ranks=held and held.has_lost and (held.nodes == LOST).nonzero()[0].tolist(),
+        submitted_at=None if timeless or record.submitted_at == record.started_at else record.submitted_at,
+        started_at=None if timeless else record.started_at,
+        checkpoint_at=record.checkpoint_at,
+        degraded_until=record.degraded_until,
+        generation=record.generation or None,
+        guest=record.guest,
+        preempts=list(record.preempts),
+        shrinks=list(record.shrinks),
+        submitted_as=record.origin,
+        notice=record.handover and _notice(topology, record.handover),
+    )
+
+
+def _indices(allocation: Allocation | None) -> Any:
+    if allocation is None or allocation.gpus is None:
+        return None
+    gpus = allocation.gpus.copy()
+    gpus[allocation.nodes == LOST] = range(gpus.shape[1])
+    return gpus.tolist()
+
+
+def _notice(topology: Topology, handover: Handover) -> dict[str, Any]:
+    return _present(
+        cause=handover.cause,
+        deadline=handover.deadline,
+        nodes=handover.leaving and topology.hostlist(handover.leaving.nodes),
+        moves_to=handover.target and hostlists(topology, handover.target),
+        gpu_indices=_indices(handover.leaving or handover.target),
+        generation=handover.generation,
+        by=handover.by,
+        stage=handover.stage,
+    )

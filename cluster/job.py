@@ -1,0 +1,224 @@
+"""A job as a user writes it, and the checked form with every default filled in."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any
+
+from rackfit.cluster import checks, hostlist
+from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_PRIORITY
+from rackfit.cluster.settings import Settings
+from rackfit.cluster.topology import Labels, Topology, sorted_labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A gang to place. A field left as None takes the cluster's default; docs/formats.md explains each."""
+
+    id: str
+    nodes: int | None = None
+    gpus: int | None = None
+    slice: int | None = None
+    slice_level: str | None = None
+    within: str | None = None
+    compact: bool | None = None
+    exclusive: bool | None = None
+    max_slices_per_rack: int | None = None
+    gpu_type: str | None = None
+    gpus_per_node: int | None = None
+    min_nodes: int | None = None
+    priority: int | None = None
+    preemptible: bool | None = None
+    grace_s: float | None = None
+    borrow: bool | None = None
+    movable: bool | None = None
+    restart_s: float | None = None
+    duration_s: float | None = None
+    tenant: str | None = None
+    selector: Mapping[str, str] | None = None
+    exclude: Hostlist | None = None
+
+
+FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
+NO_DEFAULT = ("nodes", "gpus", "min_nodes")
+_VALUES = attrgetter(*FIELDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    """What a job asks for. Jobs that ask alike share one Spec. Levels are numbers, and 0 stands for "not set"."""
+
+    nodes: int
+    min_nodes: int
+    slice: int
+    slice_level: int
+    within: int  # -1: the whole cluster
+    compact: bool
+    exclusive: bool
+    max_slices_per_rack: int
+    gpu_type: str | None
+    selector: Labels
+    exclude: tuple[str, ...]
+    gpus_per_node: int  # set: it shares nodes
+    node_gpus: int  # set: it takes whole nodes with exactly this many GPUs
+    priority: int
+    preemptible: bool
+    grace_s: float
+    borrow: bool
+    movable: bool
+    restart_s: float
+    duration_s: float  # inf: not known
+    tenant: str
+    given: Mapping[str, Any] = field(compare=False)  # the fields as written, for snapshots
+
+    @property
+    def elastic(self) -> bool:
+        return self.min_nodes < self.nodes
+
+
+class Specs:
+    """Turns jobs into Specs for one cluster, remembering recent answers."""
+
+    def __init__(self, topology: Topology, settings: Settings) -> None:
+        self._topology, self._settings = topology, settings
+        self._known: dict[tuple[Any, ...], Spec] = {}
+
+    def of(self, job: Job, *, stored: bool = False) -> Spec:
+        """`stored` is for a job from a snapshot, which was checked against the nodes of its own day."""
+        try:
+            checks.name("id", job.id)
+            values = _VALUES(job)
+            if job.selector is not None or job.exclude is not None:
+                selector = None if job.selector is None else sorted_labels("selector", job.selector)
+                exclude = tuple(job.exclude) if isinstance(job.exclude, list) else job.exclude
+                values = (*values[:-2], selector, exclude)
+            # True equals 1, so the types are part of the key: a wrong one must not pass as a known right one.
+            key = (stored, values, *map(type, values))
+            try:
+                return self._known[key]
+            except (KeyError, TypeError):
+                spec = self.resolve({f: getattr(job, f) for f in FIELDS if getattr(job, f) is not None}, stored)
+        except InputError as error:
+            raise InputError(f"job {quote(job.id)}: {error}", *error.at) from None
+        if len(self._known) >= 4096:
+            self._known.clear()
+        if len(spec.exclude) <= 1024:
+            self._known[key] = spec
+        return spec
+
+    def resolve(self, given: Mapping[str, Any], stored: bool = True) -> Spec:
+        topology, settings = self._topology, self._settings
+        get = {**settings.defaults, **given}.get
+        gpu_type = checks.text("gpu_type", get("gpu_type", "")) or None
+        selector = sorted_labels("selector", get("selector", {}))
+        shared = checks.whole("gpus_per_node", get("gpus_per_node", 1), 1, MAX_GPUS_PER_NODE)
+        nodes, shared, node_gpus = self._size(given, shared if get("gpus_per_node") else 0, gpu_type, selector, stored)
+        size = checks.whole("slice", get("slice", settings.slice), 1, MAX_NODES)
+        if "slice" in given and nodes % size:
+            raise InputError(f"slice {size} does not divide nodes {nodes}. {self._slice_advice(nodes, size)}", "slice")
+        within = self._level("within", get("within"), -1)
+        slice_level = max(within, self._level("slice_level", get("slice_level"), topology.rack_level))
+        per_rack = checks.whole("max_slices_per_rack", get("max_slices_per_rack", 1), 1, MAX_NODES)
+        if get("max_slices_per_rack") and slice_level != topology.rack_level:
+            raise InputError("max_slices_per_rack needs slices that each sit in one rack. Leave slice_level out.")
+        with inside("exclude", "exclude"):
+            exclude = tuple(sorted(set(hostlist.expand(get("exclude", "")))))
+            if not stored and "exclude" in given:
+                topology.numbers(given["exclude"])
+        grace_s, borrow = checks.seconds("grace_s", get("grace_s", 30)), checks.flag("borrow", get("borrow", False))
+        return Spec(
+            nodes=nodes,
+            min_nodes=_min_nodes(get("min_nodes", nodes), nodes, size),
+            slice=size,
+            slice_level=slice_level,
+            within=within,
+            compact=checks.flag("compact", get("compact", True)),
+            exclusive=checks.flag("exclusive", get("exclusive", False)),
+            max_slices_per_rack=per_rack if get("max_slices_per_rack") else 0,
+            gpu_type=gpu_type,
+            selector=selector,
+            exclude=exclude,
+            gpus_per_node=shared,
+            node_gpus=node_gpus,
+            priority=checks.whole("priority", get("priority", 0), -MAX_PRIORITY - 1, MAX_PRIORITY),
+            preemptible=checks.flag("preemptible", get("preemptible", True)) or borrow,
+            grace_s=min(grace_s, settings.timing.borrower_grace_s) if borrow else grace_s,
+            borrow=borrow,
+            movable=checks.flag("movable", get("movable", False)),
+            restart_s=checks.seconds("restart_s", get("restart_s", 300)),
+            duration_s=math.inf if get("duration_s") is None else checks.seconds("duration_s", get("duration_s")),
+            tenant=checks.text("tenant", get("tenant", "")),
+            given=_pinned(given, nodes, shared, node_gpus, selector),
+        )
+
+    def _level(self, field: str, name: object, default: int) -> int:
+        return default if name in (None, "") else self._topology.level(field, checks.text(field, name))
+
+    def _size(
+        self, given: Mapping[str, Any], shared: int, gpu_type: str | None, selector: Labels, stored: bool
+    ) -> tuple[int, int, int]:
+        """The job's `nodes`, `gpus_per_node` and `node_gpus`."""
+        if "gpus" not in given:
+            if "nodes" not in given:
+                raise InputError("give its size as nodes or as gpus")
+            return checks.whole("nodes", given["nodes"], 1, MAX_NODES), shared, 0
+        gpus = checks.whole("gpus", given["gpus"], 1, MAX_NODES * MAX_GPUS_PER_NODE)
+        if "nodes" in given:
+            nodes = checks.whole("nodes", given["nodes"], 1, MAX_NODES)
+            if not stored or gpus % nodes or gpus > nodes * MAX_GPUS_PER_NODE or "gpus_per_node" in given:
+                raise InputError("give nodes or gpus, not both. For a part of each node, use gpus_per_node.", "gpus")
+            return nodes, 0, gpus // nodes
+        widths = [shared] if shared else self._widths(gpu_type, selector)
+        for width in widths:
+            if gpus % width == 0:
+                return checks.whole("nodes", gpus // width, 1, MAX_NODES), shared, 0 if shared else width
+            if gpus < width and "gpus_per_node" not in given:
+                return 1, gpus, 0
+        below = gpus - gpus % widths[0]
+        choices = f"{below} or {below + widths[0]}" if below else widths[0]
+        raise InputError(
+            f"gpus {gpus} is neither whole nodes of {widths[0]} GPUs nor a part of one. Use {choices}.", "gpus"
+        )
+
+    def _widths(self, gpu_type: str | None, selector: Labels) -> list[int]:
+        """The GPU counts of the nodes that a job may use: the cluster's default first, then the commonest."""
+        topology, usual = self._topology, self._settings.gpus_per_node
+        nodes: dict[int, int] = {}
+        for kind in topology.matching(gpu_type, selector).nonzero()[0]:
+            width = topology.kinds[kind].gpus
+            nodes[width] = nodes.get(width, 0) + int(topology.kind_counts[kind])
+        return sorted(nodes, key=lambda width: (width != usual, -nodes[width])) or [usual]
+
+    def _slice_advice(self, nodes: int, size: int) -> str:
+        divisors = [str(d) for d in range(min(size, nodes, 4096), 0, -1) if nodes % d == 0][:2]
+        usual = self._settings.slice
+        full, rest = divmod(nodes, usual)
+        parts = ([f"{full} × {usual}"] if full > 1 else [str(usual)] * full) + ([str(rest)] if rest else [])
+        return f"Use slice {' or '.join(divisors)}, or leave it out for {' + '.join(parts)}."
+
+
+def _min_nodes(value: object, nodes: int, size: int) -> int:
+    least = checks.whole("min_nodes", value, 1, nodes)
+    if least < nodes and (least % size or nodes % size):
+        raise InputError(
+            f"an elastic job is whole slices, but slice {size} does not divide both min_nodes {least} and "
+            f"nodes {nodes}. Use slice {math.gcd(least, nodes)}.",
+            "min_nodes",
+        )
+    return least
+
+
+def _pinned(given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, selector: Labels) -> dict[str, Any]:
+    """A private copy of the fields, with the size spelt out so that it means the same after nodes change."""
+    pinned = {"nodes": nodes, **given}
+    if "gpus" in given and not node_gpus:
+        del pinned["gpus"]
+        pinned["gpus_per_node"] = shared
+    if "selector" in given:
+        pinned["selector"] = dict(selector)
+    if "exclude" in given:
+        pinned["exclude"] = hostlist.compress(hostlist.expand(given["exclude"]))
+    return {name: value.item() if hasattr(value, "item") else value for name, value in pinned.items()}

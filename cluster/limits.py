@@ -1,0 +1,14 @@
+"""Limits on input, each well above real use. docs/formats.md lists them."""
+
+MAX_NODES = 4_194_304
+MAX_RACK_NODES = 32_767
+MAX_LEVELS = 16
+MAX_GPUS_PER_NODE = 64
+MAX_NAME_CHARS = 253
+MAX_RANGE_NAMES = 65_536
+MAX_JOBS = 2_000_000
+MAX_PRIORITY = 2**31 - 1
+MAX_SECONDS = 1e11
+MAX_FILE_BYTES = 1 << 30
+MAX_DEPTH = 64
+MAX_ALIASED_VALUES = 2_000_000

@@ -1,0 +1,70 @@
+"""All that is known about one job. A record never changes: an event replaces it with a new one."""
+
+from typing import Literal, NamedTuple
+
+from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.job import Spec
+
+Status = Literal["queued", "preempting", "placed", "degraded", "vacating", "unplaced"]
+Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]
+Stage = Literal["grace", "kill", "set_aside"]
+
+
+class Handover(NamedTuple):
+    """A notice to leave some nodes."""
+
+    cause: Cause
+    leaving: Allocation | None  # None for a step of a plan: until it ends, the job keeps what it holds
+    deadline: float  # of the present stage
+    generation: int = 0  # the job's, when the notice was given
+    by: str = ""  # the job that needs the nodes
+    stage: Stage = "grace"
+    target: Allocation | None = None  # for a step of a plan: all of the job's slices afterwards
+
+
+class Record(NamedTuple):
+    id: str
+    spec: Spec
+    submitted_at: float
+    order: int  # among jobs submitted at one instant
+    generation: int = 0
+    held: Allocation | None = None  # its nodes once every notice is answered: promised ones included
+    started_at: float | None = None
+    awaiting: bool = False  # some of `held` is only promised
+    handover: Handover | None = None
+    checkpoint_at: float | None = None
+    degraded_until: float | None = None
+    guest: bool = False  # it sits on room that was gathered for another job
+    preempts: tuple[str, ...] = ()
+    shrinks: tuple[str, ...] = ()
+    origin: tuple[int, int, int] | None = None  # nodes, min_nodes and priority as submitted, once one has changed
+
+    @property
+    def status(self) -> Status:
+        if self.handover:
+            return "vacating"
+        if not self.held:
+            return "queued"
+        if self.degraded_until is not None:
+            return "degraded"
+        return "preempting" if self.awaiting else "placed"
+
+    @property
+    def ends_at(self) -> float:
+        """When it is expected to end; inf if that is not known."""
+        return float("inf") if self.started_at is None else self.started_at + self.spec.duration_s
+
+
+class Gathering(NamedTuple):
+    """The nodes being kept for the job at the head of the queue."""
+
+    job: str
+    nodes: Allocation
+    until: float  # others may use them for work that ends by then
+
+
+class Flaps(NamedTuple):
+    """A node's recent failures."""
+
+    failed_at: tuple[float, ...]
+    returns_at: float | None = None  # set while it is up but kept out

@@ -1,0 +1,55 @@
+"""What a cluster's operator decides: everything in a snapshot other than nodes, health and jobs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rackfit.cluster import checks
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.limits import MAX_RACK_NODES
+
+DEFAULT_SLICE = 16
+DEFAULT_GPUS_PER_NODE = 4
+
+
+@dataclass(frozen=True)
+class Spares:
+    per_rack: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "Spares":
+        policy, _, number = text.partition(":")
+        if text == "none":
+            return cls()
+        if policy == "per-rack" and number.isascii() and number.isdigit() and len(number) < 10:
+            return cls(checks.whole("spares", int(number), 0, MAX_RACK_NODES))
+        raise InputError(f"spares {quote(text)} is not a policy. Use none, or per-rack:N as in per-rack:2.")
+
+    def __str__(self) -> str:
+        return f"per-rack:{self.per_rack}" if self.per_rack else "none"
+
+
+@dataclass(frozen=True)
+class Timing:
+    min_run_s: float = 0.0  # a job is not preempted before it has run this long
+    borrower_grace_s: float = 10.0  # the most grace that a borrower gets
+    kill_s: float = 60.0  # from the order to kill until the nodes are set aside
+    degraded_s: float = 600.0  # how long a degraded job keeps its nodes
+    regrow_s: float = 3600.0  # how long a job that drops a slice is expected to go without it
+    flap_failures: int = 3  # a node that fails this often...
+    flap_window_s: float = 3600.0  # ...within this time...
+    flap_hold_s: float = 1800.0  # ...is kept out for this long after it comes up
+
+
+@dataclass(frozen=True)
+class Settings:
+    gpus_per_node: int = DEFAULT_GPUS_PER_NODE
+    slice: int = DEFAULT_SLICE
+    spares: Spares = Spares()
+    timing: Timing = Timing()
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # by job field
+    quota_gpus: Mapping[str, int] = field(default_factory=dict)  # by tenant
+
+
+def default_slice(widest_rack: int, spares: Spares) -> int:
+    return max(1, min(DEFAULT_SLICE, widest_rack - spares.per_rack)) if widest_rack else DEFAULT_SLICE

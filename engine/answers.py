@@ -1,0 +1,180 @@
+"""What the engine and the client tell their callers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import overload
+
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.record import Record, Status
+from rackfit.cluster.topology import Topology
+from rackfit.engine.events import Change, HealthChanged, JobChanged, Mended, NodesChanged
+
+
+@dataclass(slots=True, kw_only=True)
+class Slice:
+    nodes: list[str]  # in rank order; "" where a node has left the cluster
+    path: list[str]  # of the smallest domain that holds it
+    gpus: list[list[int]]  # for a job that shares nodes: its GPU indices on each node; else empty
+
+
+@dataclass(slots=True, kw_only=True)
+class Notice:
+    """An order to leave some nodes, to be answered with `vacate`."""
+
+    cause: str  # preempted, reclaimed, shrunk, resized, moved, degraded or plan
+    nodes: list[str]
+    deadline: float  # for stopping gracefully; after that, for answering at all
+    stage: str  # grace, kill or set_aside
+    by: str  # the job that needs the nodes, if any
+    moves_to: Sequence[Slice] = ()  # for a step of a plan: all of the job's slices afterwards
+
+
+@dataclass(slots=True, kw_only=True)
+class JobState:
+    id: str
+    status: Status
+    generation: int = 0
+    revision: int = 0
+    slices: Sequence[Slice] = ()  # what it holds once its notice is answered, promised nodes included
+    reason: str = ""
+    never_fits: bool = False
+    preempts: Sequence[str] = ()
+    shrinks: Sequence[str] = ()
+    notice: Notice | None = None
+    nodes: int = 0  # how many it asks for
+    priority: int = 0
+    tenant: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Repair:
+    job: str
+    slice: int
+    action: str  # swap, reclaim, move, preempt, shrink or degraded
+    nodes: list[str]  # of the slice afterwards, in rank order
+    evicts: Sequence[str] = ()
+    shrinks: Sequence[str] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class Event:
+    """One change. docs/api.md lists the kinds."""
+
+    revision: int
+    at: float
+    kind: str
+    job: JobState | None = None
+    repair: Repair | None = None
+    down: Sequence[str] = ()
+    drained: Sequence[str] = ()
+    up: Sequence[str] = ()
+    nodes: Sequence[str] = ()  # added, changed or removed
+    detail: str = ""
+
+
+def names_of(topology: Topology, nodes: Ints) -> list[str]:
+    if len(nodes) <= 64 or LOST in nodes:
+        return [topology.names[node] if node != LOST else "" for node in nodes.tolist()]
+    names: list[str] = topology.names[nodes].tolist()
+    return names
+
+
+def path_around(topology: Topology, nodes: list[int]) -> list[str]:
+    if not (present := [node for node in nodes if node != LOST]):
+        return []
+    first, last = topology.path_of(min(present)), topology.path_of(max(present))
+    return list(first[: next((i for i, part in enumerate(first) if part != last[i]), len(first))])
+
+
+class Slices(Sequence[Slice]):
+    """An allocation as slices. Names are looked up only if they are read."""
+
+    __slots__ = ("_list", "allocation", "topology")
+
+    def __init__(self, topology: Topology, allocation: Allocation) -> None:
+        self.topology, self.allocation = topology, allocation
+        self._list: list[Slice] | None = None
+
+    def _slices(self) -> list[Slice]:
+        if self._list is None:
+            held = self.allocation
+            nodes, names = held.nodes.tolist(), names_of(self.topology, held.nodes)
+            gpus = [] if held.gpus is None else held.gpus.tolist()
+            spans = (slice(start, start + size) for start, size in zip(held.starts().tolist(), held.sizes, strict=True))
+            self._list = [Slice(nodes=names[s], path=path_around(self.topology, nodes[s]), gpus=gpus[s]) for s in spans]
+        return self._list
+
+    @overload
+    def __getitem__(self, index: int) -> Slice: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Slice]: ...
+    def __getitem__(self, index: int | slice) -> Slice | Sequence[Slice]:
+        return self._slices()[index]
+
+    def __iter__(self) -> Iterator[Slice]:
+        return iter(self._slices())
+
+    def __len__(self) -> int:
+        return len(self.allocation.sizes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._slices() == list(other)
+
+    def __repr__(self) -> str:
+        return repr(self._slices())
+
+
+def job_state(topology: Topology, record: Record, revision: int) -> JobState:
+    spec, handover, notice = record.spec, record.handover, None
+    if handover:
+        held, target = record.held, handover.target
+        leaving = held.nodes[held.differing(target)] if held and target else handover.leaving and handover.leaving.nodes
+        notice = Notice(
+            cause=handover.cause,
+            nodes=[] if leaving is None else names_of(topology, leaving),
+            deadline=handover.deadline,
+            stage=handover.stage,
+            by=handover.by,
+            moves_to=Slices(topology, target) if target else (),
+        )
+    return JobState(
+        id=record.id,
+        status=record.status,
+        generation=record.generation,
+        revision=revision,
+        slices=Slices(topology, record.held) if record.held else (),
+        preempts=record.preempts,
+        shrinks=record.shrinks,
+        notice=notice,
+        nodes=spec.nodes,
+        priority=spec.priority,
+        tenant=spec.tenant,
+    )
+
+
+def repair_of(topology: Topology, job_id: str, mended: Mended) -> Repair:
+    nodes = names_of(topology, mended.nodes)
+    return Repair(
+        job=job_id, slice=mended.slice, action=mended.action, nodes=nodes, evicts=mended.evicts, shrinks=mended.shrinks
+    )
+
+
+def event_of(change: Change) -> Event:
+    event = Event(revision=change.revision, at=change.at, kind="")
+    if isinstance(change, JobChanged):
+        event.kind, event.job = change.kind, job_state(change.topology, change.record, change.revision)
+        if change.kind == "released":
+            event.job.status, event.job.slices, event.job.notice = "unplaced", (), None
+        if change.mended:
+            event.repair = repair_of(change.topology, change.record.id, change.mended)
+    elif isinstance(change, HealthChanged):
+        marks = (change.health & DOWN != 0, change.health & DRAINED != 0, change.health == 0)
+        event.kind = "health"
+        event.down, event.drained, event.up = (names_of(change.topology, change.nodes[mark]) for mark in marks)
+    elif isinstance(change, NodesChanged):
+        event.kind, event.nodes = "nodes", change.names
+    else:
+        event.kind, event.detail = "gathering", change.gathering.job if change.gathering else ""
+    return event

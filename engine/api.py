@@ -1,0 +1,143 @@
+"""The engine's public face. Each command checks its input, writes events, and lets waiting jobs go on."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from rackfit.cluster import checks
+from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster.job import Job
+from rackfit.cluster.state import Cluster, State
+from rackfit.cluster.topology import Nodes
+from rackfit.engine import changes, handovers, submissions, timers
+from rackfit.engine import nodes as node_commands
+from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
+from rackfit.engine.events import Change
+from rackfit.engine.ledger import Ledger
+from rackfit.engine.queue import wake
+from rackfit.engine.repairs import repair_damaged
+
+
+class Engine:
+    """A cluster's scheduler. The same commands and times always give the same answers.
+
+    It is not safe to call from several threads at once. Bad input raises InputError and changes nothing.
+    """
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._ledger = Ledger(State.thawed(cluster))
+
+    @property
+    def now(self) -> float:
+        return self._ledger.state.now
+
+    @property
+    def revision(self) -> int:
+        """The number of the latest event."""
+        return self._ledger.state.revision
+
+    def advance(self, now: float) -> None:
+        """Set the time, in seconds, and act on the deadlines that have passed. An earlier time counts as the present."""
+        ledger = self._ledger
+        timers.advance(ledger, max(checks.seconds("now", now), ledger.state.now))
+        wake(ledger)
+
+    def next_deadline(self) -> float | None:
+        """The time by which to call `advance` again, if any."""
+        deadline = timers.next_deadline(self._ledger)
+        return deadline if deadline < math.inf else None
+
+    def place(self, job: Job, *, queue: bool = False, dry_run: bool = False) -> JobState:
+        """Place a job, preempting if it may. One that does not fit is `unplaced`, or with `queue` it waits."""
+        ledger = self._ledger
+        spec = submissions.checked(ledger, job)
+        if ledger.stirred:
+            wake(ledger)
+        return (submissions.rehearse if dry_run else submissions.submit)(ledger, job.id, spec, queue)
+
+    def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
+        """Place jobs in order. Each answer is that job's state just after its own turn."""
+        wake(self._ledger)
+        return submissions.submit_all(self._ledger, list(jobs), queue)
+
+    def release(self, id: str, *, generation: int | None = None) -> bool:
+        """End or cancel a job. Returns False if it is unknown, or no longer of that `generation`."""
+        return self.release_batch({id: generation})[0]
+
+    def release_batch(self, ids: Iterable[str] | Mapping[str, int | None]) -> list[bool]:
+        """Release many jobs. A mapping gives the generation that each must have."""
+        released = submissions.release(self._ledger, with_generations(ids))
+        wake(self._ledger)
+        return released
+
+    def vacate(self, id: str, generation: int) -> JobState:
+        """Say that the nodes in a job's notice are empty. A late or repeated answer does nothing."""
+        handovers.vacate(self._ledger, self._ledger.record(id), generation)
+        return self._afterwards(id)
+
+    def resize(self, id: str, nodes: int) -> JobState:
+        """Shrink by a notice, or grow on free room. A job without `min_nodes` grows all at once or not at all."""
+        failure = changes.resize(self._ledger, self._ledger.record(id), nodes)
+        told = self._afterwards(id)
+        told.reason = failure or told.reason
+        return told
+
+    def update_job(self, id: str, *, priority: int | None = None, checkpoint_at: float | None = None) -> JobState:
+        changes.update(self._ledger, self._ledger.record(id), priority, checkpoint_at)
+        return self._afterwards(id)
+
+    def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
+        """Report health. Returns what was done for each damaged slice."""
+        node_commands.report(self._ledger, down, drained, up)
+        return self._repairs()
+
+    def update_nodes(
+        self, nodes: Sequence[Nodes] = (), *, remove: Hostlist = (), levels: Sequence[str] = ()
+    ) -> list[Repair]:
+        """Add, change and remove nodes. `levels` names the levels of a cluster that is still empty."""
+        node_commands.update(self._ledger, nodes, remove, levels)
+        return self._repairs()
+
+    def job(self, id: str) -> JobState:
+        return submissions.answer(self._ledger, self._ledger.record(id))
+
+    def jobs(self) -> list[JobState]:
+        """Every known job, oldest first."""
+        records = sorted(self._ledger.state.jobs.values(), key=lambda record: record.order)
+        return [submissions.answer(self._ledger, record) for record in records]
+
+    def snapshot(self) -> Cluster:
+        return self._ledger.state.frozen()
+
+    def subscribe(self, callback: Callable[[Event], object]) -> None:
+        """Have `callback` called with every later event, as it happens. It must neither raise nor call the engine."""
+
+        def tell(events: Sequence[Change]) -> None:
+            for event in events:
+                callback(event_of(event))
+
+        self._ledger.listeners.append(tell)
+
+    def _afterwards(self, job_id: str) -> JobState:
+        wake(self._ledger)
+        return self.job(job_id)
+
+    def _repairs(self) -> list[Repair]:
+        ledger = self._ledger
+        repairs = [repair_of(ledger.state.topology, job_id, mended) for job_id, mended in repair_damaged(ledger)]
+        wake(ledger)
+        return repairs
+
+
+def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tuple[str, int | None]]:
+    if isinstance(ids, Mapping):
+        return list(ids.items())
+    return [(job_id, None) for job_id in ([ids] if isinstance(ids, str) else ids)]
+
+
+def answer_all_notices(engine: Engine) -> None:
+    """Stand in for an orchestrator that obeys at once, until no notice is left."""
+    jobs = engine._ledger.state.jobs
+    while told := [record.id for record in jobs.values() if record.handover]:
+        for job_id in told:
+            handovers.vacate(engine._ledger, jobs[job_id], jobs[job_id].generation)
+        wake(engine._ledger)

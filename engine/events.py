@@ -1,0 +1,85 @@
+"""What can happen to a state. An event holds its outcome, never the command, so applying it decides nothing."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.record import Flaps, Gathering, Record
+from rackfit.cluster.state import State
+from rackfit.cluster.topology import Topology
+from rackfit.heuristics.repair import Action
+
+JobKind = Literal[
+    "queued", "preempting", "placed", "notice", "kill", "set_aside", "vacated",
+    "repaired", "degraded", "recovered", "grown", "updated", "released",
+]  # fmt: skip
+
+
+class Mended(NamedTuple):
+    """What was done for one damaged slice."""
+
+    slice: int
+    action: Action
+    nodes: Ints
+    evicts: tuple[str, ...] = ()
+    shrinks: tuple[str, ...] = ()
+
+
+class JobChanged(NamedTuple):
+    revision: int
+    at: float
+    kind: JobKind
+    record: Record  # as it is afterwards; for a release, as it last was
+    topology: Topology  # in which its node numbers hold
+    mended: Mended | None = None
+
+
+class HealthChanged(NamedTuple):
+    revision: int
+    at: float
+    nodes: Ints
+    health: Ints
+    flaps: dict[str, Flaps | None]
+    topology: Topology
+
+
+class NodesChanged(NamedTuple):
+    revision: int
+    at: float
+    topology: Topology
+    names: tuple[str, ...]  # added, changed or removed
+
+
+class RoomGathered(NamedTuple):
+    revision: int
+    at: float
+    gathering: Gathering | None
+
+
+Change = JobChanged | HealthChanged | NodesChanged | RoomGathered
+
+
+def apply(state: State, events: Sequence[Change]) -> None:
+    """Apply one event, or several of one kind and instant about distinct jobs: that is quicker and ends the same."""
+    first = events[0]
+    assert first.revision == state.revision + 1, "events are applied in order, once"
+    state.revision += len(events)
+    if first.at != state.now:
+        state.set_time(first.at)
+    if isinstance(first, JobChanged):
+        records = [event.record for event in events]  # type: ignore[union-attr]
+        if first.kind == "released":
+            state.remove([record.id for record in records])
+        else:
+            state.put(records)
+    elif isinstance(first, HealthChanged):
+        state.occupancy.set_health(first.nodes, first.health)
+        for name, flaps in first.flaps.items():
+            if flaps:
+                state.flaps[name] = flaps
+            else:
+                del state.flaps[name]
+    elif isinstance(first, NodesChanged):
+        state.set_topology(first.topology)
+    else:
+        state.gather(first.gathering)

@@ -1,0 +1,147 @@
+"""Jobs arriving and ending."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from rackfit.cluster import checks
+from rackfit.cluster.errors import InputError, JobExistsError, quote
+from rackfit.cluster.job import Job, Spec
+from rackfit.cluster.limits import MAX_JOBS
+from rackfit.cluster.record import Record
+from rackfit.cluster.room import PLANS, QUEUE
+from rackfit.engine import handovers
+from rackfit.engine.admission import decide, heeds_of, packs_with, start, start_packed
+from rackfit.engine.answers import JobState, Slices, job_state
+from rackfit.engine.gathering import head_before, missing_gathering
+from rackfit.engine.ledger import Ledger
+from rackfit.engine.queue import wake
+from rackfit.engine.reasons import reason, refusal_now
+
+_WORTH_PACKING = 4
+
+
+def answer(ledger: Ledger, record: Record) -> JobState:
+    state = ledger.state
+    told = job_state(state.topology, record, state.revision)
+    if told.status != "placed" or record.spec.elastic:
+        told.reason, told.never_fits, _ = reason(ledger, record)
+    return told
+
+
+def checked(ledger: Ledger, job: Job) -> Spec:
+    state = ledger.state
+    known = state.jobs.get(job.id) if isinstance(job.id, str) else None
+    spec = state.specs.of(job, stored=known is not None and (job.gpus is None or job.nodes is None))
+    if known and not _same(known, spec):
+        raise JobExistsError(f"job {quote(job.id)} exists, and asks for something else. Release it or use another id.")
+    if not known and len(state.jobs) >= MAX_JOBS:
+        raise InputError(f"the cluster has {MAX_JOBS:,} jobs, which is the limit")
+    return spec
+
+
+def _same(known: Record, spec: Spec) -> bool:
+    """As it is now or as it was submitted."""
+    if known.spec == spec or not known.origin:
+        return known.spec == spec
+    nodes, min_nodes, priority = known.origin
+    return dataclasses.replace(known.spec, nodes=nodes, min_nodes=min_nodes, priority=priority) == spec
+
+
+def submit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
+    state = ledger.state
+    if job_id not in state.jobs:
+        heeds = heeds_of(ledger, job_id, spec)
+        decision = decide(ledger, spec, heeds)
+        if not decision and not queue:
+            return _unplaced(ledger, job_id, spec)
+        ledger.last_order += 1
+        record = Record(job_id, spec, state.now, ledger.last_order, ledger.generation)
+        if decision:
+            start(ledger, record, decision, heeds)
+        else:
+            stirred = ledger.stirred
+            ledger.write("queued", [record])
+            head = ledger.waiters.head()
+            ledger.stirred = stirred or (head is record and state.gathering is not None)
+        if ledger.stirred:
+            wake(ledger)
+    return answer(ledger, state.jobs[job_id])
+
+
+def _unplaced(ledger: Ledger, job_id: str, spec: Spec) -> JobState:
+    refused = refusal_now(ledger, spec)
+    told = job_state(ledger.state.topology, Record(job_id, spec, 0, 0), ledger.state.revision)
+    told.status, told.reason, told.never_fits = "unplaced", refused.reason, refused.never
+    return told
+
+
+def rehearse(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
+    """What `submit` would answer, with nothing changed."""
+    state, before = ledger.state, ledger.state.gathering
+    if job_id in state.jobs:
+        return answer(ledger, state.jobs[job_id])
+    head = head_before(ledger, job_id, spec)
+    if gathering := missing_gathering(state, head):
+        state.gather(gathering)
+    decision = decide(ledger, spec, QUEUE if head else PLANS)
+    told = job_state(state.topology, Record(job_id, spec, 0, 0), state.revision)
+    if decision is None:
+        told = _unplaced(ledger, job_id, spec)
+        told.status = "queued" if queue else "unplaced"
+    else:
+        told.status, told.slices = "placed", Slices(state.topology, decision.allocation)
+        if found := decision.preemption:
+            ids = ([r.id for n in numbers if (r := state.records[n])] for numbers in (found.evicts, found.shrinks))
+            told.preempts, told.shrinks = map(tuple, ids)
+            told.status = "preempting"
+    if gathering:
+        state.gather(before)
+    return told
+
+
+def submit_all(ledger: Ledger, jobs: Sequence[Job], queue: bool) -> list[JobState]:
+    """All are checked before any is placed."""
+    specs: dict[str, Spec] = {}
+    for i, job in enumerate(jobs):
+        try:
+            spec = checked(ledger, job)
+            if specs.setdefault(job.id, spec) is not spec and specs[job.id] != spec:
+                raise JobExistsError(f"job {quote(job.id)} is listed twice, asking for different things", "id")
+        except InputError as error:
+            error.at = (i, *error.at)
+            raise
+    state, told = ledger.state, dict[str, JobState]()
+    for run in _runs(specs, state.jobs):
+        started = start_packed(ledger, run) if len(run) >= _WORTH_PACKING else []
+        for record in started:
+            told[record.id] = job_state(state.topology, record, state.revision)
+        for job_id, spec in run[len(started) :]:
+            told[job_id] = submit(ledger, job_id, spec, queue)
+    return [told[job.id] for job in jobs]
+
+
+def _runs(specs: Mapping[str, Spec], known: Mapping[str, Record]) -> Iterator[list[tuple[str, Spec]]]:
+    """Neighbouring new jobs that pack together."""
+    run: list[tuple[str, Spec]] = []
+    for job_id, spec in specs.items():
+        if run and (job_id in known or run[-1][0] in known or not packs_with(run[-1][1], spec)):
+            yield run
+            run = []
+        run.append((job_id, spec))
+    if run:
+        yield run
+
+
+def release(ledger: Ledger, jobs: Sequence[tuple[str, int | None]]) -> list[bool]:
+    """`jobs` are ids, each with the generation that it must have or None."""
+    known, ending, released = ledger.state.jobs, dict[str, Record](), []
+    for job_id, generation in jobs:
+        record = known.get(job_id) or known.get(checks.name("id", job_id))
+        if ends := bool(record and generation in (None, record.generation) and job_id not in ending):
+            ending[job_id] = known[job_id]
+        released.append(ends)
+    if ending:
+        records = list(ending.values())
+        ledger.write("released", records)
+        handovers.hand_on(ledger, records)
+    return released

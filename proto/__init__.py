@@ -1,0 +1,1 @@
+"""The gRPC interface: `scheduler.proto` and the code generated from it."""
