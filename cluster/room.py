@@ -249,4 +249,6 @@ class Room:
             leaving = occupancy.leaving[nodes]
             stays |= (jobs.weight[leaving] * ~jobs.awaitable(leaving, outlook, reclaims)).astype(np.int32)
         firm, sealed = per_row(stays & ANY_FIRM != 0) > 0, per_row(stays >= SEALED) > 0
-        return occupancy.idle_beside(nodes, stays != 0), (per_row(stays != 0) > 0) * CLAIM + firm * FIRM + sealed * SEALED
+        return occupancy.idle_beside(nodes, stays != 0), (
+            per_row(stays != 0) > 0
+        ) * CLAIM + firm * FIRM + sealed * SEALED

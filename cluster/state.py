@@ -73,7 +73,15 @@ class State:
         health, records = self.occupancy.health.copy(), tuple(self.jobs.values())
         lent = {tenant: gpu_s + gpus * (self.now - since) for tenant, (gpu_s, gpus, since) in self.lent.items()}
         return Cluster(
-            self.topology, self.settings, self.now, self.revision, health, records, dict(self.flaps), lent, self.gathering
+            self.topology,
+            self.settings,
+            self.now,
+            self.revision,
+            health,
+            records,
+            dict(self.flaps),
+            lent,
+            self.gathering,
         )
 
     def _fill(self, health: Ints, records: Sequence[Record], gathering: Gathering | None) -> None:
@@ -239,11 +247,13 @@ class _Moves:
         if was_held and leaving is was_held and not held and not was_leaving:
             self.noticed.append((number, weight, was_held))
             return
-        if old and new:  # counts that look ahead depend on more than where a job is
-            if was_held and (old.awaiting != new.awaiting or old.spec is not new.spec or old.handover is not new.handover):
-                self.occupancy.touch(was_held.present().nodes)
-            if was_leaving and old.handover is not new.handover:
-                self.occupancy.touch(was_leaving.nodes)
+        if (
+            old
+            and new
+            and (old.awaiting != new.awaiting or old.spec is not new.spec or old.handover is not new.handover)
+        ):
+            for claim in filter(None, (was_held, was_leaving)):  # counts that look ahead depend on these too
+                self.occupancy.touch(claim.present().nodes)
         if held is not was_held:
             if held and was_held and len(held.nodes) == len(was_held.nodes):
                 differ = held.differing(was_held).nonzero()[0]

@@ -1,5 +1,6 @@
 """What the engine and the client tell their callers."""
 
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import overload
@@ -46,6 +47,7 @@ class JobState:
     nodes: int = 0  # how many it asks for
     priority: int = 0
     tenant: str = ""
+    abridged: bool = False  # only in events from a server: its lists may be left out
 
 
 @dataclass(slots=True, kw_only=True)
@@ -56,6 +58,7 @@ class Repair:
     nodes: list[str]  # of the slice afterwards, in rank order
     evicts: Sequence[str] = ()
     shrinks: Sequence[str] = ()
+    gpus: Sequence[list[int]] = ()  # as in Slice
 
 
 @dataclass(slots=True, kw_only=True)
@@ -72,6 +75,7 @@ class Event:
     up: Sequence[str] = ()
     nodes: Sequence[str] = ()  # added, changed or removed
     detail: str = ""
+    abridged: bool = False  # only from a server: the lists of nodes were too long to send
 
 
 def names_of(topology: Topology, nodes: Ints) -> list[str]:
@@ -88,22 +92,18 @@ def path_around(topology: Topology, nodes: list[int]) -> list[str]:
     return list(first[: next((i for i, part in enumerate(first) if part != last[i]), len(first))])
 
 
-class Slices(Sequence[Slice]):
-    """An allocation as slices. Names are looked up only if they are read."""
+class LazySlices(Sequence[Slice]):
+    """Slices whose names are looked up only if they are read."""
 
-    __slots__ = ("_list", "allocation", "topology")
+    __slots__ = ("_list",)
+    _list: list[Slice] | None
 
-    def __init__(self, topology: Topology, allocation: Allocation) -> None:
-        self.topology, self.allocation = topology, allocation
-        self._list: list[Slice] | None = None
+    @abstractmethod
+    def _read(self) -> list[Slice]: ...
 
     def _slices(self) -> list[Slice]:
         if self._list is None:
-            held = self.allocation
-            nodes, names = held.nodes.tolist(), names_of(self.topology, held.nodes)
-            gpus = [] if held.gpus is None else held.gpus.tolist()
-            spans = (slice(start, start + size) for start, size in zip(held.starts().tolist(), held.sizes, strict=True))
-            self._list = [Slice(nodes=names[s], path=path_around(self.topology, nodes[s]), gpus=gpus[s]) for s in spans]
+            self._list = self._read()
         return self._list
 
     @overload
@@ -116,14 +116,31 @@ class Slices(Sequence[Slice]):
     def __iter__(self) -> Iterator[Slice]:
         return iter(self._slices())
 
-    def __len__(self) -> int:
-        return len(self.allocation.sizes)
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and self._slices() == list(other)
 
     def __repr__(self) -> str:
         return repr(self._slices())
+
+    def __reduce__(self) -> tuple[type, tuple[list[Slice]]]:
+        return list, (self._slices(),)
+
+
+class Slices(LazySlices):
+    __slots__ = ("allocation", "topology")
+
+    def __init__(self, topology: Topology, allocation: Allocation) -> None:
+        self.topology, self.allocation, self._list = topology, allocation, None
+
+    def __len__(self) -> int:
+        return len(self.allocation.sizes)
+
+    def _read(self) -> list[Slice]:
+        held = self.allocation
+        nodes, names = held.nodes.tolist(), names_of(self.topology, held.nodes)
+        gpus = [] if held.gpus is None else held.gpus.tolist()
+        spans = (slice(start, start + size) for start, size in zip(held.starts().tolist(), held.sizes, strict=True))
+        return [Slice(nodes=names[s], path=path_around(self.topology, nodes[s]), gpus=gpus[s]) for s in spans]
 
 
 def job_state(topology: Topology, record: Record, revision: int) -> JobState:
@@ -157,7 +174,13 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
 def repair_of(topology: Topology, job_id: str, mended: Mended) -> Repair:
     nodes = names_of(topology, mended.nodes)
     return Repair(
-        job=job_id, slice=mended.slice, action=mended.action, nodes=nodes, evicts=mended.evicts, shrinks=mended.shrinks
+        job=job_id,
+        slice=mended.slice,
+        action=mended.action,
+        nodes=nodes,
+        evicts=mended.evicts,
+        shrinks=mended.shrinks,
+        gpus=() if mended.gpus is None else mended.gpus.tolist(),
     )
 
 

@@ -23,6 +23,7 @@ class Mended(NamedTuple):
     nodes: Ints
     evicts: tuple[str, ...] = ()
     shrinks: tuple[str, ...] = ()
+    gpus: Ints | None = None
 
 
 class JobChanged(NamedTuple):

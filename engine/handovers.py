@@ -25,7 +25,9 @@ def with_nodes(
     if held:
         awaiting = state.must_wait(record.id, record.spec, held)
         started_at = state.now if record.started_at is None and not awaiting else record.started_at
-        return record._replace(generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at)
+        return record._replace(
+            generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at
+        )
     job_id, spec, submitted_at, order, *_ = record
     started_at = record.started_at if handover else None
     return Record(
@@ -72,7 +74,9 @@ def vacate(ledger: Ledger, record: Record, generation: int) -> None:
         return
     held = handover.target or record.held
     started_at = record.started_at if held else None
-    ledger.write("vacated", [record._replace(generation=ledger.generation, held=held, handover=None, started_at=started_at)])
+    ledger.write(
+        "vacated", [record._replace(generation=ledger.generation, held=held, handover=None, started_at=started_at)]
+    )
     hand_on(ledger, [record])
 
 

@@ -83,7 +83,9 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
     topology = state.topology
     if levels and tuple(levels) != topology.levels:
         if topology.size or state.jobs:
-            raise InputError(f"levels can change only while the cluster is empty; they are {', '.join(topology.levels)}")
+            raise InputError(
+                f"levels can change only while the cluster is empty; they are {', '.join(topology.levels)}"
+            )
         topology = Topology(levels)
         for field in ("within", "slice_level"):
             if state.settings.defaults.get(field):

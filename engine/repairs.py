@@ -27,7 +27,9 @@ def _repair(ledger: Ledger, job_id: str) -> list[Mended]:
     if not record.held:
         return []
     failed = failed_ranks(state, record)
-    damaged = [0] * bool(failed.any()) if len(record.held.sizes) == 1 else np.unique(record.held.slice_of()[failed]).tolist()
+    damaged = (
+        [0] * bool(failed.any()) if len(record.held.sizes) == 1 else np.unique(record.held.slice_of()[failed]).tolist()
+    )
     spare_nodes = len(record.held.nodes) - record.spec.min_nodes
     done: list[Mended] = []
     for index in damaged:
@@ -57,9 +59,14 @@ def _replace_nodes(ledger: Ledger, record: Record, index: int, found: Remedy, fa
     evicts, shrinks = give_notices(ledger, found.preemption, record.id) if found.preemption else ((), ())
     span, held = record.held.ranks(index), record.held.replaced(found.ranks, found.nodes)
     gives_up = None if failed[found.ranks].all() else _survivors(record.held, span, failed)
-    mended = Mended(index, found.action, held.nodes[span], evicts, shrinks)
+    mended = Mended(
+        index, found.action, held.nodes[span], evicts, shrinks, None if held.gpus is None else held.gpus[span]
+    )
     ledger.write("repaired", [with_nodes(ledger, record, held, gives_up, "moved")], mended)
-    ledger.stirred = ledger.stirred or found.action != "swap" or record.degraded_until is not None
+    # One whole node for another in the same rack frees nothing for anybody else.
+    spec = record.spec
+    plain = found.action == "swap" and not spec.gpus_per_node and spec.slice_level == ledger.state.topology.rack_level
+    ledger.stirred = ledger.stirred or not plain or record.degraded_until is not None or record.handover is not None
     give_up_if_taken(ledger, found.nodes.nodes)
     return mended
 

@@ -48,7 +48,9 @@ def cells_of(state: State, racks: Ints, *differences: Ints) -> Cells:
     job = np.abs(occupant >> PART_BITS)
     gpus = run_lengths(entries, who.size) * (job != 0)
     part = occupant & (1 << PART_BITS) - 1
-    return Cells(nodes, nodes[starts], run_lengths(starts, len(nodes)), entries // who.shape[1], job, part, occupant < 0, gpus)
+    return Cells(
+        nodes, nodes[starts], run_lengths(starts, len(nodes)), entries // who.shape[1], job, part, occupant < 0, gpus
+    )
 
 
 class Pieces:

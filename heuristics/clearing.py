@@ -77,7 +77,9 @@ class Clearing:
         return marks
 
     def _by_domain(self, by_rack: Ints) -> Ints:
-        return by_rack if len(self.racks) == len(self.domains) else np.add.reduceat(by_rack, self.domain_starts, axis=-1)
+        return (
+            by_rack if len(self.racks) == len(self.domains) else np.add.reduceat(by_rack, self.domain_starts, axis=-1)
+        )
 
     def nodes_after(self, gone: Bools) -> Ints:
         """The room in each domain."""

@@ -78,12 +78,12 @@ def prices_for(
             safe = np.isin(jobs.tenant, protected) & ~_beyond_quota(state, jobs, excess, True)
             evictable &= ~safe | (repair & (jobs.borrow > 0))
             exact = False
+    reclaims = repair or outlook == math.inf
     if head and (guests := (jobs.guest * jobs.steady > 0) & ((jobs.borrow > 0) | (jobs.ends_at <= state.now))).any():
         evictable |= guests
         outlook, exact = "idle", False
     if not state.occupancy.leaving_nodes and not evictable.any():
         return None
-    reclaims = repair or outlook != spec.priority
     awaitable = jobs.awaitable(everyone, spec.priority, reclaims)
     return Prices(evictable, awaitable, lost_work(state, jobs), True, outlook, reclaims, exact)
 

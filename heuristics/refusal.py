@@ -56,7 +56,9 @@ def _count(number: int, noun: str) -> str:
 
 def _needs(state: State, spec: Spec, ask: Ask) -> str:
     levels = state.topology.levels
-    text = f"needs {_count(ask.slices, 'node')}" if ask.size == 1 else f"needs {_count(ask.slices, 'slice')} of {ask.size}"
+    text = (
+        f"needs {_count(ask.slices, 'node')}" if ask.size == 1 else f"needs {_count(ask.slices, 'slice')} of {ask.size}"
+    )
     text += f" and one of {ask.rest}" * (ask.rest > 0)
     text += f" with {_count(spec.gpus_per_node, 'free GPU')} a node" * (spec.gpus_per_node > 0)
     text += f" of type {spec.gpu_type}" * (spec.gpu_type is not None)
@@ -76,7 +78,9 @@ def _has(rooms: list[Room], ask: Ask) -> tuple[str, bool]:
     room, home = rooms[best], int(ranked[best].argmax())
     slots = int(worths[best][home]) >> 1
     if ask.within >= 0:
-        text = f"the best {topology.levels[ask.within]}, {'/'.join(topology.domain_path(ask.within, home))}, has {slots:,}"
+        text = (
+            f"the best {topology.levels[ask.within]}, {'/'.join(topology.domain_path(ask.within, home))}, has {slots:,}"
+        )
     else:
         text = f"the cluster has {slots:,}"
     text += f" (of type {room.access.gpu_type or 'unnamed'}; a job never mixes types)" * (len(rooms) > 1)

@@ -103,7 +103,9 @@ def _rough_cost(room: Room, ask: Ask, prices: Prices, pieces: Pieces, domains: I
     lacking = np.ones(count)
     lacking[domains] = deficit
     cheapest = np.full(count, np.inf)
-    np.minimum.at(cheapest, domain, np.where(offered, piece_cost / np.minimum(pieces.nodes, lacking.take(domain)), np.inf))
+    np.minimum.at(
+        cheapest, domain, np.where(offered, piece_cost / np.minimum(pieces.nodes, lacking.take(domain)), np.inf)
+    )
     least = np.minimum(cheapest[domains] * deficit, total)
     rough: Floats = least + (total - least) * share**2 * (deficit > 1)
     return rough

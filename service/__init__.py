@@ -1,0 +1,5 @@
+"""The gRPC service. Its client is public; the server is run with `rackfit serve`."""
+
+from rackfit.service.client import Client, ServerError
+
+__all__ = ["Client", "ServerError"]

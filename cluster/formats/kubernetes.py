@@ -112,7 +112,9 @@ def _node(index: int, item: Any) -> _Node:
     name, labels, status = node["metadata"]["name"], node["metadata"].get("labels", {}), node.get("status", {})
     allocatable = _count(name, status.get("allocatable", {}).get(_GPU))
     gpus = allocatable or _count(name, status.get("capacity", {}).get(_GPU) or labels.get("nvidia.com/gpu.count"))
-    unready = any(c.get("type") == "Ready" and c.get("status", "").lower() != "true" for c in status.get("conditions", []))
+    unready = any(
+        c.get("type") == "Ready" and c.get("status", "").lower() != "true" for c in status.get("conditions", [])
+    )
     cordoned = node.get("spec", {}).get("unschedulable", False)
     return _Node(name, labels, allocatable if gpus is None else gpus, unready or allocatable == 0, cordoned)
 
@@ -146,4 +148,6 @@ def _leave_out(nodes: list[_Node], unfit: list[_Node], lack: str, warn: Warn) ->
 
 
 def _listed(names: list[str]) -> str:
-    return f"node {names[0]} has" if len(names) == 1 else f"{len(names):,} nodes, {quote(hostlist.compress(names))}, have"
+    return (
+        f"node {names[0]} has" if len(names) == 1 else f"{len(names):,} nodes, {quote(hostlist.compress(names))}, have"
+    )

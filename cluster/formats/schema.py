@@ -194,7 +194,9 @@ def _worded(shape: Any, document: Any, error: Any) -> InputError:
     kind, value, parents = error["type"], error["input"], place
     if kind == "extra_forbidden":
         parents = place[:-1]
-        message = f"unknown key {quote(place[-1])}. {suggest(str(place[-1]), get_type_hints(_shape_at(shape, parents)))}"
+        message = (
+            f"unknown key {quote(place[-1])}. {suggest(str(place[-1]), get_type_hints(_shape_at(shape, parents)))}"
+        )
     elif kind == "missing":
         parents, message = place[:-1], f"{place[-1]} is missing"
     else:
@@ -202,7 +204,12 @@ def _worded(shape: Any, document: Any, error: Any) -> InputError:
         found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value)) or quote(value)
         message = f"must be {expected}, not {found}" if expected else error["msg"]
     label = ".".join(f"[{step}]" if isinstance(step, int) else step for step in parents).replace(".[", "[")
-    if len(parents) >= 2 and parents[0] == "jobs" and isinstance(job := _at(document, parents[:2]), dict) and "id" in job:
+    if (
+        len(parents) >= 2
+        and parents[0] == "jobs"
+        and isinstance(job := _at(document, parents[:2]), dict)
+        and "id" in job
+    ):
         label = f"job {quote(job['id'])}" + label.partition("]")[2].replace(".", ": ", 1)
     if parents is place:
         return InputError(f"{label or 'the document'} {message}", *place)

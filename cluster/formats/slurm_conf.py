@@ -8,7 +8,9 @@ from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.formats.switches import Racks, Unit, Warn, block_racks, tree_racks
 from rackfit.cluster.formats.text import read_text
 
-_LOOKS_LIKE = re.compile(r"(?im)^[^\S\n]*(?:(?:SwitchName|BlockName|BlockSizes|RingName)[^\S\n]*=|Include[^\S\n]+[^\s:])")
+_LOOKS_LIKE = re.compile(
+    r"(?im)^[^\S\n]*(?:(?:SwitchName|BlockName|BlockSizes|RingName)[^\S\n]*=|Include[^\S\n]+[^\s:])"
+)
 _PAIR = re.compile(r'\s*([A-Za-z]\w*)\s*=(?:\s*"([^"]*)"|\s+(?=[A-Za-z]\w*\s*=)|\s*((?:[^\s\[]|\[[^\[\]]*\]?)*))')
 _COMMENT = re.compile(r"(?<!\\)#.*")
 _KEYS = {

@@ -61,7 +61,9 @@ class _Reader:
             held = handover = None
             if entry.get("slices"):
                 with inside("", "slices"):
-                    held = self._allocation(spec, entry["slices"], entry.get("gpu_indices"), entry.get("lost_ranks", []))
+                    held = self._allocation(
+                        spec, entry["slices"], entry.get("gpu_indices"), entry.get("lost_ranks", [])
+                    )
                     if spec.slice == 1:  # slices of one node may be written together
                         held = held._replace(sizes=(1,) * len(held.nodes))
                     self._check_shape(spec, held)
@@ -105,7 +107,13 @@ class _Reader:
         return record._replace(order=order, awaiting=awaiting, started_at=started_at)
 
     def _allocation(
-        self, spec: Spec, slices: list[list[str]], indices: list[list[int]] | None, lost: Sequence[int] = (), *, repeats: bool = False
+        self,
+        spec: Spec,
+        slices: list[list[str]],
+        indices: list[list[int]] | None,
+        lost: Sequence[int] = (),
+        *,
+        repeats: bool = False,
     ) -> Allocation:
         """`repeats` is for a notice, which may name two shares of one node."""
         topology = self.topology
@@ -119,7 +127,9 @@ class _Reader:
         if None in numbers:
             raise InputError(f"there is no node {quote(names[numbers.index(None)])}")
         if not (repeats and spec.gpus_per_node) and len(set(numbers) - {LOST}) < len(numbers) - len(set(lost)):
-            twice = Counter(name for name, number in zip(names, numbers, strict=True) if number != LOST).most_common(1)[0][0]
+            twice = Counter(name for name, number in zip(names, numbers, strict=True) if number != LOST).most_common(1)[
+                0
+            ][0]
             raise InputError(f"node {quote(twice)} is listed twice")
         nodes = np.array(numbers, np.intp)
         allocation = Allocation(nodes, tuple(map(len, parts)), None, bool(lost))
@@ -141,7 +151,9 @@ class _Reader:
             else:
                 row = indices[rank]
             if len(row) != share or (node != LOST and len(set(row).intersection(gpus)) != share):
-                raise InputError(f"it needs {share} distinct GPUs of the {len(gpus)} on {topology.names[node]}, not {row}")
+                raise InputError(
+                    f"it needs {share} distinct GPUs of the {len(gpus)} on {topology.names[node]}, not {row}"
+                )
             rows.append(list(gpus) if node == LOST else row)
         return np.array(rows, np.intp).reshape(len(nodes), share)
 

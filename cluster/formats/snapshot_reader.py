@@ -54,7 +54,9 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     records = read_jobs(jobs, topology, settings, now)
     revision = checks.whole("revision", snapshot.get("revision", 0), 0, 2**62)
     revision = max(revision, max((record.generation for record in records), default=0))
-    lent = {name: tenant["lent_gpu_s"] for name, tenant in snapshot.get("tenants", {}).items() if "lent_gpu_s" in tenant}
+    lent = {
+        name: tenant["lent_gpu_s"] for name, tenant in snapshot.get("tenants", {}).items() if "lent_gpu_s" in tenant
+    }
     gathering = None
     if entry := snapshot.get("gathering"):
         with inside("gathering", "gathering"):

@@ -67,7 +67,9 @@ def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
     nodes = allocation.nodes.tolist()
     names = [topology.names[node] if node != LOST else "lost" for node in nodes]
     starts = allocation.starts().tolist()
-    return [hostlist.compress(names[start : start + size]) for start, size in zip(starts, allocation.sizes, strict=True)]
+    return [
+        hostlist.compress(names[start : start + size]) for start, size in zip(starts, allocation.sizes, strict=True)
+    ]
 
 
 def _job(cluster: Cluster, record: Record) -> dict[str, Any]:

@@ -1,0 +1,135 @@
+"""Repairs, preemption and the queue, on a cluster that is 95% full."""
+
+from itertools import count
+from random import Random
+
+from clusters import RACKS_1M, RACKS_4M, cluster
+from harness import Case, Timing, at_most, heading, measure
+from placing import LARGE, placing
+
+from rackfit.cluster import Cluster, Job
+from rackfit.engine import Engine
+
+_ids = count()
+
+
+def busy_cluster(racks: int) -> Cluster:
+    """1.44 jobs a rack (20,000 on 1M GPUs) on 95% of the nodes, with 1% of the racks left empty.
+
+    Gangs of 2 to 64 slices take 35% of the racks and single slices 15%. Jobs of 1 to 16 nodes fill in.
+    """
+    random, engine = Random(0), Engine(cluster(racks, 0))
+    used, jobs = 0, round(racks * 20_000 / RACKS_1M)
+
+    def add(nodes: int) -> int:
+        job = Job(
+            id=f"job{next(_ids)}", nodes=nodes, priority=random.randrange(4), restart_s=random.randint(1, 30) * 30
+        )
+        return nodes * (engine.place(job).status == "placed")
+
+    engine.place(Job(id="kept-empty", nodes=racks // 100 * 18, slice=18, priority=9))
+    while used < racks * 0.35 * 16:
+        used += add(16 * random.choice([2, 2, 4, 4, 8, 16, 32, 64]))
+    while used < racks * 0.5 * 16:
+        used += add(16)
+    while used < racks * 18 * 0.95:
+        mean = (racks * 18 * 0.95 - used) / max(jobs - len(engine._ledger.state.jobs), 1)
+        used += add(max(1, min(16, round(random.uniform(0.1, 1.9) * mean))))
+    engine.release("kept-empty")
+    return engine.snapshot()
+
+
+def failing(busy: Cluster, action: str, rounds: int) -> Case:
+    """A node fails under a random slice of 16, in a rack that has a free node for a swap or none for a move."""
+    engine, random = Engine(busy), Random(1)
+    state = engine._ledger.state
+    ids = [record.id for record in busy.records if record.held.sizes[0] == 16]
+
+    def before():
+        while True:
+            nodes = state.jobs[random.choice(ids)].held.nodes
+            rack = state.topology.nodes_in(state.topology.rack_of[nodes[:1]])
+            if state.occupancy.idle[rack].any() == (action == "swap"):
+                before.name = state.topology.names[nodes[random.randrange(16)]]
+                return before.name
+            if action == "move":  # its old rack is the next free slot, so the supply never runs out
+                before.name = ",".join(state.topology.names[nodes[:3]])
+                return before.name
+
+    def after(repairs):
+        assert [repair.action for repair in repairs] == [action], repairs
+        engine.vacate(repairs[0].job, engine.job(repairs[0].job).generation)
+        engine.advance(engine.now + 7200)  # so that no node counts as flapping
+        engine.report_nodes(up=before.name)
+
+    return Case(lambda names: engine.report_nodes(down=names), rounds, after, before)
+
+
+def without_free_slots(busy: Cluster) -> Engine:
+    engine = Engine(busy)
+    while engine.place(Job(id=f"plug{next(_ids)}", nodes=16, priority=2)).status == "placed":
+        if engine.place(Job(id="probe", nodes=16), dry_run=True).status != "placed":
+            break
+    return engine
+
+
+def preempting(busy: Cluster, nodes: int, rounds: int) -> Case:
+    """Afterwards, untimed, the newcomer is cancelled and its victims vacate and start again."""
+    engine = without_free_slots(busy)
+
+    def after(job):
+        assert job.status == "preempting", job
+        specs = [engine._ledger.state.jobs[victim].spec for victim in job.preempts]
+        engine.release_batch([job.id, *job.preempts])
+        again = [Job(id=victim, **spec.given) for victim, spec in zip(job.preempts, specs, strict=True)]
+        for one in sorted(again, key=lambda job: -job.nodes):
+            if engine.place(one, dry_run=True).status == "placed":
+                engine.place(one)
+        while engine.place(plug := Job(id=f"plug{next(_ids)}", nodes=16), dry_run=True).status == "placed":
+            engine.place(plug)
+
+    return Case(engine.place, rounds, after, lambda: Job(id=f"urgent{next(_ids)}", nodes=nodes, priority=9))
+
+
+def releasing(busy: Cluster, rounds: int) -> Case:
+    """A random job ends, and those that then fit start. The queue is topped up to 10,000 jobs, untimed."""
+    engine, random = without_free_slots(busy), Random(2)
+    state, waiters = engine._ledger.state, engine._ledger.waiters
+    running = [record.id for record in busy.records]
+    random.shuffle(running)
+
+    def before():
+        while len(waiters.ids) < 10_000:
+            nodes = random.choice([4, 8, 12, 16, 16, 16, 32, 64, 256])
+            engine.place(Job(id=f"queued{next(_ids)}", nodes=nodes, priority=-random.randrange(3)), queue=True)
+        return next(job_id for job_id in iter(running.pop, None) if state.jobs[job_id].held)
+
+    return Case(engine.release, rounds, before=before)
+
+
+def _timings(racks: int) -> list[Timing]:
+    busy = busy_cluster(racks)
+    return measure(
+        placing(Engine(busy), 16, 3000, alive=50),
+        failing(busy, "swap", 1000),
+        failing(busy, "move", 500),
+        preempting(busy, 16, 300),
+        preempting(busy, LARGE, 15),
+        releasing(busy, 500),
+    )
+
+
+def run() -> None:
+    heading("Keeping jobs running, in the engine")
+    (one, *small), (_, *large) = _timings(RACKS_1M), _timings(RACKS_4M)
+    targets = {
+        "a swap": 3,
+        "a slice move": 10,
+        "preempting for one slice": 40,
+        "preempting for 50,000 nodes": 400,
+        "a release with 10,000 queued": 20,
+    }
+    for (name, limit), timing in zip(targets.items(), small, strict=True):
+        at_most(name, timing, "placing one slice", one, limit)
+    for name, timing, timing_4m in zip(targets, small, large, strict=True):
+        at_most(f"{name}, on 4M GPUs", timing_4m, "1M GPUs", timing, 4)

@@ -1,0 +1,22 @@
+"""The real server with one more call, which returns ready-made the reply to a 50,000-node Place."""
+
+import signal
+import sys
+
+import grpc
+
+from rackfit.cli.serve import calm_the_collector
+from rackfit.cluster import Job, load
+from rackfit.service import wire
+from rackfit.service.server import Server
+
+if __name__ == "__main__":
+    server = Server(load(sys.argv[1]), "127.0.0.1:0")
+    reply = server.keeper.run(lambda engine: wire.job(engine.place(Job(id="large", nodes=50_000), dry_run=True)))
+    calls = {"Ready": lambda request, context: reply, "Empty": lambda request, context: b""}
+    handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
+    server.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("bench", handlers)])
+    calm_the_collector()
+    server.start()
+    print(server.address, flush=True)
+    signal.pause()

@@ -1,0 +1,206 @@
+"""Commands and their flags. Each imports its code only when run, so that `--help` is quick."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Place gangs on GPU clusters built from NVLink racks. Try: rackfit demo",
+    epilog="Exit status: 0, done; 1, the input is valid but the wish can't be met; 2, bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+_FILES = "A snapshot, Slurm's topology.conf or topology.yaml, or the output of kubectl get nodes"
+ClusterArg = Annotated[str, Argument(metavar="CLUSTER", help=f"{_FILES}; or a server, as grpc://HOST:PORT.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Out = Annotated[
+    Path | None, Option(metavar="FILE", help="Write the resulting snapshot: JSON if it ends in .json, else YAML.")
+]
+Spares = Annotated[str | None, Option(metavar="POLICY", help="none or per-rack:N. Overrides the file's policy.")]
+Levels = Annotated[
+    str | None,
+    Option(
+        metavar="A,B", help="From the top: names for a Slurm file's levels, or node labels (NAME=LABEL renames one)."
+    ),
+]
+Topology = Annotated[str | None, Option(metavar="NAME", help="Which entry of a topology.yaml to use.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"rackfit {version('rackfit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", callback=_show_version, is_eager=True, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(racks: Annotated[int, Option(min=64, max=60_000, help="The size of the cluster.")] = 13_889) -> None:
+    """Start a server for a million GPUs, put it to work, and print the timings."""
+    from rackfit.cli.demo import run
+
+    run(racks)
+
+
+@app.command()
+def serve(
+    cluster: Annotated[str | None, Argument(metavar="[CLUSTER]", help=f"{_FILES}. Default: no nodes yet.")] = None,
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:7272",
+    history: Annotated[int, Option(min=1, max=10_000_000, help="Events kept for watchers to resume from.")] = 100_000,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+) -> None:
+    """Run the gRPC server."""
+    from rackfit.cli.serve import run
+    from rackfit.cli.source import Source
+
+    run(Source(cluster or "", spares, levels, topology), listen, history)
+
+
+@app.command()
+def status(
+    cluster: ClusterArg,
+    slice: Annotated[int | None, Option(metavar="N", help="Count slots for slices of N nodes.")] = None,
+    all_racks: Annotated[bool, Option("--all", help="Draw every rack, however many there are.")] = False,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Show a cluster's size, its free room and a map of its racks."""
+    from rackfit.cli.source import Source
+    from rackfit.cli.status import run
+
+    run(Source(cluster, spares, levels, topology, out), slice, all_racks, json)
+
+
+@app.command()
+def place(
+    cluster: ClusterArg,
+    jobs: Annotated[Path, Argument(metavar="JOBS", help="A YAML or JSON list of jobs, placed in order.")],
+    queue: Annotated[bool, Option("--queue", help="Let jobs that don't fit wait in the queue.")] = False,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Place jobs. Exits with 1 if any is left unplaced."""
+    from rackfit.cli.jobs import place
+    from rackfit.cli.source import Source
+
+    raise typer.Exit(place(Source(cluster, spares, levels, topology, out), jobs, queue, json))
+
+
+@app.command()
+def release(
+    cluster: ClusterArg,
+    ids: Annotated[list[str], Argument(metavar="JOB...", help="The ids of the jobs.")],
+    spares: Spares = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """End or cancel jobs."""
+    from rackfit.cli.jobs import release
+    from rackfit.cli.source import Source
+
+    release(Source(cluster, spares, out=out), ids, json)
+
+
+@app.command()
+def fail(
+    cluster: ClusterArg,
+    hostlist: Annotated[str, Argument(metavar="HOSTLIST", help="The nodes that are down, such as 'r1n[03-04]'.")],
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Report failed nodes and repair their jobs. Exits with 1 if a job is left degraded."""
+    from rackfit.cli.jobs import fail
+    from rackfit.cli.source import Source
+
+    raise typer.Exit(fail(Source(cluster, spares, levels, topology, out), hostlist, json))
+
+
+@app.command()
+def jobs(cluster: ClusterArg, spares: Spares = None, json: Json = False) -> None:
+    """List the jobs, oldest first."""
+    from rackfit.cli.jobs import list_all
+    from rackfit.cli.source import Source
+
+    list_all(Source(cluster, spares), json)
+
+
+@app.command()
+def explain(
+    cluster: Annotated[str, Argument(metavar="[CLUSTER]", help="A snapshot, or a server. Default: the local server.")],
+    job: Annotated[str | None, Argument(metavar="JOB", help="The id of the job.")] = None,
+    spares: Spares = None,
+    json: Json = False,
+) -> None:
+    """Say where a job is, or why it waits."""
+    from rackfit.cli.jobs import explain
+    from rackfit.cli.source import LOCAL_SERVER, Source
+
+    explain(Source(LOCAL_SERVER if job is None else cluster, spares), cluster if job is None else job, json)
+
+
+@app.command()
+def watch(
+    server: Annotated[str, Argument(metavar="[SERVER]", help="As grpc://HOST:PORT.")] = "grpc://127.0.0.1:7272",
+    after: Annotated[int | None, Option(metavar="REVISION", min=0, max=2**62, help="Default: from now on.")] = None,
+    json: Annotated[bool, Option("--json", help="Print one JSON object for each event.")] = False,
+) -> None:
+    """Print a server's events as they happen."""
+    from rackfit.cli.watch import run
+
+    run(server, after, json)
+
+
+@app.command()
+def generate(
+    racks: Annotated[int | None, Option(help="Default: 16, or as many as --gpus needs.")] = None,
+    gpus: Annotated[int | None, Option(min=1, help="The least number of GPUs, in place of --racks.")] = None,
+    fill: Annotated[float, Option(help="The fraction of nodes in use, from 0 to 1.")] = 0.0,
+    nodes_per_rack: Annotated[int, Option(min=1)] = 18,
+    gpus_per_node: Annotated[int, Option(min=1)] = 4,
+    racks_per_block: Annotated[int, Option(min=1)] = 64,
+    spares: Annotated[str, Option(metavar="POLICY", help="none or per-rack:N.")] = "none",
+    seed: Annotated[int, Option(help="The same seed gives the same jobs.")] = 0,
+    out: Annotated[Path | None, Option(metavar="FILE", help="JSON if it ends in .json. Default: print it.")] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON rather than YAML.")] = False,
+) -> None:
+    """Make a snapshot of any size, empty or fragmented."""
+    from rackfit.cli.source import write_snapshot
+    from rackfit.cluster import InputError, generate
+
+    if racks is not None and gpus is not None:
+        raise InputError("give --racks or --gpus, not both")
+    if racks is None:
+        racks = 16 if gpus is None else -(-gpus // (nodes_per_rack * gpus_per_node))
+    cluster = generate(
+        racks,
+        nodes_per_rack=nodes_per_rack,
+        gpus_per_node=gpus_per_node,
+        racks_per_block=racks_per_block,
+        fill=fill,
+        spares=spares,
+        seed=seed,
+    )
+    write_snapshot(cluster, out, json)

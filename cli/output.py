@@ -1,0 +1,105 @@
+"""Printing. Users' text is never read as markup, and nothing is cut to fit the terminal."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.cells import cell_len
+from rich.console import Console
+
+from rackfit.cluster import hostlist
+from rackfit.engine import JobState, Repair, Slice
+
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def note(message: str) -> None:
+    print(f"rackfit: {message}", file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value), flush=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns of numbers are set to the right, and columns with nothing in them are left out."""
+    body = list(rows)
+    texts = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in row] for row in body]
+    columns = [i for i in range(len(header)) if any(row[i] for row in texts)]
+    widths = {i: max(cell_len(row[i]) for row in (header, *texts)) for i in columns}
+    numeric = {
+        i for i in columns if all(row[i][:1].isdigit() or not row[i] for row in texts) and 0 < i < len(header) - 1
+    }
+
+    def line(row: Sequence[str]) -> str:
+        padded = ((" " * (widths[i] - cell_len(row[i])), row[i], i in numeric) for i in columns)
+        return "  ".join(pad + text if right else text + pad for pad, text, right in padded).rstrip()
+
+    if body:
+        console.print(line(header), style="bold")
+        print("\n".join(map(line, texts)), flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[str], most: int = 3, separator: str = " ") -> str:
+    return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
+
+
+def as_hostlist(names: Sequence[str]) -> str:
+    return hostlist.compress(name or "lost" for name in names)
+
+
+def slice_text(one: Slice) -> str:
+    indices = "/".join(dict.fromkeys(",".join(map(str, gpus)) for gpus in one.gpus))
+    return as_hostlist(one.nodes) + f" (GPU {indices})" * bool(indices)
+
+
+def where(slices: Sequence[Slice]) -> str:
+    return " ".join(map(slice_text, slices[:3])) + f" and {count(len(slices) - 3, 'more slice')}" * (len(slices) > 3)
+
+
+def victims(evicts: Sequence[str], shrinks: Sequence[str]) -> str:
+    parts = (("evicts", evicts), ("shrinks", shrinks))
+    return "; ".join(f"{verb} {some(ids, separator=', ')}" for verb, ids in parts if ids)
+
+
+def job_json(job: JobState) -> dict[str, Any]:
+    notice = job.notice
+    return {
+        "id": job.id,
+        "status": job.status,
+        "slices": [as_hostlist(one.nodes) for one in job.slices],
+        "gpu_indices": [gpus for one in job.slices for gpus in one.gpus],
+        "preempts": list(job.preempts),
+        "shrinks": list(job.shrinks),
+        "reason": job.reason,
+        "never_fits": job.never_fits,
+        "generation": job.generation,
+        "nodes": job.nodes,
+        "priority": job.priority,
+        "tenant": job.tenant,
+        "notice": notice
+        and {
+            "cause": notice.cause,
+            "nodes": as_hostlist(notice.nodes),
+            "deadline": notice.deadline,
+            "stage": notice.stage,
+            "by": notice.by,
+            "moves_to": [as_hostlist(one.nodes) for one in notice.moves_to],
+        },
+    }
+
+
+def repair_json(repair: Repair) -> dict[str, Any]:
+    return {
+        "job": repair.job,
+        "slice": repair.slice,
+        "action": repair.action,
+        "nodes": as_hostlist(repair.nodes),
+        "evicts": list(repair.evicts),
+        "shrinks": list(repair.shrinks),
+    }

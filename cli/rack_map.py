@@ -1,0 +1,70 @@
+"""Racks drawn in the terminal. Each state has its own character, so colour is only an aid."""
+
+from itertools import groupby
+
+import numpy as np
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+
+from rackfit.cli.output import console
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.state import State
+from rackfit.cluster.summary import FREE, IS_DOWN, NODE_STATES, SPARE, node_states
+
+MAX_RACKS = 120
+_MARKS = ".s#+bv-!"
+_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red")
+_MAX_BLOCK_ROWS = 32
+_WIDEST_CELL = 72
+
+
+def print_racks(state: State, racks: Ints | None = None) -> None:
+    """One character for each node, and as many racks to a line as fit."""
+    topology, states = state.topology, node_states(state)
+    shown = list(range(len(topology.racks))) if racks is None else racks.tolist()
+    label = max((cell_len(topology.racks[rack].path[-1]) for rack in shown), default=0)
+    width = min(max((int(topology.width[rack]) for rack in shown), default=0), _WIDEST_CELL)
+    across = max(1, console.width // (label + width + 3))
+    for parent, group in groupby(shown, key=lambda rack: topology.racks[rack].path[:-1]):
+        if parent:
+            console.print("/".join(parent), style="bold")
+        cells = [
+            _cell("" if start > topology.bounds[rack] else topology.racks[rack].path[-1], label, nodes, width)
+            for rack in group
+            for start in range(topology.bounds[rack], topology.bounds[rack + 1], width)
+            for nodes in [states[start : min(start + width, topology.bounds[rack + 1])]]
+        ]
+        for first in range(0, len(cells), across):
+            line = Text().join(cells[first : first + across])
+            line.rstrip()
+            console.print(line)
+    seen = np.unique(states if racks is None else states[topology.nodes_in(racks)]).tolist()
+    console.print("  " + "  ".join(f"{_MARKS[i]} {NODE_STATES[i]}" for i in seen), style="dim")
+
+
+def _cell(name: str, label: int, states: Ints, width: int) -> Text:
+    cell = Text(f"  {set_cell_size(name, label)} ")
+    for state, run in groupby(states.tolist()):
+        cell.append(_MARKS[state] * len(list(run)), _STYLES[state])
+    return cell.append(" " * (width - len(states)))
+
+
+def print_overview(state: State) -> None:
+    """For a large cluster: one character for each rack, or for each run of racks, showing how full it is."""
+    topology, states = state.topology, node_states(state)
+    racks, across = len(topology.racks), 64
+    step = -(-racks // (across * _MAX_BLOCK_ROWS))
+    starts = topology.first_node[:-1:step]
+    nodes = np.diff(np.append(starts, topology.size))
+    busy = np.add.reduceat((states != FREE) & (states != SPARE), starts, dtype=np.intp)
+    down = np.add.reduceat(states == IS_DOWN, starts, dtype=np.intp)
+    marks = np.array(list(".123456789#!"))
+    shade = np.where(busy == nodes, 10, np.where(busy == 0, 0, np.clip(busy * 10 // nodes, 1, 9)))
+    shade[2 * down >= nodes] = 11
+    labels = ["/".join(topology.racks[first * step].path) for first in range(0, len(shade), across)]
+    label = max(map(cell_len, labels))
+    for row, name in enumerate(labels):
+        print(f"  {set_cell_size(name, label)} {''.join(marks[shade[row * across : (row + 1) * across]])}")
+    each = "a rack" if step == 1 else f"{step} racks"
+    legend = f"  Each mark is {each}: . empty, 1 to 9 tenths in use, # full, ! mostly down. --all draws every node."
+    console.print(legend, style="dim")

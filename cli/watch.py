@@ -1,0 +1,46 @@
+"""`rackfit watch`."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+from rackfit.cli import output
+from rackfit.engine import Event
+from rackfit.service import Client
+
+_LISTS = ("down", "drained", "up", "nodes")
+
+
+def run(server: str, after: int | None, as_json: bool) -> None:
+    with Client(server) as client, suppress(KeyboardInterrupt):
+        events = client.watch(after)
+        output.note(f"watching {server}; Ctrl-C stops")
+        for event in events:
+            if as_json:
+                output.print_json(_as_json(event))
+            else:
+                clock = time.strftime("%H:%M:%S", time.localtime(event.at))
+                print(f"{event.revision:>6} {clock} {event.kind:10} {_as_text(event)}".rstrip(), flush=True)
+
+
+def _as_json(event: Event) -> dict[str, Any]:
+    return {
+        "revision": event.revision,
+        "at": event.at,
+        "kind": event.kind,
+        "job": event.job and output.job_json(event.job),
+        "repair": event.repair and output.repair_json(event.repair),
+        "detail": event.detail,
+    } | {name: output.as_hostlist(getattr(event, name)) for name in _LISTS}
+
+
+def _as_text(event: Event) -> str:
+    job, repair = event.job, event.repair
+    if job is None:
+        lists = [f"{name} {output.as_hostlist(getattr(event, name))}" for name in _LISTS if getattr(event, name)]
+        return "; ".join(lists) or event.detail
+    if repair:
+        return f"{job.id}: slice {repair.slice}, {repair.action} {output.as_hostlist(repair.nodes)}"
+    if notice := job.notice:
+        return f"{job.id} must leave {output.as_hostlist(notice.nodes)} ({notice.cause}{f' for {notice.by}' * bool(notice.by)})"
+    return f"{job.id} {output.where(job.slices)}"

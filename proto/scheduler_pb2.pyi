@@ -1,0 +1,368 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Job(_message.Message):
+    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant")
+    class SelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SLICE_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    MAX_SLICES_PER_RACK_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    GPUS_PER_NODE_FIELD_NUMBER: _ClassVar[int]
+    MIN_NODES_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTIBLE_FIELD_NUMBER: _ClassVar[int]
+    GRACE_S_FIELD_NUMBER: _ClassVar[int]
+    BORROW_FIELD_NUMBER: _ClassVar[int]
+    MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    RESTART_S_FIELD_NUMBER: _ClassVar[int]
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    nodes: int
+    gpus: int
+    slice: int
+    slice_level: str
+    within: str
+    compact: bool
+    exclusive: bool
+    max_slices_per_rack: int
+    gpu_type: str
+    selector: _containers.ScalarMap[str, str]
+    exclude: _containers.RepeatedScalarFieldContainer[str]
+    gpus_per_node: int
+    min_nodes: int
+    priority: int
+    preemptible: bool
+    grace_s: float
+    borrow: bool
+    movable: bool
+    restart_s: float
+    duration_s: float
+    tenant: str
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ...) -> None: ...
+
+class Slice(_message.Message):
+    __slots__ = ("nodes", "path", "gpus")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    path: _containers.RepeatedScalarFieldContainer[str]
+    gpus: _containers.RepeatedCompositeFieldContainer[Gpus]
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ...) -> None: ...
+
+class Gpus(_message.Message):
+    __slots__ = ("indices",)
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    indices: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, indices: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Notice(_message.Message):
+    __slots__ = ("cause", "nodes", "deadline", "stage", "by", "moves_to")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    MOVES_TO_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    deadline: float
+    stage: str
+    by: str
+    moves_to: _containers.RepeatedCompositeFieldContainer[Slice]
+    def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ...) -> None: ...
+
+class JobState(_message.Message):
+    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    NEVER_FITS_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTS_FIELD_NUMBER: _ClassVar[int]
+    SHRINKS_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    ABRIDGED_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    status: str
+    generation: int
+    revision: int
+    slices: _containers.RepeatedCompositeFieldContainer[Slice]
+    reason: str
+    never_fits: bool
+    preempts: _containers.RepeatedScalarFieldContainer[str]
+    shrinks: _containers.RepeatedScalarFieldContainer[str]
+    notice: Notice
+    nodes: int
+    priority: int
+    tenant: str
+    abridged: bool
+    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
+
+class PlaceRequest(_message.Message):
+    __slots__ = ("job", "dry_run", "queue", "request_id")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    dry_run: bool
+    queue: bool
+    request_id: str
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., dry_run: _Optional[bool] = ..., queue: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class PlaceBatchRequest(_message.Message):
+    __slots__ = ("jobs", "queue", "request_id")
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    queue: bool
+    request_id: str
+    def __init__(self, jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., queue: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class PlaceBatchResponse(_message.Message):
+    __slots__ = ("jobs",)
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobState]
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ...) -> None: ...
+
+class ReleaseRequest(_message.Message):
+    __slots__ = ("id", "generation", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    generation: int
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., generation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ReleaseResponse(_message.Message):
+    __slots__ = ("released", "revision")
+    RELEASED_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    released: bool
+    revision: int
+    def __init__(self, released: _Optional[bool] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class ReleaseBatchRequest(_message.Message):
+    __slots__ = ("ids", "generations", "request_id")
+    class GenerationsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    generations: _containers.ScalarMap[str, int]
+    request_id: str
+    def __init__(self, ids: _Optional[_Iterable[str]] = ..., generations: _Optional[_Mapping[str, int]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ReleaseBatchResponse(_message.Message):
+    __slots__ = ("released", "revision")
+    RELEASED_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    released: _containers.RepeatedScalarFieldContainer[bool]
+    revision: int
+    def __init__(self, released: _Optional[_Iterable[bool]] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class VacateRequest(_message.Message):
+    __slots__ = ("id", "generation", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    generation: int
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., generation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ResizeRequest(_message.Message):
+    __slots__ = ("id", "nodes", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    nodes: int
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class UpdateJobRequest(_message.Message):
+    __slots__ = ("id", "priority", "checkpoint_at", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    priority: int
+    checkpoint_at: float
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class ReportNodesRequest(_message.Message):
+    __slots__ = ("down", "drained", "up", "request_id")
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    UP_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    down: _containers.RepeatedScalarFieldContainer[str]
+    drained: _containers.RepeatedScalarFieldContainer[str]
+    up: _containers.RepeatedScalarFieldContainer[str]
+    request_id: str
+    def __init__(self, down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class Nodes(_message.Message):
+    __slots__ = ("names", "path", "gpus", "gpu_type", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    path: _containers.RepeatedScalarFieldContainer[str]
+    gpus: int
+    gpu_type: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class UpdateNodesRequest(_message.Message):
+    __slots__ = ("nodes", "remove", "levels", "request_id")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[Nodes]
+    remove: _containers.RepeatedScalarFieldContainer[str]
+    levels: _containers.RepeatedScalarFieldContainer[str]
+    request_id: str
+    def __init__(self, nodes: _Optional[_Iterable[_Union[Nodes, _Mapping]]] = ..., remove: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class Repair(_message.Message):
+    __slots__ = ("job", "slice", "action", "nodes", "evicts", "shrinks", "gpus")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    EVICTS_FIELD_NUMBER: _ClassVar[int]
+    SHRINKS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    slice: int
+    action: str
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    evicts: _containers.RepeatedScalarFieldContainer[str]
+    shrinks: _containers.RepeatedScalarFieldContainer[str]
+    gpus: _containers.RepeatedCompositeFieldContainer[Gpus]
+    def __init__(self, job: _Optional[str] = ..., slice: _Optional[int] = ..., action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., evicts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ...) -> None: ...
+
+class RepairsResponse(_message.Message):
+    __slots__ = ("repairs", "revision")
+    REPAIRS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    repairs: _containers.RepeatedCompositeFieldContainer[Repair]
+    revision: int
+    def __init__(self, repairs: _Optional[_Iterable[_Union[Repair, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class GetJobRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListJobsRequest(_message.Message):
+    __slots__ = ("page_size", "page_token")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+
+class ListJobsResponse(_message.Message):
+    __slots__ = ("jobs", "next_page_token", "revision")
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    jobs: _containers.RepeatedCompositeFieldContainer[JobState]
+    next_page_token: str
+    revision: int
+    def __init__(self, jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class GetSnapshotRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SnapshotChunk(_message.Message):
+    __slots__ = ("data", "revision")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    revision: int
+    def __init__(self, data: _Optional[bytes] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ("after_revision",)
+    AFTER_REVISION_FIELD_NUMBER: _ClassVar[int]
+    after_revision: int
+    def __init__(self, after_revision: _Optional[int] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("revision", "at", "kind", "job", "repair", "down", "drained", "up", "nodes", "detail", "abridged")
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REPAIR_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    UP_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    ABRIDGED_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    at: float
+    kind: str
+    job: JobState
+    repair: Repair
+    down: _containers.RepeatedScalarFieldContainer[str]
+    drained: _containers.RepeatedScalarFieldContainer[str]
+    up: _containers.RepeatedScalarFieldContainer[str]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    detail: str
+    abridged: bool
+    def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...

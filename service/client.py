@@ -1,0 +1,181 @@
+"""A typed client, with the same methods and answers as Engine."""
+
+import os
+import time
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import grpc
+
+from rackfit.cluster import Cluster, InputError, Job, JobExistsError, Nodes, UnknownJobError
+from rackfit.cluster.files import gc_paused
+from rackfit.cluster.formats import documents
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.hostlist import Hostlist
+from rackfit.engine import Event, JobState, Repair
+from rackfit.engine.api import with_generations
+from rackfit.proto import scheduler_pb2 as pb
+from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
+from rackfit.service import messages
+from rackfit.service.address import DEFAULT_ADDRESS, is_loopback, split
+
+_INPUT_ERRORS = {
+    grpc.StatusCode.INVALID_ARGUMENT: InputError,
+    grpc.StatusCode.NOT_FOUND: UnknownJobError,
+    grpc.StatusCode.ALREADY_EXISTS: JobExistsError,
+}
+
+
+class ServerError(Exception):
+    """A call failed for some other reason than bad input. `code` is gRPC's name for it, such as "UNAVAILABLE"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[1])
+
+
+def _request_id() -> str:
+    return os.urandom(12).hex()
+
+
+class Client:
+    """A connection to a server, which threads may share. See Engine for what each method does.
+
+    A call gets `timeout_s` to finish. While the server can't be reached it is tried again, for up to `retry_s`, under
+    one request id: so it takes effect at most once.
+    """
+
+    def __init__(self, address: str = DEFAULT_ADDRESS, *, timeout_s: float = 60, retry_s: float = 5) -> None:
+        host, port = split(address)
+        self._address, self._timeout_s, self._retry_s = f"{host}:{port}", timeout_s, retry_s
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.enable_http_proxy", int(not is_loopback(host))),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 500),
+        ]
+        self._channel = grpc.insecure_channel(f"dns:///{self._address}", options)
+        self._stub: Any = SchedulerStub(self._channel)  # type: ignore[no-untyped-call]
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def place(self, job: Job, *, queue: bool = False, dry_run: bool = False) -> JobState:
+        return self._job("Place", job=messages.job_message(job), queue=queue, dry_run=dry_run)
+
+    def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
+        reply = self._change("PlaceBatch", jobs=list(map(messages.job_message, jobs)), queue=queue)
+        return list(map(messages.job_state, reply.jobs))
+
+    def release(self, id: str, *, generation: int | None = None) -> bool:
+        return bool(self._change("Release", id=id, generation=generation).released)
+
+    def release_batch(self, ids: Iterable[str] | Mapping[str, int | None]) -> list[bool]:
+        pairs = with_generations(ids)
+        generations = {job_id: generation for job_id, generation in pairs if generation is not None}
+        return list(self._change("ReleaseBatch", ids=[job_id for job_id, _ in pairs], generations=generations).released)
+
+    def vacate(self, id: str, generation: int) -> JobState:
+        return self._job("Vacate", id=id, generation=generation)
+
+    def resize(self, id: str, nodes: int) -> JobState:
+        return self._job("Resize", id=id, nodes=nodes)
+
+    def update_job(self, id: str, *, priority: int | None = None, checkpoint_at: float | None = None) -> JobState:
+        return self._job("UpdateJob", id=id, priority=priority, checkpoint_at=checkpoint_at)
+
+    def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
+        lists = {name: messages.names(value) for name, value in (("down", down), ("drained", drained), ("up", up))}
+        return list(map(messages.repair, self._change("ReportNodes", **lists).repairs))
+
+    def update_nodes(
+        self, nodes: Sequence[Nodes] = (), *, remove: Hostlist = (), levels: Sequence[str] = ()
+    ) -> list[Repair]:
+        entries = map(messages.nodes_message, nodes)
+        reply = self._change("UpdateNodes", nodes=entries, remove=messages.names(remove), levels=levels)
+        return list(map(messages.repair, reply.repairs))
+
+    def job(self, id: str) -> JobState:
+        return messages.job_state(self._call(self._stub.GetJob, pb.GetJobRequest(id=id)))
+
+    def jobs(self) -> list[JobState]:
+        """Every known job, oldest first. The list is read in pages, so it is not of one revision."""
+        states: list[JobState] = []
+        token = None
+        while token != "":
+            page = self._call(self._stub.ListJobs, pb.ListJobsRequest(page_token=token))
+            states += [self.job(job.id) if job.abridged else messages.job_state(job) for job in page.jobs]
+            token = page.next_page_token
+        return states
+
+    def snapshot(self) -> Cluster:
+        def whole(request: pb.GetSnapshotRequest, timeout: float) -> bytes:
+            return b"".join(chunk.data for chunk in self._stub.GetSnapshot(request, timeout=timeout))
+
+        data = self._call(whole, pb.GetSnapshotRequest())
+        with gc_paused():
+            return read_snapshot(documents.parse(data.decode())[0])
+
+    def watch(self, after_revision: int | None = None) -> Generator[Event, None, None]:
+        """Every event after a revision, or after this call returns. It resumes by itself if the connection breaks.
+
+        It raises ServerError with the code "OUT_OF_RANGE" if it has fallen too far behind.
+        """
+        return self._follow(*self._call(self._open_watch, pb.WatchRequest(after_revision=after_revision)))
+
+    def _open_watch(self, request: pb.WatchRequest, timeout: float) -> tuple[Any, int]:
+        stream = self._stub.Watch(request)
+        metadata = dict(stream.initial_metadata() or ())
+        if "rackfit-revision" not in metadata:
+            next(stream)  # raises the cause
+        return stream, int(metadata["rackfit-revision"])
+
+    def _follow(self, stream: Any, revision: int) -> Generator[Event, None, None]:
+        while True:
+            try:
+                for message in stream:
+                    revision = message.revision
+                    yield messages.event(message)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE:
+                    raise self._translated(error) from None
+            finally:
+                stream.cancel()
+            stream, _ = self._call(self._open_watch, pb.WatchRequest(after_revision=revision))
+
+    def _job(self, method: str, **fields: Any) -> JobState:
+        return messages.job_state(self._change(method, **fields))
+
+    def _change(self, method: str, **fields: Any) -> Any:
+        try:
+            request = getattr(pb, f"{method}Request")(request_id=_request_id(), **fields)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{method}: {error}") from None
+        return self._call(getattr(self._stub, method), request)
+
+    def _call(self, method: Any, request: Any) -> Any:
+        give_up_at = time.monotonic() + self._retry_s
+        while True:
+            try:
+                return method(request, timeout=self._timeout_s)
+            except grpc.RpcError as error:
+                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() >= give_up_at:
+                    raise self._translated(error) from None
+            time.sleep(0.05)
+
+    def _translated(self, error: grpc.RpcError) -> Exception:
+        code, details = error.code(), error.details() or ""
+        if code in _INPUT_ERRORS:
+            return _INPUT_ERRORS[code](details)
+        if code == grpc.StatusCode.UNAVAILABLE:
+            details = f"no rackfit server answers at {self._address}: {details}"
+        return ServerError(code.name, details)

@@ -1,0 +1,28 @@
+"""A server in a process of its own, for the demo, the benchmarks and the tests."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+READY = "listening on "
+
+
+@contextmanager
+def running_server(*arguments: str | os.PathLike[str]) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
+    """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
+    command = [sys.executable, "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout
+            line = process.stdout.readline()
+            if READY not in line:
+                raise RuntimeError(f"the server did not start: it ended with status {process.wait()}")
+            yield line.partition(READY)[2].split()[0], process
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()

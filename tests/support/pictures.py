@@ -1,0 +1,67 @@
+"""Clusters as pictures. Each string is a rack: a letter is a job's node, "." is free, "!" down and "-" drained.
+
+An argument "|" starts a new block. A job has one slice in each rack that it appears in. In a picture taken of an
+engine, a capital is a node under notice or promised, and "+" is a node that is shared.
+"""
+
+from rackfit.cluster import Job
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.invariants import check
+from rackfit.engine import Engine
+
+
+def snapshot(*rows, jobs=None, **settings):
+    """`jobs` gives further fields by letter, and `settings` further keys of the snapshot."""
+    nodes, marked, block = [], {}, 0
+    for row in rows:
+        if row == "|":
+            block += 1
+            continue
+        rack = f"r{len(nodes)}"
+        nodes.append({"names": f"{rack}n[0-{len(row) - 1}]", "path": [f"b{block}", rack]})
+        for i, mark in enumerate(row):
+            marked.setdefault(mark, {}).setdefault(rack, []).append(f"{rack}n{i}")
+    flat = {mark: [name for names in by_rack.values() for name in names] for mark, by_rack in marked.items()}
+    running = [
+        {"id": mark, "nodes": len(flat[mark]), "slices": list(marked[mark].values())} | (jobs or {}).get(mark, {})
+        for mark in marked
+        if mark.isalpha()
+    ]
+    health = {"down": flat.get("!", []), "drained": flat.get("-", [])}
+    return {"levels": ["block", "rack"], "slice": 4, "nodes": nodes, "jobs": running} | health | settings
+
+
+def racks(*rows, spares=0, **more):
+    policy = {"spares": {"policy": "per-rack", "per_rack": spares}} if spares else {}
+    return Engine(read_snapshot(snapshot(*rows, **more) | policy))
+
+
+def picture(engine):
+    state = engine._ledger.state
+    check(state)
+    occupancy = state.occupancy
+
+    def mark(node):
+        held, leaving = (state.records_of(layer[node]) for layer in (occupancy.held, occupancy.leaving))
+        if occupancy.health[node] & 1:
+            return "!"
+        if not held and not leaving:
+            return "-" if occupancy.health[node] else "."
+        record = (held or leaving)[0]
+        return "+" if record.spec.gpus_per_node else record.id[0].upper() if leaving else record.id[0]
+
+    bounds = state.topology.bounds
+    return ["".join(map(mark, range(bounds[r], bounds[r + 1]))) for r in range(len(bounds) - 1)]
+
+
+def place(engine, id, nodes=None, *, queue=False, dry_run=False, **fields):
+    return engine.place(Job(id=id, nodes=nodes, **fields), queue=queue, dry_run=dry_run)
+
+
+def obey(engine, *ids):
+    for job_id in ids:
+        engine.vacate(job_id, engine.job(job_id).generation)
+
+
+def names(job):
+    return [one.nodes for one in job.slices]

@@ -1,0 +1,209 @@
+"""Random commands against one engine, with every rule checked after each."""
+
+from collections import Counter
+from random import Random
+
+from support import brute
+from support.chance import random_engine, random_job, some_nodes
+
+from rackfit.cluster import InputError, Nodes
+from rackfit.cluster.formats import documents
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from rackfit.cluster.invariants import check
+from rackfit.cluster.state import State
+from rackfit.engine.events import apply
+from rackfit.heuristics.repair import failed_ranks
+
+
+class Story:
+    def __init__(self, seed, **settings):
+        self.random = random = Random(seed)
+        timing = {"min_run_s": random.choice([0, 0, 40]), "degraded_s": 200, "flap_hold_s": 100}
+        quotas = {"t0": {"quota_gpus": 24}, "t1": {"quota_gpus": 40}} if random.random() < 0.3 else {}
+        self.engine = random_engine(random, timing=timing, tenants=quotas, **settings)
+        self.state = self.engine._ledger.state
+        self.replica, self.events = State.thawed(self.engine.snapshot()), []
+        self.engine._ledger.listeners.append(self.events.extend)
+        self.generations, self.seen, self.submitted = {}, Counter(), 0
+        self.commands = {
+            self.place: 10, self.release: 4, self.vacate: 5, self.fail: 3, self.recover: 3, self.wait: 3,
+            self.resize: 1, self.update: 1, self.change_nodes: 0.5,
+        }  # fmt: skip
+
+    def run(self, steps):
+        for _ in range(steps):
+            self.random.choices(list(self.commands), list(self.commands.values()))[0]()
+            self.check()
+        return self.seen
+
+    def some_job(self, wanted=lambda record: True):
+        records = [record for record in self.state.jobs.values() if wanted(record)]
+        return self.random.choice(records) if records else None
+
+    def place(self):
+        random, state = self.random, self.state
+        self.submitted += 1
+        job = random_job(
+            random,
+            self.engine,
+            f"j{self.submitted}",
+            elastic=random.random() < 0.25,
+            priority=random.choice([0, 0, 1, 2]),
+            preemptible=random.random() < 0.9,
+            duration_s=random.choice([None, 20, 100, 500]),
+            tenant=random.choice(["t0", "t1", ""]),
+            grace_s=random.choice([0, 30]),
+            movable=random.random() < 0.8,
+        )
+        queue, before = random.random() < 0.6, snapshot_of(self.engine.snapshot())
+        rehearsed = self.engine.place(job, queue=queue, dry_run=True)
+        assert snapshot_of(self.engine.snapshot()) == before, "a dry run changes nothing"
+        if not self.engine._ledger.waiters.head() and not state.settings.quota_gpus and not state.occupancy.fences:
+            self.check_answer(state.specs.of(job), rehearsed)
+        told = self.engine.place(job, queue=queue)
+        if rehearsed.status == "placed" and not state.gathering:
+            assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
+
+    def evictable(self, spec, repair=False):
+        def gives_way(record):
+            if not record.held or record.awaiting or (record.handover and record.handover.target):
+                return False
+            settled = record.spec.borrow or record.started_at + self.state.settings.timing.min_run_s <= self.state.now
+            lower = record.spec.preemptible and settled and record.spec.priority < spec.priority
+            return lower or (repair and record.spec.borrow)
+
+        def answered(record):
+            return record.handover.stage != "set_aside" and (repair or record.spec.priority < spec.priority)
+
+        return {record.id for record in self.state.jobs.values() if gives_way(record)}, answered
+
+    def check_answer(self, spec, told):
+        """With no queue or quota in the way: it starts if it can, and every job that it evicts was needed."""
+        state = self.state
+        everyone, answered = self.evictable(spec)
+
+        def fits(gone):
+            return brute.fewest_top_domains(state, spec, brute.occupants(state, gone, answered=answered)) is not None
+
+        assert bool(told.slices) == fits(everyone)
+        assert {*told.preempts, *told.shrinks} <= everyone
+        if brute.fewest_top_domains(state, spec) is not None:
+            assert told.status == "placed"
+        elif not told.shrinks:
+            assert not any(fits(set(told.preempts) - {victim}) for victim in told.preempts)
+
+    def release(self):
+        if record := self.some_job():
+            assert not self.engine.release(record.id, generation=record.generation - 1)
+            assert self.engine.release(record.id, generation=record.generation)
+
+    def vacate(self):
+        if record := self.some_job(lambda record: record.handover):
+            self.engine.vacate(record.id, self.random.choice([record.generation, record.handover.generation]))
+
+    def fail(self):
+        topology, nodes = self.state.topology, some_nodes(self.random, self.engine, 3)
+        if self.random.random() < 0.15:
+            nodes = list(self.random.choice(topology.racks).names)
+        self.engine.report_nodes(**{self.random.choice(["down", "down", "down", "drained"]): nodes})
+
+    def recover(self):
+        unwell = self.state.topology.names[self.state.occupancy.health != 0].tolist()
+        self.engine.report_nodes(up=[name for name in unwell if self.random.random() < 0.6])
+
+    def wait(self):
+        self.engine.advance(self.engine.now + self.random.choice([1, 15, 31, 70, 250]))
+
+    def resize(self):
+        if record := self.some_job():
+            before = snapshot_of(self.engine.snapshot())
+            try:
+                self.engine.resize(record.id, record.spec.slice * self.random.randint(1, 4))
+            except InputError:
+                assert snapshot_of(self.engine.snapshot()) == before
+
+    def update(self):
+        if record := self.some_job():
+            self.engine.update_job(record.id, priority=self.random.randint(0, 2), checkpoint_at=self.engine.now)
+
+    def change_nodes(self):
+        random, topology = self.random, self.state.topology
+        name = random.choice([f"new{self.engine.revision}", *some_nodes(random, self.engine, 1)])
+        known = topology.number_of.get(name)
+        labels = {"pool": "a"} if known is None else dict(topology.kinds[topology.kind_of[known]].labels)
+        added = Nodes(names=name, path=random.choice(topology.racks).path, gpu_type="x", labels=labels)
+        removed = [other for other in some_nodes(random, self.engine, 1) if other != name and topology.size > 4]
+        self.engine.update_nodes([added], remove=removed)
+
+    def check(self):
+        state = self.state
+        check(state)
+        for record in state.jobs.values():
+            if record.held:
+                brute.check_constraints(state, record)
+                assert failed_ranks(state, record).any() == (record.degraded_until is not None)
+            if not state.settings.quota_gpus:
+                self.check_nothing_left_to_do(record)
+        self.check_events()
+        document = snapshot_of(self.engine.snapshot())
+        if self.random.random() < 0.2:
+            text = documents.dump(document, as_json=self.random.random() < 0.5)
+            loaded = State.thawed(read_snapshot(documents.parse(text)[0]))
+            check(loaded)
+            assert snapshot_of(loaded.frozen()) == document, "a snapshot holds everything"
+
+    def check_nothing_left_to_do(self, record):
+        state, spec = self.state, record.spec
+        if record.degraded_until is not None:
+            gone, answered = self.evictable(spec, repair=not spec.borrow)
+            taken = brute.occupants(state, gone, answered=answered)
+            for index in set(record.held.slice_of()[failed_ranks(state, record)].tolist()):
+                assert not self.has_remedy(record, index, taken), f"slice {index} of {record.id} has a remedy"
+        elif record.status == "queued" and not state.occupancy.fences:
+            head = self.engine._ledger.waiters.head()
+            if head is record or not state.gathering:
+                gone, answered = self.evictable(spec)
+                assert brute.fewest_top_domains(state, spec, brute.occupants(state, gone, answered=answered)) is None
+
+    def has_remedy(self, record, index, taken):
+        state, topology, spec, held = self.state, self.state.topology, record.spec, record.held
+        if len(held.nodes) - held.sizes[index] >= spec.min_nodes:
+            return True
+        slices = [[n for n in held.nodes[held.ranks(i)].tolist() if n >= 0] for i in range(len(held.sizes))]
+        own, others = slices[index], [one for i, one in enumerate(slices) if i != index and one]
+        types = {topology.kinds[topology.kind_of[n]].gpu_type for one in slices for n in one} or topology.gpu_types
+        for gpu_type in types:
+            stand_ins, slots = Counter(), Counter()
+            for path, nodes in brute.room(state, spec, gpu_type, taken, 0, record).items():
+                stand_ins[path[: spec.slice_level + 1]] += nodes
+            for path, nodes in brute.room(state, spec, gpu_type, taken, None, record).items():
+                there = sum(topology.path_of(one[0]) == path for one in others)
+                inside = not others or path[: spec.within + 1] == topology.path_of(others[0][0])[: spec.within + 1]
+                slots[path[: spec.slice_level + 1]] += nodes * (inside and there < (spec.max_slices_per_rack or 99))
+            failed = failed_ranks(state, record)[held.ranks(index)].sum()
+            if own and stand_ins[topology.path_of(own[0])[: spec.slice_level + 1]] >= failed:
+                return True
+            if max(slots.values(), default=0) >= held.sizes[index]:
+                return True
+        return False
+
+    def check_events(self):
+        """The events alone rebuild the state, and say truly what changed."""
+        for event in self.events:
+            if record := getattr(event, "record", None):
+                before = self.replica.jobs.get(record.id)
+                self.seen[event.mended.action if event.mended else event.kind] += 1
+                assert record.generation >= self.generations.get(record.id, 0)
+                if before and event.kind != "released" and before.held is not record.held:
+                    same = before.held and record.held and before.held.nodes.tolist() == record.held.nodes.tolist()
+                    assert same or record.generation > before.generation
+                if event.mended and event.mended.action != "shrink":
+                    changed = record.held.slice_of()[record.held.differing(before.held)]
+                    assert set(changed.tolist()) == {event.mended.slice}, "a repair changes one slice"
+                self.generations[record.id] = record.generation
+            apply(self.replica, [event])
+        self.events.clear()
+        self.replica.set_time(self.state.now)
+        assert snapshot_of(self.replica.frozen()) == snapshot_of(self.engine.snapshot())
+        check(self.replica)
