@@ -1,5 +1,6 @@
 """Repairs, preemption and the queue, on a cluster that is 95% full."""
 
+import dataclasses
 from itertools import count
 from random import Random
 
@@ -22,10 +23,11 @@ def busy_cluster(racks: int) -> Cluster:
     used, jobs = 0, round(racks * 20_000 / RACKS_1M)
 
     def add(nodes: int) -> int:
-        job = Job(
-            id=f"job{next(_ids)}", nodes=nodes, priority=random.randrange(4), restart_s=random.randint(1, 30) * 30
-        )
-        return nodes * (engine.place(job).status == "placed")
+        job = Job(id=f"job{next(_ids)}", nodes=nodes, restart_s=random.randint(1, 30) * 30)
+        while engine.place(job).status != "placed":
+            job = dataclasses.replace(job, nodes=job.nodes // 2)
+        engine.update_job(job.id, priority=random.randrange(4))
+        return job.nodes
 
     engine.place(Job(id="kept-empty", nodes=racks // 100 * 18, slice=18, priority=9))
     while used < racks * 0.35 * 16:
@@ -65,35 +67,31 @@ def failing(busy: Cluster, action: str, rounds: int) -> Case:
     return Case(lambda names: engine.report_nodes(down=names), rounds, after, before)
 
 
-def without_free_slots(busy: Cluster) -> Engine:
-    engine = Engine(busy)
-    while engine.place(Job(id=f"plug{next(_ids)}", nodes=16, priority=2)).status == "placed":
-        if engine.place(Job(id="probe", nodes=16), dry_run=True).status != "placed":
-            break
+def plug_free_slots(engine: Engine) -> Engine:
+    while engine.place(Job(id=f"plug{next(_ids)}", nodes=16)).status == "placed":
+        pass
     return engine
 
 
 def preempting(busy: Cluster, nodes: int, rounds: int) -> Case:
-    """Afterwards, untimed, the newcomer is cancelled and its victims vacate and start again."""
-    engine = without_free_slots(busy)
+    """Afterwards, untimed, the newcomer and its victims are released, and the victims placed again."""
+    engine = plug_free_slots(Engine(busy))
 
     def after(job):
         assert job.status == "preempting", job
         specs = [engine._ledger.state.jobs[victim].spec for victim in job.preempts]
         engine.release_batch([job.id, *job.preempts])
-        again = [Job(id=victim, **spec.given) for victim, spec in zip(job.preempts, specs, strict=True)]
-        for one in sorted(again, key=lambda job: -job.nodes):
-            if engine.place(one, dry_run=True).status == "placed":
-                engine.place(one)
-        while engine.place(plug := Job(id=f"plug{next(_ids)}", nodes=16), dry_run=True).status == "placed":
-            engine.place(plug)
+        for victim, spec in sorted(zip(job.preempts, specs, strict=True), key=lambda pair: -pair[1].nodes):
+            if engine.place(Job(id=victim, nodes=spec.nodes, restart_s=spec.restart_s)).status == "placed":
+                engine.update_job(victim, priority=spec.priority)
+        plug_free_slots(engine)
 
     return Case(engine.place, rounds, after, lambda: Job(id=f"urgent{next(_ids)}", nodes=nodes, priority=9))
 
 
 def releasing(busy: Cluster, rounds: int) -> Case:
     """A random job ends, and those that then fit start. The queue is topped up to 10,000 jobs, untimed."""
-    engine, random = without_free_slots(busy), Random(2)
+    engine, random = plug_free_slots(Engine(busy)), Random(2)
     state, waiters = engine._ledger.state, engine._ledger.waiters
     running = [record.id for record in busy.records]
     random.shuffle(running)

@@ -42,5 +42,6 @@ def _as_text(event: Event) -> str:
     if repair:
         return f"{job.id}: slice {repair.slice}, {repair.action} {output.as_hostlist(repair.nodes)}"
     if notice := job.notice:
-        return f"{job.id} must leave {output.as_hostlist(notice.nodes)} ({notice.cause}{f' for {notice.by}' * bool(notice.by)})"
+        cause = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
+        return f"{job.id} must leave {output.as_hostlist(notice.nodes)} ({cause})"
     return f"{job.id} {output.where(job.slices)}"

@@ -10,6 +10,7 @@ Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
 NONE: Ints = np.empty(0, np.intp)
+_COUNTING = np.arange(1 << 17)
 _WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
 
 
@@ -22,7 +23,7 @@ def offsets(counts: Ints) -> Ints:
 def ranges(starts: Ints, counts: Ints) -> Ints:
     """`range(start, start + count)` for each pair, laid end to end."""
     joined: Ints = (starts - offsets(counts)).repeat(counts)
-    joined += np.arange(len(joined))
+    joined += _COUNTING[: len(joined)] if len(joined) <= len(_COUNTING) else np.arange(len(joined))
     return joined
 
 

@@ -1,8 +1,7 @@
 """Errors for bad input. A broken invariant is an AssertionError instead."""
 
 import difflib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 Place = tuple[str | int, ...]
 
@@ -23,20 +22,29 @@ class JobExistsError(InputError):
     """A different job already has this id."""
 
 
-@contextmanager
-def inside(label: str, *at: str | int) -> Iterator[None]:
-    """Say which part of a larger input an error comes from."""
-    try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{label}: {error}" if label else str(error), *at, *error.at) from None
+class inside:
+    """A context that says which part of a larger input an error comes from."""
+
+    __slots__ = ("_at", "_label")
+
+    def __init__(self, label: str, *at: str | int) -> None:
+        self._label, self._at = label, at
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            raise type(error)(f"{self._label}: {error}" if self._label else str(error), *self._at, *error.at) from None
 
 
 def quote(text: object) -> str:
     """Users' text as it appears in a message: short, and with control characters spelt out."""
     shown = str(text)
     shown = shown if len(shown) <= 80 else shown[:77] + "..."
-    return '"' + "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown) + '"'
+    if not shown.isprintable():
+        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown)
+    return f'"{shown}"'
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

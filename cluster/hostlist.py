@@ -1,9 +1,10 @@
 """Slurm's notation for lists of names, such as `r01n[00-15],login3`. Order is kept both ways."""
 
-import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
+from typing import NamedTuple
 
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.limits import MAX_NAME_CHARS, MAX_NODES, MAX_RANGE_NAMES
@@ -15,28 +16,44 @@ _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})(?:\s*-\s*([0-9]{1,18}))?\s*")
 _LAST_NUMBER = re.compile(r"(.*[^0-9]|)([0-9]{1,18})([^0-9]*)")
 
-_Range = tuple[int, int, int]  # low, high, least width
-_Term = tuple[list[str], list[list[_Range]]]  # the texts around the brackets, and the brackets
+
+class _Bracket(NamedTuple):
+    ranges: tuple[tuple[int, int, int], ...]  # low, high, least width
+    size: int
+    digits: int
 
 
-def expand(hostlist: Hostlist) -> list[str]:
+class _Term(NamedTuple):
+    texts: list[str]  # around the brackets
+    brackets: list[_Bracket]
+    size: int
+
+
+def expand(hostlist: Hostlist, limit: int = MAX_NODES) -> list[str]:
     """The names in a hostlist, or in a list of them."""
     terms = _parse(hostlist)
-    if (total := _size(terms)) > MAX_NODES:
-        raise InputError(f"the hostlist has {total:,} names; the limit is {MAX_NODES:,}")
+    if (total := sum([term.size for term in terms])) > limit:
+        raise InputError(f"the hostlist has {total:,} names; the limit is {limit:,}")
     names: list[str] = []
-    for texts, brackets in terms:
+    for texts, brackets, _ in terms:
         grown = texts[:1]
         for bracket, text in zip(brackets, texts[1:], strict=True):
-            tails = [str(n).zfill(width) + text for low, high, width in bracket for n in range(low, high + 1)]
-            grown = [head + tail for head in grown for tail in tails]
+            numbers = (_few_numbers if bracket.size <= 256 else _numbers)(bracket)
+            grown = [f"{head}{number}{text}" for head in grown for number in numbers]
         names += grown
     return names
 
 
+def _numbers(bracket: _Bracket) -> list[str]:
+    return [str(n).zfill(width) for low, high, width in bracket.ranges for n in range(low, high + 1)]
+
+
+_few_numbers = lru_cache(1024)(_numbers)
+
+
 def count(hostlist: Hostlist) -> int:
     """How many names `expand` would give, without making them."""
-    return _size(_parse(hostlist))
+    return sum([term.size for term in _parse(hostlist)])
 
 
 def compress(names: Iterable[str]) -> str:
@@ -67,39 +84,52 @@ def _as_ranges(numbers: list[str]) -> str:
     return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
-def _size(terms: list[_Term]) -> int:
-    return sum(math.prod(sum(high - low + 1 for low, high, _ in b) for b in brackets) for _, brackets in terms)
-
-
 def _parse(hostlist: Hostlist) -> list[_Term]:
-    parts = [hostlist] if isinstance(hostlist, str) else hostlist
-    if not isinstance(parts, Iterable) or not all(isinstance(part, str) for part in parts):
-        raise InputError(f"{quote(hostlist)} is neither a hostlist nor a list of names")
-    return [_parse_term(term) for part in parts for term in _TERM.findall(part)]
+    try:
+        parts = [hostlist] if isinstance(hostlist, str) else hostlist
+        return [_parse_term(term) for part in parts for term in _TERM.findall(part)]
+    except TypeError:
+        raise InputError(f"{quote(hostlist)} is neither a hostlist nor a list of names") from None
 
 
 def _parse_term(term: str) -> _Term:
     pieces = _BRACKET.split(term)
     texts = pieces[::2]
     plain = "".join(texts)
-    if "[" in plain or "]" in plain:
-        raise InputError(f"hostlist {quote(term)} has a bracket that is not {'closed' if '[' in plain else 'opened'}")
-    if not plain.isprintable():
-        raise InputError(f"hostlist {quote(term)} has a control or invisible character")
-    brackets = [[_parse_range(term, text) for text in bracket.split(",")] for bracket in pieces[1::2]]
-    digits = sum(max(max(width, len(str(high))) for _, high, width in bracket) for bracket in brackets)
-    if len(plain) + digits > MAX_NAME_CHARS:
-        raise InputError(f"hostlist {quote(term)} has a name of over {MAX_NAME_CHARS} characters")
-    return texts, brackets
+    try:
+        if "[" in plain or "]" in plain:
+            raise InputError(f"a bracket is not {'closed' if '[' in plain else 'opened'}")
+        if not plain.isprintable():
+            raise InputError("there is a control or invisible character")
+        brackets, size, length = [], 1, len(plain)
+        for text in pieces[1::2]:
+            brackets.append(bracket := _parse_short_bracket(text) if len(text) < 100 else _parse_bracket(text))
+            size, length = size * bracket.size, length + bracket.digits
+            if length > MAX_NAME_CHARS:
+                break
+        if length > MAX_NAME_CHARS:
+            raise InputError(f"a name has over {MAX_NAME_CHARS} characters")
+    except InputError as error:
+        raise InputError(f"hostlist {quote(term)}: {error}") from None
+    return _Term(texts, brackets, size)
 
 
-def _parse_range(term: str, text: str) -> _Range:
+def _parse_bracket(text: str) -> _Bracket:
+    ranges = tuple(map(_parse_range, text.split(",")))
+    digits = max(max(width, len(str(high))) for _, high, width in ranges)
+    return _Bracket(ranges, sum(high - low + 1 for low, high, _ in ranges), digits)
+
+
+_parse_short_bracket = lru_cache(1024)(_parse_bracket)
+
+
+def _parse_range(text: str) -> tuple[int, int, int]:
     match = _RANGE.fullmatch(text)
     if not match:
-        raise InputError(f"hostlist {quote(term)}: {quote(text)} is not a number or a range such as 01-18")
+        raise InputError(f"{quote(text)} is not a number or a range such as 01-18")
     low, high = int(match[1]), int(match[2] or match[1])
     if high < low:
-        raise InputError(f"hostlist {quote(term)}: the range {text} falls. Put the lower number first.")
+        raise InputError(f"the range {text} falls. Put the lower number first.")
     if high - low >= MAX_RANGE_NAMES:
-        raise InputError(f"hostlist {quote(term)}: a range may have at most {MAX_RANGE_NAMES:,} names")
+        raise InputError(f"the range {text} is over the limit of {MAX_RANGE_NAMES:,} names")
     return low, high, len(match[1])

@@ -78,6 +78,11 @@ class Spec:
     def elastic(self) -> bool:
         return self.min_nodes < self.nodes
 
+    @property
+    def clout(self) -> float:
+        """It may preempt priorities under this. A borrower may preempt none, or it could evict its lender."""
+        return -math.inf if self.borrow else self.priority
+
 
 class Specs:
     """Turns jobs into Specs for one cluster, remembering recent answers."""

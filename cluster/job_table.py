@@ -21,6 +21,7 @@ class Columns(NamedTuple):
     steady: Floats  # 1 if it runs, and is neither awaiting nodes nor moving
     weight: Floats  # what it adds to a node's tally
     priority: Floats
+    tiebreak: Floats  # a trifle of GPU-seconds, so that among equal losses the lower priority is the victim
     stuck: Floats  # 1 if it never answered its notice
     gpus: Floats
     nodes: Floats
@@ -78,6 +79,7 @@ class JobTable:
             steady,
             tally_weight(spec),
             spec.priority,
+            1e-3 + 1e-4 * math.atan(spec.priority / 1024),
             handover is not None and handover.stage == "set_aside",
             held.gpu_count(topology) if held else 0,
             nodes,

@@ -13,7 +13,7 @@ from itertools import islice
 import numpy as np
 
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Bools, Ints, distinct, per_row
+from rackfit.cluster.arrays import Bools, Ints, distinct, per_row, run_starts
 from rackfit.cluster.topology import Topology
 
 DOWN, DRAINED = 1, 2
@@ -42,6 +42,7 @@ class Occupancy:
         self.gathered: Bools = np.zeros(topology.size, np.bool_)
         self.fenced: Bools = np.zeros(len(topology.racks), np.bool_)  # by rack: a plan is clearing it
         self.leaving_nodes = 0
+        self.labelled = 0  # allocations that have their slices marked in `part`
         self.exclusive_jobs = 0
         self.fences = 0
         self.version = 0
@@ -82,6 +83,7 @@ class Occupancy:
     def label_parts(self, allocation: Allocation, shown: bool) -> None:
         present = allocation.present()
         parts = (allocation.slice_of()[allocation.nodes >= 0] + 1).astype(np.int32) if shown else 0
+        self.labelled += 1 if shown else -1
         self._write(self.part, present.nodes, present.gpus, parts)
         self.touch(present.nodes)
 
@@ -116,7 +118,7 @@ class Occupancy:
             layer[nodes] = values
         else:  # numpy copies a row seen as one item several times faster
             rows = np.asarray(values, np.int32).repeat(layer.shape[1]).view(self._row)
-            layer.view(self._row)[:, 0][nodes] = rows
+            layer.view(self._row)[:, 0][nodes] = rows[0] if isinstance(values, int) else rows
 
     def touch(self, nodes: Ints) -> None:
         self._log.append(nodes)
@@ -135,7 +137,8 @@ class Occupancy:
         if behind > 8 or sum(map(len, changes)) > 256:
             seen = np.zeros(len(self.fenced), np.bool_)
             for nodes in [np.concatenate(changes)] if behind > 8 else {id(c): c for c in changes}.values():
-                seen[rack_of[nodes]] = True
+                racks_of = rack_of.take(nodes)
+                seen[racks_of[run_starts(racks_of)]] = True
             return seen.nonzero()[0]
         racks: set[int] = set()
         for nodes in changes:

@@ -5,13 +5,15 @@ and when it is asked for again it recounts only the racks that have changed.
 """
 
 import copy
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import Bools, Ints, offsets, per_row
+from rackfit.cluster.arrays import Bools, Ints, offsets
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import ANY_FIRM, CLAIM, FIRM, SEALED
+from rackfit.cluster.occupancy import ANY_FIRM, SEALED
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Labels
 
@@ -22,6 +24,7 @@ BARRED = 255  # more GPUs than any node has
 NO_NODE = np.iinfo(np.int64).max
 _MAX_ROOMS = 96
 _FIELD = 0xFFFF
+_LOW_BITS = np.array([(1 << bits) - 1 for bits in range(64)], np.uint64)
 
 
 class Access(NamedTuple):
@@ -130,8 +133,11 @@ class Room:
     def supposing(self, racks: Ints, nodes: Ints, idle: Ints, tally: Ints, totals: Ints) -> "Room":
         """A copy in which `nodes`, which fill `racks`, have other idle GPUs and tallies, with these total marks."""
         room = self._copy()
-        room.idle, room.tally, room.snug = self.idle.copy(), self.tally.copy(), None
-        room.idle[nodes], room.tally[nodes] = idle, tally
+        room.idle, room.snug = self.idle.copy(), None
+        room.idle[nodes] = idle
+        if self.access.gpus_per_node:  # only then are tallies read in picking nodes
+            room.tally = self.tally.copy()
+            room.tally[nodes] = tally
         room._store(racks, totals)
         return room
 
@@ -188,17 +194,31 @@ class Room:
         if not len(self.nodes if racks is None else racks):
             return
         which = slice(None) if racks is None else racks
+        plain = not (self.access.spares or self.access.exclusive or self.occupancy.exclusive_jobs)
+        if plain and self.snug is None and self.access.outlook is None and (racks is None or len(racks) > 256):
+            self._store(which, self._open_in(which))
+            return
         nodes = slice(None) if racks is None else topology.nodes_in(racks)
         starts = offsets(topology.width[which])
         idle, tally = self._seen(nodes)
-        if self.access.spares or self.access.exclusive or self.occupancy.exclusive_jobs:
-            totals = np.add.reduceat(self.marks(nodes, idle, self.tally[nodes] if tally is None else tally), starts)
+        if plain:
+            totals = np.add.reduceat(self.open(nodes, idle), starts, dtype=np.int64)
         else:
-            narrow = np.uint8 if topology.widest < 256 else np.uint16  # a sum without a cast is much faster
-            totals = np.add.reduceat(self.open(nodes, idle).view(np.uint8), starts, dtype=narrow).astype(np.int64)
+            totals = np.add.reduceat(self.marks(nodes, idle, self.tally[nodes] if tally is None else tally), starts)
         self._store(which, totals)
         if self.snug is not None:
             self._recount_snug(which, nodes, starts, totals)
+
+    def _open_in(self, racks: Ints | slice) -> Ints:
+        """The open nodes of many racks. Counting the whole cluster in bits is quicker than finding their nodes."""
+        bits = np.packbits(self.open(slice(None)), bitorder="little")
+        words = np.concatenate((bits, np.zeros(8 - len(bits) % 8, np.uint8))).view("<u8")
+        before = offsets(np.bitwise_count(words).astype(np.int64))
+        edges = np.stack((self.topology.first_node[:-1][racks], self.topology.first_node[1:][racks]))
+        word = edges >> 6
+        up_to: Ints = before.take(word) + np.bitwise_count(words.take(word) & _LOW_BITS.take(edges & 63))
+        is_open: Ints = up_to[1] - up_to[0]
+        return is_open
 
     def _store(self, racks: Ints | slice, totals: Ints) -> None:
         self.nodes[racks] = room = self.room(racks, totals)
@@ -241,14 +261,16 @@ class Room:
         if isinstance(outlook, str):
             idle = (self.topology.gpus if outlook == "ideal" else occupancy.usable)[nodes]
             return idle, np.zeros(len(idle), np.int32)
-        jobs = self.state.columns()
-        held = occupancy.held[nodes] if isinstance(nodes, slice) else occupancy.held.take(nodes, axis=0)
-        reclaims = self.access.reclaims
-        stays = (jobs.weight[held] * ~jobs.outranked(held, outlook, reclaims)).astype(np.int32)
+        jobs, reclaims = self.state.columns(), self.access.reclaims
+
+        def staying(layer: Ints, goes: Callable[[Ints | slice, float, bool], Bools]) -> Ints:
+            """By node and GPU: the tally weight of a job that would still be there."""
+            who = layer[nodes] if isinstance(nodes, slice) else layer.take(nodes, axis=0)
+            if who.size < len(jobs.weight):
+                return (jobs.weight[who] * ~goes(who, outlook, reclaims)).astype(np.int32)
+            return (jobs.weight * ~goes(slice(None), outlook, reclaims)).astype(np.int32).take(who)
+
+        stays = staying(occupancy.held, jobs.outranked)
         if occupancy.leaving_nodes:
-            leaving = occupancy.leaving[nodes]
-            stays |= (jobs.weight[leaving] * ~jobs.awaitable(leaving, outlook, reclaims)).astype(np.int32)
-        firm, sealed = per_row(stays & ANY_FIRM != 0) > 0, per_row(stays >= SEALED) > 0
-        return occupancy.idle_beside(nodes, stays != 0), (
-            per_row(stays != 0) > 0
-        ) * CLAIM + firm * FIRM + sealed * SEALED
+            stays |= staying(occupancy.leaving, jobs.awaitable)
+        return occupancy.idle_beside(nodes, stays != 0), reduce(np.bitwise_or, stays.T)

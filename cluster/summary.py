@@ -1,6 +1,6 @@
 """A cluster in figures, and what each node is doing."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def room_by_type(state: State) -> list[Ints]:
 def slots_by_rack(state: State, size: int) -> Ints:
     """Racks that mix GPU types share one allowance of nodes among them."""
     slots = sum((room // size for room in room_by_type(state)), np.zeros(len(state.topology.racks), np.intp))
-    return np.minimum(slots, _allowed(state) // size)
+    return cast(Ints, np.minimum(slots, _allowed(state) // size))
 
 
 def _allowed(state: State) -> Ints:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -150,7 +150,7 @@ class Topology:
             raise InputError(f"the cluster would have {self.size:,} nodes; the limit is {MAX_NODES:,}")
         self.widest = int(self.width.max(initial=0))
         self.bounds: list[int] = self.first_node.tolist()
-        self.rack_of: Ints = np.arange(len(self.racks)).repeat(self.width)
+        self.rack_of: Ints = np.arange(len(self.racks), dtype=np.int32).repeat(self.width)
         names = list(chain.from_iterable(rack.names for rack in self.racks))
         self.names: Ints = np.array(names, dtype=object)
         self.number_of = dict(zip(names, range(self.size), strict=True))
@@ -217,10 +217,10 @@ class Topology:
         return self.levels.index(name)
 
     def path_of(self, node: int) -> Path:
-        return self.racks[self.rack_of[node]].path
+        return cast(Path, self.racks[self.rack_of[node]].path)
 
     def domain_path(self, level: int, domain: int) -> Path:
-        return self.racks[self.first_rack[level][domain]].path[: level + 1]
+        return cast(Path, self.racks[self.first_rack[level][domain]].path[: level + 1])
 
     def racks_around(self, rack: int, level: int) -> tuple[int, int]:
         """The range of racks in the domain of `level` that holds `rack`. Level -1 is the whole cluster."""

@@ -54,10 +54,11 @@ def _largest(rooms: list[Room], spec: Spec) -> Allocation | None:
 def start(ledger: Ledger, record: Record, decision: Decision, heeds: int) -> Record:
     """`record` holds no nodes yet."""
     state, held = ledger.state, decision.allocation
-    job_id, spec, submitted_at, order, *_ = record
-    awaiting, victims = False, ((), ())
+    job_id, spec, submitted_at, order = record[:4]
+    awaiting = False
+    victims: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     if decision.preemption:
-        victims = give_notices(ledger, decision.preemption, job_id)  # type: ignore[assignment]
+        victims = give_notices(ledger, decision.preemption, job_id)
         awaiting = state.must_wait(job_id, spec, held)
     started_at, checkpoint_at = None if awaiting else state.now, None if record.checkpoint_at is None else state.now
     record = Record(

@@ -36,7 +36,7 @@ class Engine:
         return self._ledger.state.revision
 
     def advance(self, now: float) -> None:
-        """Set the time, in seconds, and act on the deadlines that have passed. An earlier time counts as the present."""
+        """Set the time, in seconds, and act on the deadlines that have passed. Time never goes back."""
         ledger = self._ledger
         timers.advance(ledger, max(checks.seconds("now", now), ledger.state.now))
         wake(ledger)

@@ -1,11 +1,11 @@
 """Taking nodes from a running job: the notice, its deadlines, and the moment the nodes change hands."""
 
+import numpy as np
+
 from rackfit.cluster.allocation import Allocation, some
 from rackfit.cluster.record import Cause, Handover, Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.victims import Preemption
-
-import numpy as np
 
 
 def with_nodes(
@@ -18,7 +18,7 @@ def with_nodes(
     if gives_up and record.started_at is not None:
         leaving = gives_up.present()
         if record.awaiting:
-            leaving = leaving.only(~state.occupancy.owners(state.occupancy.leaving, leaving).any(axis=1))
+            leaving = leaving.only(state.occupancy.owners(state.occupancy.leaving, leaving).max(axis=1) == 0)
         if len(leaving.nodes):
             leaving = some((handover.leaving, leaving)) or leaving if handover else leaving
             handover = Handover(cause, leaving, state.now + record.spec.grace_s, generation, by)
@@ -28,11 +28,11 @@ def with_nodes(
         return record._replace(
             generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at
         )
-    job_id, spec, submitted_at, order, *_ = record
+    job_id, spec, submitted_at, order = record[:4]
     started_at = record.started_at if handover else None
     return Record(
         job_id, spec, submitted_at, order, generation, None, started_at, False, handover, record.checkpoint_at,
-        origin=record.origin,
+        None, False, (), (), record.origin,
     )  # fmt: skip
 
 

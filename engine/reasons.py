@@ -1,5 +1,6 @@
 """Why a known job is not simply running."""
 
+from rackfit.cluster.arrays import distinct
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.record import Record
@@ -39,17 +40,20 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
         return refused._replace(reason=f"{refused.reason} {place} in the queue.")
     if record.degraded_until is not None:
         slices = sorted(set(held.slice_of()[failed_ranks(state, record)].tolist()))
+        named = [str(index) for index in slices[:_NAMED]]
         return Refusal(
-            f"there is no remedy for slice {_some([str(index) for index in slices])}; it keeps its nodes for "
+            f"there is no remedy for slice {_some(named, len(slices))}; it keeps its nodes for "
             f"{max(record.degraded_until - state.now, 0):,.0f} s more, and then queues again"
         )
     if record.awaiting:
-        leavers = state.records_of(state.awaited(record.id, record.spec, held))
-        return Refusal(f"it waits for {_some([quote(leaver.id) for leaver in leavers])} to vacate")
+        leavers = distinct(state.awaited(record.id, record.spec, held), len(state.records))
+        leavers = leavers[leavers != 0]
+        named = [quote(leaver.id) for leaver in state.records_of(leavers[:_NAMED])]
+        return Refusal(f"it waits for {_some(named, len(leavers))} to vacate")
     if len(held.nodes) < record.spec.nodes:
         return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} nodes, and grows when there is room")
     return Refusal("")
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+def _some(names: list[str], total: int) -> str:
+    return ", ".join(names) + f" and {total - len(names):,} more" * (total > len(names))

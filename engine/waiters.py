@@ -128,7 +128,9 @@ class Waiters:
             for group in live:
                 spec, growing = self._group_specs[group]
                 reclaims = not growing and spec.tenant in state.settings.quota_gpus and bool(over - {spec.tenant})
-                preempts = not growing and (spec.priority > lowest or state.occupancy.leaving_nodes > 0)
+                preempts = (
+                    not growing and not spec.borrow and (spec.priority > lowest or state.occupancy.leaving_nodes > 0)
+                )
                 outlook = math.inf if reclaims else spec.priority if preempts else None
                 for gpu_type in state.topology.gpu_types:
                     if spec.gpu_type in (None, gpu_type):

@@ -5,7 +5,7 @@ well. Worths of several domains add their slices and keep at most one odd bit, a
 its own. So one comparison decides exactly, whatever the remainder.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -72,7 +72,7 @@ def worth_of(ask: Ask, nodes: Ints, domains: Ints | slice = slice(None)) -> Ints
     if limit is not None:
         slots = np.minimum(slots, limit)
     if not ask.rest:
-        return slots << 1
+        return cast(Ints, slots << 1)
     extra = nodes - slots * ask.size >= ask.rest
     worth: Ints = slots << 1 | (extra if limit is None else extra & (slots < limit))
     return worth
@@ -81,7 +81,7 @@ def worth_of(ask: Ask, nodes: Ints, domains: Ints | slice = slice(None)) -> Ints
 def added(worth: Ints, starts: Ints) -> Ints:
     """The worth of each run of domains together."""
     total: Ints = np.add.reduceat(worth >> 1, starts, axis=-1, dtype=worth.dtype) << 1
-    return total | np.bitwise_or.reduceat(worth, starts, axis=-1) & 1
+    return cast(Ints, total | np.bitwise_or.reduceat(worth, starts, axis=-1) & 1)
 
 
 def worth_above(topology: Topology, ask: Ask, worth: Ints, level: int) -> Ints:

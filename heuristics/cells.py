@@ -13,7 +13,7 @@ PART_BITS = 24
 class Cells(NamedTuple):
     nodes: Ints  # all that the cells cover
     first: Ints  # by cell: its first node
-    count: Ints  # by cell: its nodes
+    size: Ints  # by cell: its nodes
     # An entry is one occupant of one cell, in order of cell. Every cell has at least one, if only nobody.
     cell: Ints
     job: Ints
@@ -26,23 +26,29 @@ def cells_of(state: State, racks: Ints, *differences: Ints) -> Cells:
     """The cells of some racks. A cell also ends where any of the `differences`, indexed by node, changes."""
     topology, occupancy = state.topology, state.occupancy
     nodes = topology.nodes_in(racks)
-    layers = [occupancy.held, occupancy.part] + [occupancy.leaving] * (occupancy.leaving_nodes > 0)
-    rows = [layer.take(nodes, axis=0) for layer in layers]
+    layers = {"held": occupancy.held}
+    if occupancy.labelled:
+        layers["part"] = occupancy.part
+    if occupancy.leaving_nodes:
+        layers["leaving"] = occupancy.leaving
+    rows = {name: layer.take(nodes, axis=0) for name, layer in layers.items()}
     new = np.zeros(len(nodes), np.bool_)
     new[offsets(topology.width[racks])] = True
-    for row in rows:
+    for row in rows.values():
         new[1:] |= per_row(row[1:] != row[:-1]) != 0
     for by_node in differences:
         values = by_node[nodes]
         new[1:] |= values[1:] != values[:-1]
     starts = new.nonzero()[0]
-    held, part, *leaving = (row.take(starts, axis=0).astype(np.int64) for row in rows)
-    who = held << PART_BITS | part
-    if leaving:  # negative for one who is leaving. A promised GPU counts as its next owner's.
-        who = np.where(held != 0, who, -leaving[0] << PART_BITS)
-    who.sort(axis=1)
-    is_first = np.ones(who.shape, np.bool_)
-    is_first[:, 1:] = who[:, 1:] != who[:, :-1]
+    rows = {name: row.take(starts, axis=0) for name, row in rows.items()}
+    who = rows["held"].astype(np.int64) << PART_BITS | rows.get("part", 0)
+    if "leaving" in rows:  # negative for one who is leaving. A promised GPU counts as its next owner's.
+        who = np.where(who != 0, who, -rows["leaving"].astype(np.int64) << PART_BITS)
+    is_first = np.zeros(who.shape, np.bool_)
+    is_first[:, 0] = True
+    if len(shared := per_row(who != who[:, :1].repeat(who.shape[1], axis=1)).nonzero()[0]):
+        who[shared] = in_order = np.sort(who[shared], axis=1)
+        is_first[shared, 1:] = in_order[:, 1:] != in_order[:, :-1]
     entries = is_first.ravel().nonzero()[0]
     occupant = who.ravel()[entries]
     job = np.abs(occupant >> PART_BITS)
@@ -67,8 +73,8 @@ class Pieces:
         real = cells.job.nonzero()[0]
         cell = cells.cell[real]
         first = cells.first[cell]
-        nodes = cells.count[cell] * np.minimum(cells.gpus[real] / topology.gpus[first], 1)
-        return topology.rack_of[first], cells.job[real], nodes, cells.leaving[real]
+        nodes = cells.size[cell] * np.minimum(cells.gpus[real] / topology.gpus[first], 1)
+        return topology.rack_of[first].astype(np.intp), cells.job[real], nodes, cells.leaving[real]
 
     def _catch_up(self, state: State, racks: Ints) -> None:
         changed = np.zeros(len(state.topology.racks), np.bool_)

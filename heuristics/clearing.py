@@ -5,6 +5,7 @@ and unit 1 for the GPUs that are being vacated anyway. A set of units is a Boole
 """
 
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
@@ -53,17 +54,17 @@ class Clearing:
         self.unit = unit[2:]  # by entry
         self.unit_job, self.unit_part = keys >> PART_BITS, keys & (1 << PART_BITS) - 1
         self.unit_part[GOING] = 0
-        self.unit_nodes = np.bincount(self.unit, cells.count[cells.cell], len(keys))
+        self.unit_nodes = np.bincount(self.unit, cells.size[cells.cell], len(keys))
         self.cost = prices.cost_gpu_s[self.unit_job]
         if len(slices := self.unit_part.nonzero()[0]):
             self.cost[slices] *= SHRINK_DISCOUNT * self.unit_nodes[slices] / self.jobs.nodes[self.unit_job[slices]]
         self.cost[:2] = 0
 
     def nobody(self) -> Bools:
-        return np.arange(len(self.cost)) == GOING
+        return cast(Bools, np.arange(len(self.cost)) == GOING)
 
     def everybody(self) -> Bools:
-        return np.arange(len(self.cost)) != STAY
+        return cast(Bools, np.arange(len(self.cost)) != STAY)
 
     def _left_behind(self, gone: Bools) -> tuple[Ints, Ints]:
         """Busy GPUs and tallies, by cell. `gone` may hold several sets, one in each row."""
@@ -73,7 +74,7 @@ class Clearing:
 
     def _marks(self, cell: Ints | slice, busy: Ints, tally: Ints) -> Ints:
         idle = np.maximum(self.usable[cell] - busy, 0)
-        marks: Ints = self.room.marks(self.cells.first[cell], idle, tally) * self.cells.count[cell]
+        marks: Ints = self.room.marks(self.cells.first[cell], idle, tally) * self.cells.size[cell]
         return marks
 
     def _by_domain(self, by_rack: Ints) -> Ints:
@@ -149,7 +150,7 @@ class Clearing:
     def room_after(self, gone: Bools) -> Room:
         busy, tally = self._left_behind(gone)
         totals = np.add.reduceat(self._marks(slice(None), busy, tally), self.rack_starts)
-        idle, count = np.maximum(self.usable - busy, 0).astype(np.uint8), self.cells.count
+        idle, count = np.maximum(self.usable - busy, 0).astype(np.uint8), self.cells.size
         return self.room.supposing(self.racks, self.cells.nodes, idle.repeat(count), tally.repeat(count), totals)
 
     def staying(self, gone: Bools, nodes: Ints) -> Bools:

@@ -1,6 +1,6 @@
 """Choosing the domains for a job's slices: the fewest at each level from the top, then the tightest."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def _largest_first(candidates: Ints, worth: Ints, tightness: Ints | None = None)
         tight = tightness[candidates]
         key = key.astype(np.int64) * (int(tight.max()) + 1) + tight
     # numpy sorts 16-bit keys by radix, in linear time.
-    return candidates[(key.astype(np.uint16) if key.max() < 2**16 else key).argsort(kind="stable")]
+    return cast(Ints, candidates[(key.astype(np.uint16) if key.max() < 2**16 else key).argsort(kind="stable")])
 
 
 def _all_but_last(worths: Ints, need: int) -> tuple[int, int]:

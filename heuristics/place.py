@@ -1,11 +1,12 @@
 """From free room to an allocation: domains first, then nodes, then GPUs. docs/placement.md walks through it."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
 from rackfit.cluster.allocation import Allocation, cut
-from rackfit.cluster.arrays import Bools, Ints, ranges, run_lengths, run_starts, running_totals
+from rackfit.cluster.arrays import Bools, Ints, offsets, ranges, run_lengths, run_starts, running_totals
 from rackfit.cluster.occupancy import ANY_FIRM
 from rackfit.cluster.room import NO_NODE, Room
 from rackfit.heuristics.ask import Ask
@@ -19,7 +20,7 @@ def place_best(rooms: Sequence[Room], ask: Ask) -> Allocation | None:
     if len(rooms) == 1:
         return place(rooms[0], ask)
     found = [(room, allocation) for room in rooms if (allocation := place(room, ask))]
-    return min(found, key=lambda pair: _looseness(*pair, ask))[1] if found else None
+    return min(found, key=lambda pair: _looseness(pair[0], pair[1], ask))[1] if found else None
 
 
 def _looseness(room: Room, allocation: Allocation, ask: Ask) -> list[int]:
@@ -76,13 +77,18 @@ def _many_slices(room: Room, ask: Ask) -> Ints | None:
 
 def _first_nodes(room: Room, racks: Ints, counts: Ints) -> Ints:
     """The first `counts` open nodes of each rack."""
-    nodes = room.topology.nodes_in(racks)
-    is_open = room.open(nodes)
-    if not is_open.all():
-        nodes = nodes[is_open]
-    if len(nodes) == counts.sum():
-        return nodes
-    return nodes[ranges(nodes.searchsorted(room.topology.first_node[racks]), counts)]
+    topology = room.topology
+    nodes = ranges(topology.first_node[racks], counts)
+    shut = ~room.open(nodes)
+    if shut.any():  # in some racks the first nodes won't do
+        again = np.logical_or.reduceat(shut, starts := offsets(counts))
+        racks, counts = racks[again], counts[again]
+        candidates = topology.nodes_in(racks)
+        candidates = candidates[room.open(candidates)]
+        nodes[ranges(starts[again], counts)] = candidates[
+            ranges(candidates.searchsorted(topology.first_node[racks]), counts)
+        ]
+    return nodes
 
 
 def _takeable(room: Room, racks: Ints) -> Ints:
@@ -91,14 +97,14 @@ def _takeable(room: Room, racks: Ints) -> Ints:
     nodes = topology.nodes_in(racks)
     nodes = nodes[room.open(nodes)]
     rack_of = topology.rack_of[nodes]
-    nodes = nodes[(rack_of << 8 | room.idle[nodes]).argsort(kind="stable")]
+    nodes = nodes[(rack_of.astype(np.int64) << 8 | room.idle[nodes]).argsort(kind="stable")]
     if not room.access.spares:
-        return nodes
+        return cast(Ints, nodes)
     starts = run_starts(rack_of)
     counts = run_lengths(starts, len(nodes))
     fresh = (room.tally[nodes] & ANY_FIRM == 0).astype(np.intp)
     allowed = room.nodes[rack_of[starts]] - counts + np.add.reduceat(fresh, starts)
-    return nodes[(fresh == 0) | (running_totals(fresh, starts, counts) <= allowed.repeat(counts))]
+    return cast(Ints, nodes[(fresh == 0) | (running_totals(fresh, starts, counts) <= allowed.repeat(counts))])
 
 
 def _snuggest_nodes(room: Room, racks: Ints, counts: Ints) -> Ints:

@@ -29,9 +29,9 @@ class Prices(NamedTuple):
 
 
 def lost_work(state: State, jobs: Columns) -> Floats:
-    """What each job loses by a restart. The tiny addend makes the lower priority the victim among equals."""
-    lost: Floats = jobs.gpus * (jobs.restart_s + np.maximum(state.now - jobs.checkpoint_at, 0))
-    return lost + 1e-3 + np.arctan(jobs.priority / 1024) * 1e-4
+    """What each job loses by a restart."""
+    lost: Floats = jobs.gpus * (jobs.restart_s + np.maximum(state.now - jobs.checkpoint_at, 0)) + jobs.tiebreak
+    return lost
 
 
 def over_quota(state: State) -> dict[str, int]:
@@ -65,10 +65,10 @@ def prices_for(
     offers only its least important jobs, enough to cover the excess; otherwise it offers all.
     """
     jobs, everyone = state.columns(), slice(None)
-    evictable = jobs.outranked(everyone, spec.priority, repair)
-    outlook: float | str = spec.priority
+    evictable = jobs.outranked(everyone, spec.clout, repair)
+    outlook: float | str = spec.clout
     exact = True
-    if (in_quota := stays_in_quota(state, spec, nodes)) is not None:
+    if not spec.borrow and (in_quota := stays_in_quota(state, spec, nodes)) is not None:
         excess = {tenant: gpus for tenant, gpus in over_quota(state).items() if tenant != spec.tenant}
         if in_quota and excess:
             evictable |= _beyond_quota(state, jobs, excess, strict)
@@ -84,7 +84,7 @@ def prices_for(
         outlook, exact = "idle", False
     if not state.occupancy.leaving_nodes and not evictable.any():
         return None
-    awaitable = jobs.awaitable(everyone, spec.priority, reclaims)
+    awaitable = jobs.awaitable(everyone, spec.clout, reclaims)
     return Prices(evictable, awaitable, lost_work(state, jobs), True, outlook, reclaims, exact)
 
 

@@ -32,16 +32,19 @@ def refusal(state: State, spec: Spec) -> Refusal:
         if not can_fit(state, spec, PLANS):
             return Refusal(f"{now}; the room for it is in racks that a plan is clearing. Waiting would help.")
         if state.gathering and not can_fit(state, spec, QUEUE):
+            left_s = max(state.gathering.until - state.now, 0)
             return Refusal(
                 f"{now}; the room for it is being gathered for job {quote(state.gathering.job)}, at the head of the "
-                f"queue. Borrowers may use it, and jobs that end within {max(state.gathering.until - state.now, 0):,.0f} s."
+                f"queue. Borrowers may use it, and jobs that end within {left_s:,.0f} s."
             )
         return Refusal("there is room for it, which it gets when the queue next runs")
     has, scattered = _has(rooms_of(state, spec, NOBODY), ask)
     if not can_fit(state, spec, outlook="idle"):
         return Refusal(f"{now}; {has}. Too many nodes are down or drained: it must wait for some to return.")
     helps = "Waiting or defragmenting" if scattered else "Waiting"
-    if can_fit(state, spec, outlook=spec.priority):
+    if spec.borrow:
+        preempting = "a borrower never preempts"
+    elif can_fit(state, spec, outlook=spec.priority):
         preempting = "lower priorities could make room, but a quota or the queue protects it"
     elif can_fit(state, spec, outlook=float("inf")):
         preempting = "so could a higher priority, by preempting"

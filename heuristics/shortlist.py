@@ -1,6 +1,7 @@
 """A rough price for room in every domain, from which a few are picked for a close look."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
@@ -28,10 +29,14 @@ class Shortlist:
         self.within = ask.within if ask.worth > 2 else -1  # one slice is inside a domain of every level
         self.possible = worth_above(topology, ask, best, self.within) >= ask.worth
         self.domains = (best > self.worth).nonzero()[0]
-        self.gain = np.clip((best >> 1) - (self.worth >> 1), 0, ask.slices)[self.domains]
-        wanted = ((self.worth[self.domains] >> 1) + self.gain) * ask.size + (self.gain == 0) * ask.rest
-        deficit = np.maximum(wanted - now[self.domains], 1)
-        self.slot_cost = _rough_cost(room, ask, prices, pieces, self.domains, deficit) / np.maximum(self.gain, 1)
+        slots = self.worth >> 1
+        gain = np.minimum((best >> 1) - slots, ask.slices)
+        wanted = (slots + gain) * ask.size + ((gain == 0) * ask.rest if ask.rest else 0)
+        cost = _rough_cost(room, ask, prices, pieces, np.maximum(wanted - now, 1).astype(np.float64))
+        self.gain = gain.take(self.domains)
+        self.slot_cost = (
+            cost.take(self.domains) / np.maximum(self.gain, 1) if ask.slices > 1 else cost.take(self.domains)
+        )
 
     def homes(self) -> Iterator[tuple[Ints, Ints]]:
         """For each domain that could hold the whole job, cheapest first: the candidates in it, and worths now."""
@@ -78,14 +83,14 @@ def _beside_those_who_stay(room: Room, pieces: Pieces, prices: Prices) -> Ints:
     if room.access.gpus_per_node:
         return beside
     under_policy = width - room.access.spares - np.ceil(np.bincount(pieces.rack, firm, len(width)) - 1e-6)
-    return np.minimum(beside, np.maximum(under_policy, 0).astype(np.intp))
+    return cast(Ints, np.minimum(beside, np.maximum(under_policy, 0).astype(np.intp)))
 
 
-def _rough_cost(room: Room, ask: Ask, prices: Prices, pieces: Pieces, domains: Ints, deficit: Ints) -> Floats:
-    """Exact when one node is lacking or everybody must go; in between, prices are taken to rise evenly."""
+def _rough_cost(room: Room, ask: Ask, prices: Prices, pieces: Pieces, deficit: Floats) -> Floats:
+    """By slice domain. Exact when one node is lacking or everybody must go; else between the two."""
     topology, jobs = room.topology, room.state.columns()
     cost = prices.cost_gpu_s * prices.evictable
-    if prices.shrinks:
+    if prices.shrinks and room.occupancy.labelled:
         cost[jobs.spare_nodes > 0] *= SHRINK_DISCOUNT
     piece_cost, offered = cost.take(pieces.job), prices.evictable.take(pieces.job)
     if room.occupancy.leaving_nodes:
@@ -93,19 +98,13 @@ def _rough_cost(room: Room, ask: Ask, prices: Prices, pieces: Pieces, domains: I
         piece_cost[leaving], offered[leaving] = 0, prices.awaitable[pieces.job[leaving]]
     if ask.worth > 2:  # a gang's restart is shared among the slots that it frees
         piece_cost *= np.minimum(pieces.nodes / np.clip(jobs.nodes, 1, ask.nodes).take(pieces.job), 1)
-    count = topology.domains(ask.level)
     domain = pieces.rack if ask.level == topology.rack_level else topology.domain_of[ask.level].take(pieces.rack)
-    total = np.bincount(domain, piece_cost, count)[domains]
-    nodes = np.maximum(np.bincount(domain, pieces.nodes * offered, count)[domains], 1e-3)
-    share = np.minimum(deficit / nodes, 1)
-    if share.min(initial=1) == 1:
-        return total
-    lacking = np.ones(count)
-    lacking[domains] = deficit
-    cheapest = np.full(count, np.inf)
-    np.minimum.at(
-        cheapest, domain, np.where(offered, piece_cost / np.minimum(pieces.nodes, lacking.take(domain)), np.inf)
-    )
-    least = np.minimum(cheapest[domains] * deficit, total)
-    rough: Floats = least + (total - least) * share**2 * (deficit > 1)
+    nodes = pieces.nodes if offered.all() else pieces.nodes * offered
+    total, on_offer = (np.bincount(domain, by_piece, len(deficit)) for by_piece in (piece_cost, nodes))
+    cheapest = total.copy()  # for a node; one that is not on offer is priced as nan, which fmin passes over
+    with np.errstate(divide="ignore", invalid="ignore"):
+        np.fmin.at(cheapest, domain, piece_cost / np.minimum(nodes, deficit.take(domain)))
+    least = np.minimum(cheapest * deficit, total)
+    share = (deficit - 1) / np.maximum(on_offer - 1, deficit - 1 + 1e-9)
+    rough: Floats = least + (total - least) * share * share
     return rough

@@ -14,8 +14,8 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Bools, Floats, Ints, offsets, ranges
 from rackfit.cluster.job import Spec
-from rackfit.cluster.state import State
 from rackfit.cluster.room import BARRED, Room, room_for
+from rackfit.cluster.state import State
 from rackfit.heuristics.ask import Ask, fits, worth_of
 from rackfit.heuristics.clearing import GOING, Clearing
 from rackfit.heuristics.place import place
@@ -121,7 +121,7 @@ def _in_one_home(shortlist: Shortlist, prices: Prices, candidates: Ints, worth: 
 
 
 def _cheapest_slots(clearing: Clearing) -> tuple[Bools, Floats]:
-    """A set of units that is enough and has none to spare, and for each unit how dear the first slot is that needs it."""
+    """Units that are enough with none to spare; and by unit, the place in line of the first slot that needs it."""
     ask, cells = clearing.ask, clearing.cells
     now, most = clearing.nodes_after(np.stack((clearing.nobody(), clearing.everybody())))
     have, best = worth_of(ask, now, clearing.domains), worth_of(ask, most, clearing.domains)
@@ -134,7 +134,7 @@ def _cheapest_slots(clearing: Clearing) -> tuple[Bools, Floats]:
     entries = (clearing.unit > GOING).nonzero()[0]
     cell, unit = cells.cell[entries], clearing.unit[entries]
     need = clearing.room.need[cells.first[cell]]
-    frees = cells.count[cell] * np.minimum(clearing.gpus[entries] / need, 1) * (clearing.usable[cell] >= need) + 1e-9
+    frees = cells.size[cell] * np.minimum(clearing.gpus[entries] / need, 1) * (clearing.usable[cell] >= need) + 1e-9
     domain = clearing.domain_of[clearing.rack_of[cell]]
     steps = np.clip((best + 1 >> 1) - (have >> 1), 0, lacking) * (best > have)
     useful = np.bincount(unit, frees)[unit]

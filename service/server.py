@@ -64,7 +64,9 @@ class Server:
         # With so_reuseport, a second server could take the same port unnoticed.
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
         self.grpc = grpc.server(ThreadPoolExecutor(MAX_WATCHERS + 48), options=options)
-        handlers = {name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in _UNARY}
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
+            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in _UNARY
+        }
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch, pb.WatchRequest.FromString)
         self.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])

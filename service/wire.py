@@ -7,13 +7,14 @@ are encoded the usual way and put in front.
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.arrays import Ints, run_lengths
 from rackfit.cluster.topology import Topology
 from rackfit.engine.answers import Event, JobState, Repair, Slices, path_around
 from rackfit.proto import scheduler_pb2 as pb
@@ -45,17 +46,23 @@ def _path(parts: Iterable[str]) -> bytes:
 
 
 class _Names:
-    """The encoded names and paths of one topology. After the last node comes the empty name of a lost one."""
+    """The encoded names and paths of one topology. Names lie end to end, so neighbours are copied together."""
 
     def __init__(self, topology: Topology) -> None:
-        self.nodes = [field(pb.Slice.NODES_FIELD_NUMBER, name.encode()) for name in (*topology.names.tolist(), "")]
-        self.paths = [_path(rack.path) for rack in topology.racks]
-        self.node_array: Ints = np.array(self.nodes, dtype=object)
-        self.path_array: Ints = np.array(self.paths, dtype=object)
-        self.node_bytes: Ints = np.fromiter(map(len, self.nodes), np.int16, len(self.nodes))
+        encoded = [field(pb.Slice.NODES_FIELD_NUMBER, name.encode()) for name in topology.names.tolist()]
+        self.nodes = b"".join(encoded)
+        self.starts: Ints = np.fromiter(accumulate(map(len, encoded), initial=0), np.intp, len(encoded) + 1)
+        self.paths: Ints = np.array([_path(rack.path) for rack in topology.racks], dtype=object)
         self.path_bytes: Ints = np.fromiter(map(len, self.paths), np.intp, len(self.paths))
 
+    def joined(self, nodes: list[int]) -> bytes:
+        start = self.starts.item
+        if nodes[0] != LOST and nodes == list(range(nodes[0], nodes[0] + len(nodes))):
+            return self.nodes[start(nodes[0]) : start(nodes[-1] + 1)]
+        return b"".join([_NO_NAME if node == LOST else self.nodes[start(node) : start(node + 1)] for node in nodes])
 
+
+_NO_NAME = field(pb.Slice.NODES_FIELD_NUMBER, b"")
 _NAMES: WeakKeyDictionary[Topology, _Names] = WeakKeyDictionary()
 
 
@@ -76,13 +83,13 @@ def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
         racks, last = (topology.rack_of[pick.reduceat(held.nodes, starts)] for pick in (np.minimum, np.maximum))
         if (racks == last).all():
             return _many_slices(number, names, held.nodes, starts, racks)
-    nodes, gpus, encoded, start = held.nodes.tolist(), None if held.gpus is None else held.gpus.tolist(), b"", 0
-    parts = []
+    nodes, gpus, start = held.nodes.tolist(), None if held.gpus is None else held.gpus.tolist(), 0
+    parts: list[bytes] = []
     for size in held.sizes:
         own = nodes[start : start + size]
         rack = -1 if held.has_lost else topology.rack_of.item(min(own))
         in_one_rack = rack >= 0 and max(own) < topology.bounds[rack + 1]
-        encoded = b"".join([names.nodes[node] for node in own])
+        encoded = names.joined(own)
         encoded += names.paths[rack] if in_one_rack else _path(path_around(topology, own))
         if gpus:
             encoded += b"".join(map(_gpus, gpus[start : start + size]))
@@ -92,12 +99,19 @@ def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
 
 
 def _many_slices(number: int, names: _Names, nodes: Ints, starts: Ints, racks: Ints) -> bytes:
-    lengths = np.add.reduceat(names.node_bytes[nodes], starts, dtype=np.intp) + names.path_bytes[racks]
-    distinct, which = np.unique(lengths, return_inverse=True)
-    heads = np.array([_header(number, length) for length in distinct.tolist()], dtype=object)[which]
-    parts = names.node_array[nodes]
-    parts[starts] = heads + names.path_array[racks] + parts[starts]
-    return b"".join(parts.tolist())
+    new = np.empty(len(nodes), np.bool_)  # a run of neighbouring nodes starts here
+    np.not_equal(nodes[1:], nodes[:-1] + 1, out=new[1:])
+    new[starts] = True
+    runs = new.nonzero()[0]
+    first_run, first = runs.searchsorted(starts), nodes[runs]
+    begin, end = names.starts[first], names.starts[first + run_lengths(runs, len(nodes))]
+    distinct, which = np.unique(np.add.reduceat(end - begin, first_run) + names.path_bytes[racks], return_inverse=True)
+    parts = np.full((len(runs), 3), b"", dtype=object)
+    parts[first_run, 0] = np.array([_header(number, length) for length in distinct.tolist()], dtype=object)[which]
+    parts[first_run, 1] = names.paths[racks]
+    flat, encoded = parts.ravel().tolist(), names.nodes
+    flat[2::3] = [encoded[start:stop] for start, stop in zip(begin.tolist(), end.tolist(), strict=True)]
+    return b"".join(flat)
 
 
 def job(state: JobState, *, abridged: bool = False) -> bytes:

@@ -40,7 +40,7 @@ def parse(text: str) -> list[Any]:
         hint = ""
         if "\t" in content:
             hint = ". YAML is indented with spaces, not tabs."
-        elif "[" in content and "flow" in (error.context or ""):
+        elif "[" in content and "parsing a flow" in (error.context or ""):
             hint = '. Inside {} or [], put a hostlist in quotes: "n[01-18]".'
         raise InputError(failure or f"line {line + 1}: {error.problem} {error.context or ''}".rstrip() + hint) from None
     except yaml.YAMLError as error:

@@ -4,7 +4,7 @@ Only keys and types are checked here. Values are checked where calls and the Pyt
 """
 
 from functools import cache
-from typing import Annotated, Any, Literal, Required, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, Required, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict, is_typeddict
@@ -170,7 +170,7 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 def validated(shape: type[T], document: Any) -> T:
     """The document with its text turned into the shape's types. A key with no value counts as left out."""
     try:
-        result: T = _adapter(shape).validate_python(document)
+        result: T = _adapter(cast(Any, shape)).validate_python(document)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
         blanks = [e["loc"] for e in errors if e["input"] is None and e["loc"] and isinstance(e["loc"][-1], str)]

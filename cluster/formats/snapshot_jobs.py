@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from operator import sub
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rackfit.cluster.arrays import Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
-from rackfit.cluster.limits import MAX_JOBS
+from rackfit.cluster.limits import MAX_JOBS, MAX_RANGE_NAMES
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
@@ -117,11 +118,14 @@ class _Reader:
     ) -> Allocation:
         """`repeats` is for a notice, which may name two shares of one node."""
         topology = self.topology
-        if sum(map(hostlist.count, slices)) > topology.size * (1 + repeats) + len(lost):
-            raise InputError("it lists more nodes than the cluster has")
-        parts = [hostlist.expand(names) for names in slices]
-        names = [name for part in parts for name in part]
-        numbers = [topology.number_of.get(name) for name in names]
+        names: list[str] = []
+        ends = []
+        for one in slices:
+            names += hostlist.expand(one)
+            ends.append(len(names))
+            if len(names) > topology.size * topology.most_gpus + len(lost) + MAX_RANGE_NAMES:
+                raise InputError("it lists more nodes than the cluster has")
+        numbers = list(map(topology.number_of.get, names))
         for rank in lost:
             numbers[checks.whole("lost_ranks", rank, 0, len(names) - 1)] = LOST
         if None in numbers:
@@ -132,7 +136,7 @@ class _Reader:
             ][0]
             raise InputError(f"node {quote(twice)} is listed twice")
         nodes = np.array(numbers, np.intp)
-        allocation = Allocation(nodes, tuple(map(len, parts)), None, bool(lost))
+        allocation = Allocation(nodes, tuple(map(sub, ends, [0, *ends])), None, bool(lost))
         if not spec.gpus_per_node:
             if indices is not None:
                 raise InputError("gpu_indices is only for a job with gpus_per_node")
@@ -167,16 +171,16 @@ class _Reader:
             if not size or (size != spec.slice and ("slice" in spec.given or spec.elastic)):
                 raise InputError(f"slice {index} has {size} nodes, but slice is {spec.slice}", index)
             nodes = [node for node in held.nodes[start : start + size].tolist() if node != LOST]
-            ends = {topology.path_of(pick(nodes))[: spec.slice_level + 1] for pick in (min, max) if nodes}
-            if len(ends) > 1:
-                level, (one, other) = topology.levels[spec.slice_level], map("/".join, sorted(ends))
+            first, last = (topology.path_of(min(nodes)), topology.path_of(max(nodes))) if nodes else ((), ())
+            if first is not last and first[: spec.slice_level + 1] != last[: spec.slice_level + 1]:
+                level, one, other = topology.levels[spec.slice_level], "/".join(first), "/".join(last)
                 raise InputError(f"slice {index} is in both {one} and {other}, but must sit in one {level}", index)
             start += size
 
     def _claim(self, layer: Ints, index: int, allocation: Allocation) -> None:
         present = allocation.present()
         cells = _cells(present)
-        if (owners := layer[cells]).any():
+        if np.count_nonzero(owners := layer[cells]):
             rank, column = np.argwhere(owners)[0]
             node, other = self.topology.names[present.nodes[rank]], self.entries[owners[rank, column] - 1]["id"]
             gpu = "" if present.gpus is None else f"GPU {present.gpus[rank, column]} of "

@@ -66,7 +66,7 @@ def victims_and_optimum(seed):
         if len(state.jobs) < 13:
             engine.place(random_job(random, engine, f"j{i}", restart_s=random.randint(30, 900), most_nodes=6))
     cost = {r.id: state.held_gpus(r) * r.spec.restart_s for r in state.jobs.values()}
-    job = random_job(random, engine, "new", priority=1)
+    job = random_job(random, engine, "new", priority=1, borrow=False)
     spec = state.specs.of(job)
 
     def fits(gone):

@@ -3,9 +3,6 @@
 from collections import Counter
 from random import Random
 
-from support import brute
-from support.chance import random_engine, random_job, some_nodes
-
 from rackfit.cluster import InputError, Nodes
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
@@ -14,6 +11,8 @@ from rackfit.cluster.invariants import check
 from rackfit.cluster.state import State
 from rackfit.engine.events import apply
 from rackfit.heuristics.repair import failed_ranks
+from support import brute
+from support.chance import random_engine, random_job, some_nodes
 
 
 class Story:
@@ -70,11 +69,13 @@ class Story:
             if not record.held or record.awaiting or (record.handover and record.handover.target):
                 return False
             settled = record.spec.borrow or record.started_at + self.state.settings.timing.min_run_s <= self.state.now
-            lower = record.spec.preemptible and settled and record.spec.priority < spec.priority
+            lower = record.spec.preemptible and settled and record.spec.priority < spec.priority and not spec.borrow
             return lower or (repair and record.spec.borrow)
 
         def answered(record):
-            return record.handover.stage != "set_aside" and (repair or record.spec.priority < spec.priority)
+            return record.handover.stage != "set_aside" and (
+                repair or (record.spec.priority < spec.priority and not spec.borrow)
+            )
 
         return {record.id for record in self.state.jobs.values() if gives_way(record)}, answered
 

@@ -1,0 +1,4 @@
+- {id: pretrain, nodes: 40, within: block}
+- {id: eval, nodes: 4}
+- {id: notebook, gpus: 1}
+- {id: big, nodes: 48, within: block}

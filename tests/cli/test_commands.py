@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+from support.pictures import snapshot
+
+
+def test_status_counts_and_draws(rackfit, write):
+    cluster = write(snapshot("aa!..", "-....", spares={"policy": "per-rack", "per_rack": 1}))
+    figures = rackfit("status", cluster, "--json").json
+    wanted = {"nodes": 10, "racks": 2, "gpus": 40, "free_nodes": 6, "slots": 1, "levels": ["block", "rack"]}
+    assert figures.items() >= wanted.items()
+    assert rackfit("status", cluster, "--slice", 2, "--json").json["slots"] == 3
+    assert "r0 ##!..  r1 -...." in rackfit("status", cluster).stdout
+    assert "r0 ##!.s  r1 -...s" in rackfit("status", cluster, "--spares", "per-rack:2").stdout
+
+
+def test_place_and_release_on_a_file_write_only_to_out(rackfit, write):
+    cluster, jobs = (
+        write(snapshot("aaaa", "....")),
+        write("[{id: x, nodes: 8, priority: 1}, {id: y, nodes: 1}]", "jobs"),
+    )
+    before = cluster.read_bytes()
+    x, y = rackfit("place", cluster, jobs, "--out", "after.json", "--json", exits=1).json["jobs"]
+    assert (x["status"], x["slices"], x["preempts"]) == ("preempting", ["r0n[0-3]", "r1n[0-3]"], ["a"])
+    assert (y["status"], y["reason"][:16]) == ("unplaced", "does not fit now")
+    assert [job["status"] for job in rackfit("jobs", "after.json", "--json").json["jobs"]] == ["queued", "placed"]
+    assert "a is queued: does not fit now" in rackfit("explain", "after.json", "a").stdout
+    rackfit("release", "after.json", "x", "--out", "last.yaml")
+    assert rackfit("explain", "last.yaml", "a", "--json").json["slices"] == ["r0n[0-3]"]
+    assert "never changed" in rackfit("place", cluster, jobs, "--out", cluster, exits=2).stderr
+    assert cluster.read_bytes() == before
+
+
+def test_fail_prints_repairs_and_exits_with_1_if_a_job_is_degraded(rackfit, write):
+    cluster = write(snapshot("aaaa."))
+    (repair,) = rackfit("fail", cluster, "r0n1", "--json").json["repairs"]
+    assert repair.items() >= {"job": "a", "slice": 0, "action": "swap", "nodes": "r0n[0,4,2-3]", "evicts": []}.items()
+    assert "degraded" in rackfit("fail", cluster, "r0n[1-2]", exits=1).stdout
+    assert 'no node "r7n7"' in rackfit("fail", cluster, "r0n1,r7n7", exits=2).stderr
+
+
+def test_a_bad_job_is_named_by_file_and_line(rackfit, write):
+    jobs = write("jobs:\n- {id: ok, nodes: 1}\n- id: eval-7\n  nodes: 6\n  slice: 4\n", "jobs.yaml")
+    result = rackfit("place", write(snapshot("....")), jobs, "--json", exits=2)
+    assert 'jobs.yaml: line 5: job "eval-7": slice 4 does not divide nodes 6' in result.stderr
+    assert result.stdout == ""
+
+
+def test_names_are_never_read_as_markup(rackfit, write):
+    cluster = write({"nodes": [{"names": "n", "path": ["[red]", "[/x]:smile:"]}], "jobs": [{"id": "[b]", "nodes": 1}]})
+    assert "[/x]:smile:" in rackfit("status", cluster).stdout
+    assert "[b]" in rackfit("jobs", cluster).stdout
+
+
+def test_the_same_commands_work_on_a_server_of_a_slurm_topology(rackfit, serve, write):
+    server = "grpc://" + serve(write("BlockName=b1 Nodes=n[01-18]\nBlockName=b2 Nodes=n[19-36]\n")).address
+    command = [sys.executable, "-m", "rackfit.cli", "watch", server, "--after", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as watcher:
+        try:
+            assert "n[01-16] n[19-34]" in rackfit("place", server, write("[{id: x, gpus: 128}]", "jobs")).stdout
+            assert "swap" in rackfit("fail", server, "n02").stdout
+            assert rackfit("status", server, "--json").json["free_nodes"] == 3
+            assert rackfit("release", server, "x", "y", "--json").json == {"released": ["x"], "unknown": ["y"]}
+            kinds = [json.loads(watcher.stdout.readline())["kind"] for _ in range(4)]
+            assert kinds == ["placed", "health", "repaired", "released"]
+        finally:
+            watcher.terminate()
+
+
+def test_a_server_that_has_gone_is_a_clear_error(rackfit, serve):
+    client = serve()
+    client.process.terminate()
+    client.process.wait()
+    assert "no rackfit server answers" in rackfit("status", f"grpc://{client.address}", exits=2).stderr
+
+
+def test_generate_writes_what_status_reads(rackfit):
+    rackfit("generate", "--gpus", 10_000, "--fill", 0.5, "--out", "made.yaml")
+    assert rackfit("status", "made.yaml", "--json").json["racks"] == 139
+    assert "Each mark is a rack" in rackfit("status", "made.yaml").stdout
+
+
+def test_the_demo_runs_to_its_end(rackfit):
+    printed = rackfit("demo", "--racks", 256).stdout
+    for outcome in ("64 slices in", "swap: slice 1", "move: slice 1", "urgent is placed"):
+        assert outcome in printed
+
+
+def test_help_loads_no_heavy_library():
+    script = "import sys, rackfit.cli.app; print({'numpy', 'grpc', 'ortools', 'scipy'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

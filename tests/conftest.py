@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from rackfit.service import Client
+from rackfit.service.process import running_server
+
+pytest.register_assert_rewrite("support")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def public_data():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data files are not beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes text, bytes or a JSON document to a file, and returns its path."""
+
+    def write(content, name="file"):
+        data = content if isinstance(content, str | bytes) else json.dumps(content)
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def serve(write):
+    """Starts a server process for a snapshot document or a file, and returns a client with its `address`."""
+    with ExitStack() as stack:
+
+        def serve(cluster=None, *flags):
+            file = [] if cluster is None else [cluster if isinstance(cluster, Path) else write(cluster, "served")]
+            address, process = stack.enter_context(running_server(*file, *flags))
+            client = stack.enter_context(Client(address))
+            client.address, client.process = address, process
+            return client
+
+        yield serve
+
+
+@pytest.fixture
+def rackfit(tmp_path):
+    """Runs the command, and checks its exit status."""
+
+    def run(*arguments, exits=0):
+        command = [sys.executable, "-m", "rackfit.cli", *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
+        assert result.returncode == exits, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr
+        result.json = json.loads(result.stdout) if "--json" in arguments and result.stdout else None
+        return result
+
+    return run

@@ -1,0 +1,132 @@
+import pytest
+from support.pictures import names, obey, picture, place, racks
+
+from rackfit.cluster import InputError, Nodes
+
+
+def actions(repairs):
+    return [(repair.job, repair.slice, repair.action) for repair in repairs]
+
+
+def test_a_swap_keeps_the_other_ranks():
+    engine = racks("aaaa.", "aaaa.", spares=1)
+    assert actions(engine.report_nodes(down="r0n1")) == [("a", 0, "swap")]
+    assert picture(engine) == ["a!aaa", "aaaa."]
+    assert names(engine.job("a"))[0] == ["r0n0", "r0n4", "r0n2", "r0n3"]
+    assert engine.report_nodes(down="r0n1") == []
+
+
+def test_a_replacement_may_fail_in_turn_and_a_returning_node_is_a_spare_again():
+    engine = racks("aaaa..", spares=2)
+    engine.report_nodes(down="r0n1")
+    engine.report_nodes(down="r0n4")
+    engine.report_nodes(up="r0n1")
+    assert place(engine, "x", 1).status == "unplaced"
+    engine.report_nodes(down="r0n5")
+    assert names(engine.job("a")) == [["r0n0", "r0n1", "r0n2", "r0n3"]]
+
+
+def test_a_borrower_gives_its_spare_back_whatever_it_asked_for():
+    engine = racks("aaaab", spares=1, jobs={"b": {"borrow": True, "priority": 9, "preemptible": False, "grace_s": 999}})
+    (repair,) = engine.report_nodes(down="r0n0")
+    assert (repair.action, repair.evicts) == ("reclaim", ("b",))
+    assert (engine.job("a").status, engine.job("b").notice.deadline) == ("preempting", 10)
+    obey(engine, "b")
+    assert (picture(engine), engine.job("a").status) == (["!aaaa"], "placed")
+
+
+def test_lent_time_is_counted_by_tenant():
+    engine = racks("aaaa.", spares=1)
+    place(engine, "b", 1, borrow=True, tenant="lab")
+    engine.advance(100)
+    engine.release("b")
+    engine.advance(500)
+    assert engine.snapshot().lent_gpu_s == {"lab": 400}
+
+
+def test_one_slice_moves_inside_its_domain_and_hands_its_old_nodes_over():
+    engine = racks("....", "|", "aaaa", "aaaa", "....", jobs={"a": {"within": "block"}})
+    assert actions(engine.report_nodes(down="r1n0")) == [("a", 0, "move")]
+    assert picture(engine) == ["....", "!AAA", "aaaa", "aaaa"]
+    obey(engine, "a")
+    assert picture(engine) == ["....", "!...", "aaaa", "aaaa"]
+
+
+def test_a_free_slot_loses_less_than_evicting_a_borrower():
+    engine = racks("aaaab", ".....", jobs={"b": {"borrow": True}})
+    assert actions(engine.report_nodes(down="r0n0")) == [("a", 0, "move")]
+
+
+@pytest.mark.parametrize(("restart_s", "victim"), [(300, "b"), (9000, "c")])
+def test_the_cheaper_of_this_rack_and_another_is_preempted(restart_s, victim):
+    engine = racks("aaaab", "cccc", jobs={"a": {"priority": 1}, "b": {"restart_s": restart_s}})
+    (repair,) = engine.report_nodes(down="r0n0")
+    assert (repair.action, repair.evicts) == ("preempt", (victim,))
+
+
+def test_an_elastic_job_drops_the_slice_and_grows_back():
+    engine = racks("aaaa", "aaaa", jobs={"a": {"min_nodes": 4}})
+    assert actions(engine.report_nodes(down="r0n0")) == [("a", 0, "shrink")]
+    obey(engine, "a")
+    assert picture(engine) == ["!...", "aaaa"]
+    engine.report_nodes(up="r0n0")
+    assert [one[0] for one in names(engine.job("a"))] == ["r1n0", "r0n0"]
+
+
+def test_a_degraded_job_is_first_in_line():
+    engine = racks("aaaa", "bbbb")
+    assert actions(engine.report_nodes(down="r0n0")) == [("a", 0, "degraded")]
+    place(engine, "x", 4, queue=True)
+    engine.release("b")
+    assert picture(engine) == ["!AAA", "aaaa"]
+
+
+def test_a_degraded_job_recovers_with_its_node_or_queues_in_the_end():
+    engine = racks("aaaa")
+    engine.report_nodes(down="r0n0")
+    engine.report_nodes(up="r0n0")
+    assert engine.job("a").status == "placed"
+    engine.report_nodes(down="r0n0")
+    engine.advance(599)
+    assert engine.job("a").status == "degraded"
+    engine.advance(600)
+    obey(engine, "a")
+    assert (engine.job("a").status, picture(engine)) == ("queued", ["!..."])
+
+
+def test_higher_priorities_are_repaired_first_and_a_hopeless_slice_holds_up_no_other():
+    engine = racks("aaaa", "aaaa.", "bbbb", "....", jobs={"a": {"preemptible": False}, "b": {"priority": 1}})
+    repairs = engine.report_nodes(down="r0n[0-3],r1n0,r2n[0-3]")
+    assert actions(repairs) == [("b", 0, "move"), ("a", 0, "degraded"), ("a", 1, "swap")]
+
+
+def test_a_node_that_flaps_is_kept_out_for_a_while():
+    engine = racks("..")
+    for _ in range(3):
+        engine.report_nodes(down="r0n0")
+        engine.report_nodes(up="r0n0")
+    engine.advance(1799)
+    assert picture(engine) == ["!."]
+    engine.advance(1800)
+    assert picture(engine) == [".."]
+
+
+def test_a_drained_node_keeps_its_job_and_takes_no_other():
+    engine = racks("aa")
+    assert engine.report_nodes(drained="r0n0") == []
+    engine.release("a")
+    assert picture(engine) == ["-."]
+
+
+def test_a_node_that_leaves_its_rack_counts_as_failed():
+    engine = racks("aaaa.", "bb")
+    assert actions(engine.update_nodes([Nodes(names="r0n0", path=["b9", "far"])])) == [("a", 0, "swap")]
+    engine.update_nodes(remove="r0n1")
+    assert (engine.job("a").status, names(engine.job("a"))) == ("degraded", [["r0n4", "", "r0n2", "r0n3"]])
+
+
+def test_a_report_with_one_bad_name_changes_nothing():
+    engine = racks("aaaa.")
+    with pytest.raises(InputError, match='drained: there is no node "typo"'):
+        engine.report_nodes(down="r0n0", drained="typo")
+    assert (engine.revision, picture(engine)) == (0, ["aaaa."])
