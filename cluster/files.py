@@ -59,9 +59,7 @@ def load(
             racks = slurm_conf.read_topology_conf(text, Path(path), warn_about_file)
             return read_snapshot(_of_racks(racks, levels), policy, now)
         parsed = documents.parse(text)
-        if not parsed:
-            raise InputError(f"there is nothing in it but comments or blank lines. Give {_FORMATS}.")
-        if kubernetes.is_kubernetes(parsed[0]):
+        if parsed and kubernetes.is_kubernetes(parsed[0]):
             return read_snapshot(kubernetes.read_nodes(parsed, levels, warn_about_file), policy, now)
         document = _only(parsed)
         if slurm_yaml.is_topology_yaml(document):
@@ -77,7 +75,9 @@ def load(
 
 
 def _only(parsed: list[Any]) -> Any:
-    if len(parsed) != 1:
+    if not parsed:
+        raise InputError("there is nothing in it but comments or blank lines")
+    if len(parsed) > 1:
         raise InputError(f"it must hold one document, not {len(parsed)}")
     return parsed[0]
 

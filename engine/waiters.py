@@ -46,7 +46,7 @@ class Waiters:
             self._groups, self._group_specs, self._shapes = {}, [], {}
         ask = ask_of(spec, spec.slice if growing else spec.min_nodes)
         tenant = spec.tenant if spec.tenant in self._state.settings.quota_gpus else ""
-        key = (access_of(self._state, spec, spec.gpu_type or "", 0), spec.priority, tenant, growing)
+        key = (access_of(self._state, spec, spec.gpu_type or "", 0), spec.priority, spec.borrow, tenant, growing)
         group = self._groups.setdefault(key, len(self._groups))
         if group == len(self._group_specs):
             self._group_specs.append((spec, growing))
@@ -128,10 +128,8 @@ class Waiters:
             for group in live:
                 spec, growing = self._group_specs[group]
                 reclaims = not growing and spec.tenant in state.settings.quota_gpus and bool(over - {spec.tenant})
-                preempts = (
-                    not growing and not spec.borrow and (spec.priority > lowest or state.occupancy.leaving_nodes > 0)
-                )
-                outlook = math.inf if reclaims else spec.priority if preempts else None
+                preempts = not growing and (spec.clout > lowest or state.occupancy.leaving_nodes > 0)
+                outlook = math.inf if reclaims else spec.clout if preempts else None
                 for gpu_type in state.topology.gpu_types:
                     if spec.gpu_type in (None, gpu_type):
                         access = access_of(state, spec, gpu_type, heeds)._replace(outlook=outlook, reclaims=reclaims)

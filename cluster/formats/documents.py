@@ -19,7 +19,7 @@ from rackfit.cluster.limits import MAX_ALIASED_VALUES, MAX_DEPTH
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _NO_KEY = object()
-_UNPRINTABLE = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")  # YAML needs these escaped, and JSON does not
+_UNPRINTABLE = re.compile("[\x7f-\xa0\u2028\u2029\ufeff\ufffe\uffff]")  # not read back from YAML unless escaped
 
 
 def parse(text: str) -> list[Any]:
@@ -29,7 +29,9 @@ def parse(text: str) -> list[Any]:
         try:
             return _json_documents(text)
         except json.JSONDecodeError as error:  # it may yet be YAML in flow style
-            failure = f"line {error.lineno}: {error.msg}" if text.lstrip("{[ \n\t")[:1] == '"' else None
+            failure = f"line {error.lineno}: {error.msg}" if text.lstrip("{[ \n\t")[:1] in '"/' else None
+            if failure and text[error.pos : error.pos + 1] == "/":
+                failure = f"line {error.lineno}: JSON has no comments. Remove it, or use YAML."
         except (RecursionError, InputError):  # the YAML parser finds the same fault, and its line
             pass
     try:

@@ -61,7 +61,7 @@ def is_kubernetes(document: Any) -> bool:
 
 def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -> dict[str, Any]:
     """A snapshot document. `levels` are label keys from the top, each perhaps written `name=key`."""
-    nodes = [_node(i, item) for i, item in enumerate(_items(documents))]
+    nodes = [_node(i, item) for i, item in enumerate(_items(documents, warn))]
     if not nodes:
         raise InputError("there are no Node objects. Use the output of: kubectl get nodes -o json")
     # Where GPUs are published as ResourceSlices no node has a count, and each is taken to have the default.
@@ -95,12 +95,15 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     }
 
 
-def _items(documents: list[Any]) -> list[Any]:
+def _items(documents: list[Any], warn: Warn) -> list[Any]:
     items = []
     for document in documents:
         inner = document.get("items", [document]) if isinstance(document, dict) else document
         items += inner if isinstance(inner, list) else [inner] * (inner is not None)
-    return [item for item in items if not isinstance(item, dict) or item.get("kind", "Node") == "Node"]
+    kinds = [str(item.get("kind") or "Node") if isinstance(item, dict) else "Node" for item in items]
+    if others := sorted({kind for kind in kinds if kind.strip().lower() != "node"}):
+        warn(f"left out: objects of kind {', '.join(map(quote, others))}")
+    return [item for item, kind in zip(items, kinds, strict=True) if kind not in others]
 
 
 def _node(index: int, item: Any) -> _Node:

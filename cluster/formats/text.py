@@ -43,7 +43,9 @@ def decode(data: bytes) -> str:
         if not text:
             line = data.count(b"\n", 0, error.start) + 1
             raise InputError(f"line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").replace("\xa0", " ")
+    if text.lstrip().startswith("```"):  # copied from a page, fence and all
+        text = re.sub(r"(?m)^\s?```\w*[ \t]*$", lambda fence: "\n" * fence[0].count("\n"), text)
     if control := _CONTROL.search(text):
         line = text.count("\n", 0, control.start()) + 1
         raise InputError(f"line {line}: there is a control character, {control[0]!r}. Is this a text file?")

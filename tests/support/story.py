@@ -65,17 +65,17 @@ class Story:
             assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
 
     def evictable(self, spec, repair=False):
+        def outranks(record):
+            return record.spec.priority < spec.priority and not spec.borrow
+
         def gives_way(record):
             if not record.held or record.awaiting or (record.handover and record.handover.target):
                 return False
             settled = record.spec.borrow or record.started_at + self.state.settings.timing.min_run_s <= self.state.now
-            lower = record.spec.preemptible and settled and record.spec.priority < spec.priority and not spec.borrow
-            return lower or (repair and record.spec.borrow)
+            return (record.spec.preemptible and settled and outranks(record)) or (repair and record.spec.borrow)
 
         def answered(record):
-            return record.handover.stage != "set_aside" and (
-                repair or (record.spec.priority < spec.priority and not spec.borrow)
-            )
+            return record.handover.stage != "set_aside" and (repair or outranks(record))
 
         return {record.id for record in self.state.jobs.values() if gives_way(record)}, answered
 

@@ -90,12 +90,14 @@ def test_health_types_and_counts_are_read(write):
         node("d", labels, gpus="3"),
         node("cpu", {}, gpus=None),
         node("new", {}),
+        {"kind": "Pod"},
     )
     assert [(n["names"], n.get("gpus"), n["gpu_type"]) for n in document["nodes"]] == [
         ("a,b,c", None, "GB200"),
         ("d", 3, "GB200"),
     ]
     assert (document["down"], document["drained"]) == ("b", "c")
+    assert 'objects of kind "Pod"' in warnings
     assert "node cpu has no GPUs" in warnings
     assert f"node new has no label {CLIQUE}" in warnings
 

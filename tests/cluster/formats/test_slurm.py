@@ -54,13 +54,15 @@ TREE = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[3-4]\nSwitchName=top S
         TREE.encode("utf-16"),
         TREE.replace("\n", "\r"),
         b"# caf\xe9\n" + TREE.encode(),
-        'switchname = top\tSWITCHES="s1 s2" LinkSpeed=9 # core\n\nSwitchName=s2 \\\n Nodes=n3,\\\n  n4\nSwitchName=s1 Nodes=n[1-2]',
+        'switchname = top\tSWITCHES="s1 s2" LinkSpeed=9 # core\n\n'
+        "SwitchName=s2 \\\n Nodes=n3,\\\n  n4\nSwitchName=s1 Nodes=n[1-2]",
         "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1-2]\nSwitchName=s2 Level=0 LinkSpeed=1 Nodes=n[3-4]\n"
         "SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-4] Switches=s[1-2]\n",
         TREE + "SwitchName=empty\nSwitchName=top2 Switches=s[1-2],empty\n",
         TREE + "SwitchName=s1b Nodes=n[2,1]\nSwitchName=toprail Switches=s1b\n",
         "- {topology: f, flat: true, cluster_default: true}\n- topology: t\n  tree:\n    switches:\n"
-        "    - {switch: top, children: 's[1-2]'}\n    - {switch: s1, nodes: 'n[1-2]'}\n    - {switch: s2, nodes: 'n3,n4'}\n",
+        "    - {switch: top, children: 's[1-2]'}\n    - {switch: s1, nodes: 'n[1-2]'}\n"
+        "    - {switch: s2, nodes: 'n3,n4'}\n",
     ],
 )
 def test_one_tree_however_it_is_written(write, text):
@@ -99,7 +101,10 @@ def test_sizes_beyond_the_one_that_spans_all_blocks_are_dropped(write, sizes, le
     assert len(load(write(BLOCKS + sizes)).topology.levels) == levels
 
 
-TWO = "- {topology: a, block: {blocks: [{block: '007', nodes: n1}]}}\n- {topology: b, tree: {switches: [{switch: no, nodes: n1}]}}"
+TWO = (
+    "- {topology: a, block: {blocks: [{block: '007', nodes: n1}]}}\n"
+    "- {topology: b, tree: {switches: [{switch: no, nodes: n1}]}}"
+)
 
 
 def test_a_topology_is_chosen_by_name_or_as_the_default(write):

@@ -15,10 +15,8 @@ nodes:
 
 
 def test_names_that_look_like_other_things_stay_text(write, tmp_path):
-    text = (
-        "levels: [on]\nnodes: [{names: [007, no, 1e3], path: [1.10], gpu_type: 0x10, labels: {a: yes, 2: 'é\u2028'}}]\n"
-    )
-    cluster = load(write(text.replace("\u2028", "") + "jobs: [{id: 012, nodes: 1, slices: [007], tenant: 2026-01-01}]"))
+    text = "levels: [on]\nnodes: [{names: [007, no, 1e3], path: [1.10], gpu_type: 0x10, labels: {a: yes, 2: 'é'}}]\n"
+    cluster = load(write(text + "jobs: [{id: 012, nodes: 1, slices: [007], tenant: 2026-01-01}]"))
     for name in ("again.yaml", "again.json"):
         save(cluster, tmp_path / name)
         again = snapshot_of(load(tmp_path / name))
@@ -31,6 +29,11 @@ def test_names_that_look_like_other_things_stay_text(write, tmp_path):
 def test_anchors_merges_and_empty_keys_are_read(write):
     text = "nodes:\n- &a {names: a, path: [r0], gpus: 8}\n- {<<: *a, names: b}\ndown:\njobs:\n"
     assert load(write(text)).topology.gpus.tolist() == [8, 8]
+
+
+@pytest.mark.parametrize("text", [f"```yaml\n{BASE}```\n", BASE.replace(": ", ":\xa0"), BASE.encode("utf-16-be")])
+def test_a_file_copied_from_a_page_or_saved_oddly_reads_like_a_clean_one(write, text):
+    assert snapshot_of(load(write(text))) == snapshot_of(load(write(BASE)))
 
 
 def test_racks_and_nodes_are_in_natural_order(write):
@@ -90,6 +93,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [
         (BASE + "---\n" + BASE, "one document, not 2"),
         ('{"levels": ["rack"],\n "nodes": [', "line 2: Expecting value"),
         ('{"levels": ["rack"],\n "slice": true}', 'line 2: slice must be a whole number, not "true"'),
+        ('{\n// levels\n"levels": ["rack"],\n"slice": 1}', "line 2: JSON has no comments"),
         (BOMB, "aliases expand to over 2,000,000"),
         ("[" * 100_000, "nest"),
         ("a: " + "[" * 99 + "]" * 99, "nested over 64 deep"),
