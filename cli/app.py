@@ -59,6 +59,10 @@ def serve(
     cluster: Annotated[str | None, Argument(metavar="[CLUSTER]", help=f"{_FILES}. Default: no nodes yet.")] = None,
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:7272",
     history: Annotated[int, Option(min=1, max=10_000_000, help="Events kept for watchers to resume from.")] = 100_000,
+    planner: Annotated[
+        str | None, Option(metavar="MODE", help="off, advise or apply. Default: the snapshot's, or advise.")
+    ] = None,
+    floor_slots: Annotated[int | None, Option(metavar="N", help="Plan when fewer slots than this are free.")] = None,
     spares: Spares = None,
     levels: Levels = None,
     topology: Topology = None,
@@ -67,7 +71,7 @@ def serve(
     from rackfit.cli.serve import run
     from rackfit.cli.source import Source
 
-    run(Source(cluster or "", spares, levels, topology), listen, history)
+    run(Source(cluster or "", spares, levels, topology), listen, history, {"mode": planner, "floor_slots": floor_slots})
 
 
 @app.command()
@@ -136,6 +140,66 @@ def fail(
     from rackfit.cli.source import Source
 
     raise typer.Exit(fail(Source(cluster, spares, levels, topology, out), hostlist, json))
+
+
+@app.command()
+def defrag(
+    cluster: ClusterArg,
+    slice: Annotated[int | None, Option(metavar="N", help="Nodes in a slot. Default: the cluster's slice.")] = None,
+    slots: Annotated[int | None, Option(metavar="K", help="The wish: K slots in all, at least cost.")] = None,
+    for_jobs: Annotated[
+        Path | None, Option("--for", metavar="JOBS", help="The wish: room for the jobs in this file.")
+    ] = None,
+    empty_drained: Annotated[bool, Option("--empty-drained", help="The wish: no job on a drained node.")] = False,
+    budget: Annotated[float | None, Option(metavar="GPU_S", help="The most lost work, in GPU-seconds.")] = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="S", help="Default: 20. With 0, the plan is the greedy one.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Search by work done, not by the clock, so the plan repeats.")
+    ] = None,
+    work_limit: Annotated[
+        float | None, Option(metavar="UNITS", help="A unit is a few seconds. Default: half the time limit.")
+    ] = None,
+    assume_movable: Annotated[bool, Option("--assume-movable", help="Plan as if every job were movable.")] = False,
+    advised: Annotated[
+        bool, Option("--advised", help="Fetch the plan that a server advises, rather than make one.")
+    ] = False,
+    price: Annotated[float, Option(metavar="DOLLARS", min=0, help="Of a GPU-hour.")] = 11.0,
+    plan: Annotated[Path | None, Option(metavar="FILE", help="Write the plan, for rackfit apply.")] = None,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Plan moves that win whole slots back.
+
+    With no wish: as many slots as the budget buys. Nothing moves until rackfit apply. Ctrl-C keeps the best plan so
+    far. Exits with 1 if the wish is out of reach.
+    """
+    from rackfit.cli import plans
+    from rackfit.cli.source import Source
+
+    wish = {"slice": slice, "slots": slots, "empty_drained": empty_drained, "budget_gpu_s": budget}
+    wish |= {"assume_movable": assume_movable, **plans.limits(time_limit, work_limit, seed)}
+    source = Source(cluster, spares, levels, topology, out)
+    raise typer.Exit(plans.defrag(source, None if advised else wish, for_jobs, plan, price, json))
+
+
+@app.command()
+def apply(
+    cluster: ClusterArg,
+    plan: Annotated[Path, Argument(metavar="PLAN", help="From rackfit defrag --plan FILE.")],
+    spares: Spares = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Check a plan, and carry it out on a file or start it on a server."""
+    from rackfit.cli import plans
+    from rackfit.cli.source import Source
+
+    plans.apply(Source(cluster, spares, out=out), plan, json)
 
 
 @app.command()

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 from rackfit.cli.output import as_hostlist, console, count, victims, where
+from rackfit.cli.plan_report import compared, gpu_hours
 from rackfit.cluster import Job, generate, save
+from rackfit.cluster.state import State
+from rackfit.cluster.summary import summary
 from rackfit.service import Client
 from rackfit.service.process import running_server
 
@@ -39,7 +42,10 @@ def run(racks: int) -> None:
             _place(client, racks)
             _repair(client)
             _preempt(client, racks)
-    print("\nThe server has stopped. Next: rackfit generate --fill 0.7 --out cluster.yaml; rackfit status cluster.yaml")
+        _defragment(Path(folder, "fragmented.json"))
+    print(
+        "\nThe servers have stopped. Next: rackfit generate --fill 0.7 --out cluster.yaml; rackfit status cluster.yaml"
+    )
 
 
 def _place(client: Client, racks: int) -> None:
@@ -90,4 +96,33 @@ def _preempt(client: Client, racks: int) -> None:
             seconds,
             f"{victim.id} vacates {count(len(victim.notice.nodes), 'node')}",
             f"urgent is {job.status} on {where(job.slices)}",
+        )
+
+
+def _defragment(path: Path) -> None:
+    _heading("On a second cluster, of 256 racks, churn has left holes")
+    save(generate(256, fill=0.85), path)
+    with running_server(path, "--planner", "off") as (address, _), Client(address) as client:
+        slots = summary(State.thawed(client.snapshot()))["slots"]
+        wanted = Job(id="research", nodes=16 * (slots + 8))
+        job, seconds = _timed(lambda: client.place(wanted, queue=True))
+        _say(seconds, f"a gang of {count(slots + 8, 'slice')} is {job.status}", job.reason)
+        plan, seconds = _timed(lambda: client.plan(jobs=[wanted], time_limit_s=5))
+        _say(
+            seconds,
+            f"CP-SAT plans {count(len(plan.steps), 'move')}",
+            f"they lose {gpu_hours(plan.cost)}" + compared(plan),
+        )
+        events, start = client.watch(), time.perf_counter()
+        client.apply_plan(plan)
+        for event in events:
+            if event.kind == "notice" and event.job:
+                client.vacate(event.job.id, event.job.generation)
+            elif event.kind == "plan_ended":
+                break
+        job = client.job(wanted.id)
+        _say(
+            time.perf_counter() - start,
+            "each job vacates when told",
+            f"research is {job.status} on {where(job.slices)}",
         )

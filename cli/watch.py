@@ -41,6 +41,8 @@ def _as_text(event: Event) -> str:
         return "; ".join(lists) or event.detail
     if repair:
         return f"{job.id}: slice {repair.slice}, {repair.action} {output.as_hostlist(repair.nodes)}"
+    if job.notice and job.notice.moves_to:
+        return f"{job.id} is to move to {output.where(job.notice.moves_to)}"
     if notice := job.notice:
         cause = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
         return f"{job.id} must leave {output.as_hostlist(notice.nodes)} ({cause})"

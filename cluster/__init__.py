@@ -1,9 +1,10 @@
 """Clusters and jobs: what they are, and how they are read and written."""
 
 from rackfit.cluster.errors import InputError, JobExistsError, UnknownJobError
-from rackfit.cluster.files import load, load_jobs, save
+from rackfit.cluster.files import load, load_jobs, load_plan, save, save_plan
 from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
+from rackfit.cluster.plan import Plan, Step
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Nodes
 
@@ -13,9 +14,13 @@ __all__ = [
     "Job",
     "JobExistsError",
     "Nodes",
+    "Plan",
+    "Step",
     "UnknownJobError",
     "generate",
     "load",
     "load_jobs",
+    "load_plan",
     "save",
+    "save_plan",
 ]

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from rackfit.cluster.errors import InputError, inside
-from rackfit.cluster.formats import documents, kubernetes, slurm_conf, slurm_yaml
-from rackfit.cluster.formats.schema import JobsFile, validated
-from rackfit.cluster.formats.snapshot_reader import check_version, read_snapshot
+from rackfit.cluster.formats import documents, kubernetes, plan_file, slurm_conf, slurm_yaml
+from rackfit.cluster.formats.schema import JobsFile, check_version, validated
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.switches import Racks
 from rackfit.cluster.formats.text import read_text, write_text
 from rackfit.cluster.job import Job
+from rackfit.cluster.plan import Plan
 from rackfit.cluster.settings import Spares
 from rackfit.cluster.state import Cluster
 
@@ -130,3 +131,20 @@ def save(cluster: Cluster, path: str | os.PathLike[str]) -> None:
     """Write a snapshot: JSON if the name ends in .json, else YAML."""
     with gc_paused():
         write_text(Path(path), documents.dump(snapshot_of(cluster), as_json=is_json_name(path)))
+
+
+def load_plan(path: str | os.PathLike[str]) -> Plan:
+    """Read a plan, refusing one that was edited or cut off. Whether it still fits a cluster is checked on applying."""
+    with inside(str(path)):
+        text = read_text(Path(path))
+        try:
+            document = _only(documents.parse(text))
+        except InputError as error:
+            raise plan_file.unreadable(text, error) from None
+        with documents.with_lines(text):
+            return plan_file.plan_of(document)
+
+
+def save_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
+    """Write a plan: JSON if the name ends in .json, else YAML."""
+    write_text(Path(path), documents.dump(plan_file.document_of(plan), as_json=is_json_name(path)))

@@ -58,6 +58,10 @@ def count(hostlist: Hostlist) -> int:
 
 def compress(names: Iterable[str]) -> str:
     """A hostlist that expands to exactly these names, in this order."""
+    names = list(names)
+    prefix, _, suffix = _split(names[0]) if 1 < len(names) <= 256 else ("", "", None)
+    if suffix == "" and (short := _short_ranges(" ".join(["", *names]).replace(f" {prefix}", "\n"))):
+        return f"{prefix}[{short}]"
     terms = []
     for (prefix, suffix), group in groupby(map(_split, names), key=lambda parts: (parts[0], parts[2])):
         numbers = [parts[1] for parts in group]
@@ -66,6 +70,12 @@ def compress(names: Iterable[str]) -> str:
         else:
             terms.append(f"{prefix}[{_as_ranges(numbers)}]{suffix}")
     return ",".join(terms)
+
+
+@lru_cache(4096)
+def _short_ranges(numbers: str) -> str:
+    """The usual case, of one prefix, each replaced by a line break. Empty if that leaves anything but numbers."""
+    return _as_ranges(numbers.split()) if re.fullmatch(r"(\n[0-9]{1,18})+", numbers) else ""
 
 
 def _split(name: str) -> tuple[str, str, str | None]:

@@ -40,6 +40,9 @@ def check(state: State) -> None:
     idle = [0 if occupancy.health[n] else topology.gpus[n] - busy[n] for n in range(topology.size)]
     assert occupancy.idle.tolist() == idle, "idle GPUs"
     assert (occupancy.tally == tally).all(), "tallies"
+    plan = state.applying
+    fenced = [*plan.keeps, *(path for step in plan.pending + plan.moving for path in step.clears)] if plan else []
+    assert occupancy.fenced.tolist() == [fenced.count(rack.path) for rack in topology.racks], "fences"
     for tenant in state.settings.quota_gpus:
         theirs = (record for record in state.jobs.values() if record.spec.tenant == tenant)
         assert state.tenant_gpus[tenant] == sum(len(_gpus(state, record.held)) for record in theirs), "quota use"

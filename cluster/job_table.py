@@ -33,6 +33,7 @@ class Columns(NamedTuple):
     ends_at: Floats
     borrow: Floats
     guest: Floats
+    movable: Floats
     tenant: Floats
 
     def outranked(self, jobs: Ints | slice, priority: float, reclaims: bool) -> Bools:
@@ -91,5 +92,6 @@ class JobTable:
             record.ends_at,
             spec.borrow,
             record.guest,
+            steady and spec.movable,
             self.tenants.setdefault(spec.tenant, len(self.tenants)),
         )

@@ -40,7 +40,7 @@ class Occupancy:
         self.usable: Ints = topology.gpus.copy()  # 0 on down and drained nodes
         self.idle: Ints = topology.gpus.copy()  # GPUs that can be handed out now
         self.gathered: Bools = np.zeros(topology.size, np.bool_)
-        self.fenced: Bools = np.zeros(len(topology.racks), np.bool_)  # by rack: a plan is clearing it
+        self.fenced: Ints = np.zeros(len(topology.racks), np.int32)  # by rack: the claims that a plan has on it
         self.leaving_nodes = 0
         self.labelled = 0  # allocations that have their slices marked in `part`
         self.exclusive_jobs = 0
@@ -91,6 +91,11 @@ class Occupancy:
         self.health[nodes] = health
         self.usable[nodes] = self.topology.gpus[nodes] * (self.health[nodes] == 0)
         self._refresh(nodes)
+
+    def fence(self, racks: Ints, change: int) -> None:
+        np.add.at(self.fenced, racks, change)
+        self.fences += change * len(racks)
+        self.touch(self.topology.first_node[racks])
 
     def owners(self, layer: Ints, allocation: Allocation) -> Ints:
         """Who has the allocation's GPUs in `layer`: a row for each rank."""

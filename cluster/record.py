@@ -38,6 +38,7 @@ class Record(NamedTuple):
     preempts: tuple[str, ...] = ()
     shrinks: tuple[str, ...] = ()
     origin: tuple[int, int, int] | None = None  # nodes, min_nodes and priority as submitted, once one has changed
+    moved_at: float | None = None  # when a plan last told it to move
 
     @property
     def status(self) -> Status:

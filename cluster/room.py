@@ -185,7 +185,7 @@ class Room:
         if self.access.exclusive or self.occupancy.exclusive_jobs:
             room *= (totals >> 48 == 0) if self.home is None else (totals >> 48 == 0) | self.home[racks]
         if self.access.heeds:
-            room *= ~self.occupancy.fenced[racks]
+            room *= self.occupancy.fenced[racks] == 0
         return room
 
     def recount(self, racks: Ints | None) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from rackfit.cluster import checks
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.limits import MAX_RACK_NODES
+from rackfit.cluster.limits import MAX_NODES, MAX_RACK_NODES
 
 DEFAULT_SLICE = 16
 DEFAULT_GPUS_PER_NODE = 4
@@ -42,14 +42,38 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Planning:
+    mode: Literal["off", "advise", "apply"] = "advise"  # what a server does with the plans that it makes unasked
+    floor_slots: int = 0  # it plans when fewer slots are free
+    time_limit_s: float = 20.0
+    pause_s: float = 30.0  # between two plans for the same wish
+    moves_in_flight: int = 8
+    cost_per_hour_gpu_s: float = 0.0  # 0: no limit
+    move_interval_s: float = 3600.0  # between two moves of one job
+    step_timeout_s: float = 300.0  # or the job's grace_s, if that is longer
+
+
+@dataclass(frozen=True)
 class Settings:
     gpus_per_node: int = DEFAULT_GPUS_PER_NODE
     slice: int = DEFAULT_SLICE
     spares: Spares = Spares()
     timing: Timing = Timing()
+    planning: Planning = Planning()
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by job field
     quota_gpus: Mapping[str, int] = field(default_factory=dict)  # by tenant
 
 
 def default_slice(widest_rack: int, spares: Spares) -> int:
     return max(1, min(DEFAULT_SLICE, widest_rack - spares.per_rack)) if widest_rack else DEFAULT_SLICE
+
+
+def checked_planning(planning: Planning) -> Planning:
+    if planning.mode not in ("off", "advise", "apply"):
+        raise InputError(f"mode must be off, advise or apply, not {quote(planning.mode)}", "mode")
+    checks.whole("floor_slots", planning.floor_slots, 0, MAX_NODES)
+    checks.whole("moves_in_flight", planning.moves_in_flight, 1, MAX_NODES)
+    for name, value in vars(planning).items():
+        if name.endswith("_s"):
+            checks.seconds(name, value)
+    return planning

@@ -7,6 +7,7 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from rackfit.cluster.arrays import NONE, Ints
 from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.job_table import Columns, JobTable, tally_weight
 from rackfit.cluster.occupancy import SEALED, Claim, Occupancy
+from rackfit.cluster.plan import Applying, Step
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
@@ -37,6 +39,8 @@ class Cluster:
     flaps: dict[str, Flaps]
     lent_gpu_s: dict[str, float]
     gathering: Gathering | None
+    applying: Applying | None = None
+    spent: tuple[tuple[float, float], ...] = ()
 
 
 class State:
@@ -44,6 +48,7 @@ class State:
         self.settings, self.now, self.revision = settings, now, revision
         self.flaps: dict[str, Flaps] = {}
         self.lent: dict[str, tuple[float, int, float]] = {}  # by tenant: GPU-seconds so far, GPUs now, since when
+        self.spent: list[tuple[float, float]] = []  # when each recent step of a plan started, and its cost
         self._reset(topology)
 
     def _reset(self, topology: Topology) -> None:
@@ -56,6 +61,7 @@ class State:
         self.records: list[Record | None] = [None]  # by number
         self.tenant_gpus: Counter[str] = Counter()  # only of tenants with a quota
         self.gathering: Gathering | None = None
+        self.applying: Applying | None = None
         self.table = JobTable()
         self._free_numbers: list[int] = []
         self._stale_rows: set[int] = set()
@@ -67,6 +73,8 @@ class State:
         state.flaps = dict(frozen.flaps)
         state.lent = {tenant: (gpu_s, 0, frozen.now) for tenant, gpu_s in frozen.lent_gpu_s.items()}
         state._fill(frozen.health, frozen.records, frozen.gathering)
+        state.spent = list(frozen.spent)
+        state.set_plan(frozen.applying)
         return state
 
     def frozen(self) -> Cluster:
@@ -82,6 +90,8 @@ class State:
             dict(self.flaps),
             lent,
             self.gathering,
+            self.applying,
+            tuple(self.spent),
         )
 
     def _fill(self, health: Ints, records: Sequence[Record], gathering: Gathering | None) -> None:
@@ -148,10 +158,11 @@ class State:
         moves.make()
 
     def _new_number(self, job_id: str) -> int:
-        if not self._free_numbers:
-            self._free_numbers.append(len(self.records))
+        if self._free_numbers:
+            number = self.number_of[job_id] = self._free_numbers.pop()
+        else:
+            number = self.number_of[job_id] = len(self.records)
             self.records.append(None)
-        number = self.number_of[job_id] = self._free_numbers.pop()
         return number
 
     def _replace(self, number: int, old: Record | None, new: Record | None, moves: "_Moves") -> None:
@@ -186,6 +197,31 @@ class State:
                 self.occupancy.gathered[change.nodes.nodes] = value
                 self.occupancy.touch(change.nodes.nodes)
         self.gathering = gathering
+
+    def set_plan(self, applying: Applying | None) -> None:
+        for plan, change in ((self.applying, -1), (applying, 1)):
+            if plan:
+                paths = chain(plan.keeps, *(step.clears for step in plan.pending + plan.moving))
+                self.occupancy.fence(self.topology.racks_at(paths), change)
+        self.applying = applying
+
+    def start_step(self, cost: float) -> None:
+        """The first pending step is under way."""
+        plan = self.applying
+        assert plan
+        self.applying = plan._replace(pending=plan.pending[1:], moving=plan.moving + plan.pending[:1])
+        self.spent = [(at, paid) for at, paid in self.spent if at > self.now - 3600] + [(self.now, cost)]
+
+    def end_step(self, job_id: str) -> None:
+        """The job's step is over: the one under way, or else its first pending one."""
+        plan = self.applying
+        assert plan
+        field = "moving" if any(step.job == job_id for step in plan.moving) else "pending"
+        steps: tuple[Step, ...] = getattr(plan, field)
+        index = next(i for i, step in enumerate(steps) if step.job == job_id)
+        self.occupancy.fence(self.topology.racks_at(steps[index].clears), -1)
+        rest = steps[:index] + steps[index + 1 :]
+        self.applying = plan._replace(moving=rest) if field == "moving" else plan._replace(pending=rest)
 
     def set_topology(self, topology: Topology) -> None:
         """A node that is gone, in another rack or has other GPUs is LOST to its jobs. Health follows the name."""
@@ -238,6 +274,9 @@ class _Moves:
         self.labelled: list[Allocation] = []
 
     def add(self, number: int, weight: int, old: Record | None, new: Record | None) -> None:
+        if old is None and new and new.held and not new.handover and len(new.held.nodes) == new.spec.min_nodes:
+            self.taken.append((number, weight, new.held))  # the usual case: a rigid job starts
+            return
         was_held, was_leaving = _claims(old)
         held, leaving = _claims(new)
         if old and old.held and len(old.held.nodes) > old.spec.min_nodes:

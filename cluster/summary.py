@@ -7,30 +7,29 @@ import numpy as np
 from rackfit.cluster import checks
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.limits import MAX_NODES
-from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED
-from rackfit.cluster.room import Access, room_for
+from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED, SEALED
+from rackfit.cluster.room import BARRED, Access, needs
 from rackfit.cluster.state import State
 
 NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down")
 FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN = range(len(NODE_STATES))
 
 
-def room_by_type(state: State) -> list[Ints]:
-    """The whole nodes that each rack can give to an ordinary job, for each GPU type."""
-    spares = state.settings.spares.per_rack
-    return [room_for(state, Access(gpu_type, spares=spares)).nodes for gpu_type in state.topology.gpu_types]
-
-
-def slots_by_rack(state: State, size: int) -> Ints:
-    """Racks that mix GPU types share one allowance of nodes among them."""
-    slots = sum((room // size for room in room_by_type(state)), np.zeros(len(state.topology.racks), np.intp))
-    return cast(Ints, np.minimum(slots, _allowed(state) // size))
-
-
-def _allowed(state: State) -> Ints:
+def slots_by_rack(state: State, size: int, tally: Ints | None = None) -> Ints:
+    """For an ordinary job of any one GPU type. `tally` stands in for the present one."""
     topology = state.topology
-    firm = np.bincount(topology.rack_of[state.occupancy.tally & ANY_FIRM != 0], minlength=len(topology.racks))
-    allowed: Ints = np.maximum(topology.width - state.settings.spares.per_rack - firm, 0)
+    tally = state.occupancy.tally if tally is None else tally
+    free = (tally == 0) & (state.occupancy.health == 0)
+    types = topology.gpu_types
+    suits = [needs(state, Access(gpu_type)) != BARRED for gpu_type in types] if len(types) != 1 else [np.True_]
+    slots = sum((topology.count_by_rack(free & one) // size for one in suits), np.zeros(len(topology.racks), np.intp))
+    slots = np.minimum(slots, _allowed(state, tally) // size)  # a rack's types share one allowance
+    return cast(Ints, slots * (topology.count_by_rack(tally >= SEALED) == 0))
+
+
+def _allowed(state: State, tally: Ints) -> Ints:
+    firm = state.topology.count_by_rack(tally & ANY_FIRM != 0)
+    allowed: Ints = np.maximum(state.topology.width - state.settings.spares.per_rack - firm, 0)
     return allowed
 
 
@@ -44,7 +43,7 @@ def node_states(state: State) -> Ints:
     states[occupancy.health & DOWN != 0] = IS_DOWN
     free = (states == FREE).nonzero()[0]
     rack = topology.rack_of[free]
-    states[free[np.arange(len(free)) - rack.searchsorted(rack) >= _allowed(state)[rack]]] = SPARE
+    states[free[np.arange(len(free)) - rack.searchsorted(rack) >= _allowed(state, occupancy.tally)[rack]]] = SPARE
     return states
 
 

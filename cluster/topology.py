@@ -236,6 +236,10 @@ class Topology:
     def nodes_in(self, racks: Ints) -> Ints:
         return ranges(self.first_node[racks], self.width[racks])
 
+    def count_by_rack(self, flags: Bools) -> Ints:
+        """How many nodes of each rack have the flag."""
+        return np.add.reduceat(flags, self.first_node[:-1], dtype=np.intp) if self.racks else self.width
+
     def totals(self, by_rack: Ints, level: int) -> Ints:
         """Sum a count that is indexed by rack over each domain of `level`."""
         if level == self.rack_level or not self.racks:
@@ -260,3 +264,12 @@ class Topology:
     @cached_property
     def kind_counts(self) -> Ints:
         return np.bincount(self.kind_of, minlength=len(self.kinds))
+
+    @cached_property
+    def rack_number_of(self) -> dict[Path, int]:
+        return {rack.path: number for number, rack in enumerate(self.racks)}
+
+    def racks_at(self, paths: Iterable[Sequence[str]]) -> Ints:
+        """Those of the racks that exist."""
+        numbers = (self.rack_number_of.get(tuple(path)) for path in paths)
+        return np.array([number for number in numbers if number is not None], np.intp)

@@ -35,16 +35,16 @@ def heeds_of(ledger: Ledger, job_id: str, spec: Spec) -> int:
 def decide(ledger: Ledger, spec: Spec, heeds: int, *, head: bool = False) -> Decision | None:
     state = ledger.state
     rooms = rooms_of(state, spec, heeds)
-    if allocation := _largest(rooms, spec):
+    if allocation := largest(rooms, spec):
         return Decision(allocation)
     may_visit = heeds == QUEUE and state.gathering and visit_s(spec) <= max(state.gathering.until - state.now, 0)
-    if may_visit and (allocation := _largest(rooms_of(state, spec, PLANS), spec)):
+    if may_visit and (allocation := largest(rooms_of(state, spec, PLANS), spec)):
         return Decision(allocation, guest=True)
     found = preempt_for(state, spec, spec.min_nodes, rooms, ask_of(spec, spec.min_nodes), head=head)
     return Decision(found.allocation, preemption=found) if found else None
 
 
-def _largest(rooms: list[Room], spec: Spec) -> Allocation | None:
+def largest(rooms: list[Room], spec: Spec) -> Allocation | None:
     ask = ask_of(spec, spec.nodes)
     if spec.elastic:
         ask = ask._replace(slices=most_slices(rooms, ask))
@@ -63,7 +63,7 @@ def start(ledger: Ledger, record: Record, decision: Decision, heeds: int) -> Rec
     started_at, checkpoint_at = None if awaiting else state.now, None if record.checkpoint_at is None else state.now
     record = Record(
         job_id, spec, submitted_at, order, ledger.generation, held, started_at, awaiting, None, checkpoint_at, None,
-        decision.guest, *victims, record.origin,
+        decision.guest, *victims, record.origin, record.moved_at,
     )  # fmt: skip
     ledger.write("preempting" if awaiting else "placed", [record])
     if state.gathering and (state.gathering.job == job_id or (heeds != QUEUE and intrudes(state, held.nodes))):

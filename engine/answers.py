@@ -10,7 +10,7 @@ from rackfit.cluster.arrays import Ints
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Record, Status
 from rackfit.cluster.topology import Topology
-from rackfit.engine.events import Change, HealthChanged, JobChanged, Mended, NodesChanged
+from rackfit.engine.events import Change, HealthChanged, JobChanged, Mended, NodesChanged, PlanChanged
 
 
 @dataclass(slots=True, kw_only=True)
@@ -198,6 +198,8 @@ def event_of(change: Change) -> Event:
         event.down, event.drained, event.up = (names_of(change.topology, change.nodes[mark]) for mark in marks)
     elif isinstance(change, NodesChanged):
         event.kind, event.nodes = "nodes", change.names
+    elif isinstance(change, PlanChanged):
+        event.kind, event.detail = change.kind, change.detail
     else:
         event.kind, event.detail = "gathering", change.gathering.job if change.gathering else ""
     return event

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from rackfit.cluster import checks
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job
+from rackfit.cluster.plan import Plan
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.topology import Nodes
-from rackfit.engine import changes, handovers, submissions, timers
+from rackfit.engine import changes, handovers, plans, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
 from rackfit.engine.events import Change
@@ -97,6 +98,24 @@ class Engine:
         node_commands.update(self._ledger, nodes, remove, levels)
         return self._repairs()
 
+    def apply_plan(self, plan: Plan) -> None:
+        """Check a plan and start it, in place of any other. Each step comes as a notice, and ends with `vacate`."""
+        plans.check(self.snapshot(), plan)
+        start_plan(self, plan)
+
+    def decline_step(self, id: str, generation: int) -> JobState:
+        """Refuse to move: the job stays where it is. A late or repeated answer does nothing."""
+        record = self._ledger.record(id)
+        if record.handover and record.handover.target and record.handover.generation <= generation <= record.generation:
+            plans.call_off(self._ledger, record, "declined")
+        return self._afterwards(id)
+
+    def cancel_plan(self) -> bool:
+        """Stop the plan, and withdraw the notices of its steps. Returns False if there was none."""
+        cancelled = plans.cancel(self._ledger, "cancelled")
+        wake(self._ledger)
+        return cancelled
+
     def job(self, id: str) -> JobState:
         return submissions.answer(self._ledger, self._ledger.record(id))
 
@@ -126,6 +145,12 @@ class Engine:
         repairs = [repair_of(ledger.state.topology, job_id, mended) for job_id, mended in repair_damaged(ledger)]
         wake(ledger)
         return repairs
+
+
+def start_plan(engine: Engine, plan: Plan) -> None:
+    """Without checking the whole first. Each step is checked as it starts in any case."""
+    plans.start(engine._ledger, plan)
+    wake(engine._ledger)
 
 
 def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tuple[str, int | None]]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from rackfit.cluster.arrays import Ints
+from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
@@ -57,7 +58,17 @@ class RoomGathered(NamedTuple):
     gathering: Gathering | None
 
 
-Change = JobChanged | HealthChanged | NodesChanged | RoomGathered
+class PlanChanged(NamedTuple):
+    revision: int
+    at: float
+    kind: Literal["plan_advised", "plan_started", "plan_ended", "step_started", "step_ended"]
+    detail: str
+    applying: Applying | None = None  # when a plan starts
+    job: str = ""  # of a step
+    cost: float = 0
+
+
+Change = JobChanged | HealthChanged | NodesChanged | RoomGathered | PlanChanged
 
 
 def apply(state: State, events: Sequence[Change]) -> None:
@@ -82,5 +93,11 @@ def apply(state: State, events: Sequence[Change]) -> None:
                 del state.flaps[name]
     elif isinstance(first, NodesChanged):
         state.set_topology(first.topology)
-    else:
+    elif isinstance(first, RoomGathered):
         state.gather(first.gathering)
+    elif first.kind == "step_started":
+        state.start_step(first.cost)
+    elif first.kind == "step_ended":
+        state.end_step(first.job)
+    elif first.kind != "plan_advised":
+        state.set_plan(first.applying)

@@ -14,7 +14,7 @@ def with_nodes(
     """The record of a job that now holds `held`, with notice to leave those of `gives_up` that it runs on."""
     state, handover, generation = ledger.state, record.handover, ledger.generation
     if handover and handover.target:  # a step of a plan lapses when the job changes
-        handover = None
+        handover, ledger.stirred = None, True
     if gives_up and record.started_at is not None:
         leaving = gives_up.present()
         if record.awaiting:
@@ -32,7 +32,7 @@ def with_nodes(
     started_at = record.started_at if handover else None
     return Record(
         job_id, spec, submitted_at, order, generation, None, started_at, False, handover, record.checkpoint_at,
-        None, False, (), (), record.origin,
+        None, False, (), (), record.origin, record.moved_at,
     )  # fmt: skip
 
 

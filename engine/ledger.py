@@ -1,6 +1,7 @@
 """The one writer: it numbers events, applies them, and keeps the engine's indexes of who waits for what."""
 
 import heapq
+import math
 from collections.abc import Callable, Sequence
 
 from rackfit.cluster.errors import UnknownJobError, quote
@@ -21,6 +22,7 @@ class Ledger:
         self.node_timers = [(f.returns_at, name) for name, f in state.flaps.items() if f.returns_at is not None]
         heapq.heapify(self.node_timers)
         self.last_order = max((record.order for record in state.jobs.values()), default=0)
+        self.plan_resumes_at = math.inf  # when time alone may let a plan go on
         self.reindex()
 
     def reindex(self) -> None:

@@ -12,9 +12,10 @@ from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Flaps
 from rackfit.cluster.topology import Nodes, Topology, sort_into_racks
+from rackfit.engine import plans
 from rackfit.engine.events import HealthChanged, NodesChanged
 from rackfit.engine.gathering import give_up_if_taken
-from rackfit.engine.handovers import start_if_ready, with_nodes
+from rackfit.engine.handovers import start_if_ready
 from rackfit.engine.ledger import Ledger
 
 
@@ -71,6 +72,10 @@ def _set_health(ledger: Ledger, nodes: Ints, health: Ints, flaps: dict[str, Flap
     better = bool((state.occupancy.health[nodes] & ~health).any())
     ledger.commit([HealthChanged(ledger.generation, state.now, nodes, health, flaps, state.topology)])
     ledger.waiters.health_changed(better)
+    if state.applying:
+        for record in state.records_of(state.occupancy.held[nodes[health != 0]]):
+            if record.handover and record.handover.target:
+                plans.call_off(ledger, record, "a node is down or drained")
     ledger.stirred = ledger.stirred or better or state.gathering is not None
     if better and state.gathering and not len(state.gathering.nodes.nodes):
         ledger.gather(None)
@@ -106,8 +111,7 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
     if not names and topology is state.topology:
         return
     topology = topology.changed({path: kinds for path, kinds in changed.items() if kinds}, removed)
-    if moving := [record for record in state.jobs.values() if record.handover and record.handover.target]:
-        ledger.write("updated", [with_nodes(ledger, record, record.held, None, "plan") for record in moving])
+    plans.cancel(ledger, "the nodes have changed")
     before = {record.id: record.held for record in state.jobs.values()}
     ledger.commit([NodesChanged(ledger.generation, state.now, topology, names)])
     ledger.reindex()

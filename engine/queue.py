@@ -1,6 +1,7 @@
-"""Giving freed room to those who wait: damaged jobs first, then the queue in order."""
+"""Giving freed room to those who wait: damaged jobs first, then the plan being applied, then the queue in order."""
 
 from rackfit.cluster.room import QUEUE
+from rackfit.engine import plans
 from rackfit.engine.admission import decide, grow, heeds_of, start
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.repairs import repair_damaged
@@ -12,6 +13,8 @@ def wake(ledger: Ledger) -> None:
         ledger.stirred = False
         if ledger.damaged:
             repair_damaged(ledger)
+        if ledger.state.applying:
+            plans.carry_on(ledger)
         if (gathering := ledger.state.gathering) and not ((head := ledger.waiters.head()) and head.id == gathering.job):
             ledger.gather(None)
         elif ledger.waiters.ids:

@@ -27,6 +27,10 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
     state, held, handover = ledger.state, record.held, record.handover
     if handover:
         cause = f"{handover.cause} for job {quote(handover.by)}" if handover.by else handover.cause
+        if handover.target:
+            return Refusal(
+                f"a plan moves it: it has {max(handover.deadline - state.now, 0):,.0f} s to vacate or decline"
+            )
         if handover.stage == "set_aside":
             return Refusal(f"it has not answered its notice ({cause}), and those nodes are set aside until it does")
         verb = "kill its processes and answer" if handover.stage == "kill" else "leave the nodes in its notice"

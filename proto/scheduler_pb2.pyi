@@ -366,3 +366,109 @@ class Event(_message.Message):
     detail: str
     abridged: bool
     def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised")
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    EMPTY_DRAINED_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_GPU_S_FIELD_NUMBER: _ClassVar[int]
+    ASSUME_MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_S_FIELD_NUMBER: _ClassVar[int]
+    ADVISED_FIELD_NUMBER: _ClassVar[int]
+    slice: int
+    slots: int
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    empty_drained: bool
+    budget_gpu_s: float
+    assume_movable: bool
+    time_limit_s: float
+    advised: bool
+    def __init__(self, slice: _Optional[int] = ..., slots: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., empty_drained: _Optional[bool] = ..., budget_gpu_s: _Optional[float] = ..., assume_movable: _Optional[bool] = ..., time_limit_s: _Optional[float] = ..., advised: _Optional[bool] = ...) -> None: ...
+
+class Path(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ("job", "cost", "before", "slices", "gpu_indices", "clears")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    SLICES_FIELD_NUMBER: _ClassVar[int]
+    GPU_INDICES_FIELD_NUMBER: _ClassVar[int]
+    CLEARS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    cost: float
+    before: _containers.RepeatedScalarFieldContainer[str]
+    slices: _containers.RepeatedScalarFieldContainer[str]
+    gpu_indices: _containers.RepeatedCompositeFieldContainer[Gpus]
+    clears: _containers.RepeatedCompositeFieldContainer[Path]
+    def __init__(self, job: _Optional[str] = ..., cost: _Optional[float] = ..., before: _Optional[_Iterable[str]] = ..., slices: _Optional[_Iterable[str]] = ..., gpu_indices: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ..., clears: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
+
+class DefragPlan(_message.Message):
+    __slots__ = ("steps", "slice", "slots_before", "slots_after", "cost", "greedy_cost", "bound", "assumes", "reached", "reason", "waits_for", "slots_after_waiting", "for_jobs", "keeps")
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_AFTER_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    GREEDY_COST_FIELD_NUMBER: _ClassVar[int]
+    BOUND_FIELD_NUMBER: _ClassVar[int]
+    ASSUMES_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    WAITS_FOR_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_AFTER_WAITING_FIELD_NUMBER: _ClassVar[int]
+    FOR_JOBS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_FIELD_NUMBER: _ClassVar[int]
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    slice: int
+    slots_before: int
+    slots_after: int
+    cost: float
+    greedy_cost: float
+    bound: float
+    assumes: str
+    reached: bool
+    reason: str
+    waits_for: _containers.RepeatedScalarFieldContainer[str]
+    slots_after_waiting: int
+    for_jobs: _containers.RepeatedScalarFieldContainer[str]
+    keeps: _containers.RepeatedCompositeFieldContainer[Path]
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_after: _Optional[int] = ..., cost: _Optional[float] = ..., greedy_cost: _Optional[float] = ..., bound: _Optional[float] = ..., assumes: _Optional[str] = ..., reached: _Optional[bool] = ..., reason: _Optional[str] = ..., waits_for: _Optional[_Iterable[str]] = ..., slots_after_waiting: _Optional[int] = ..., for_jobs: _Optional[_Iterable[str]] = ..., keeps: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
+
+class ApplyPlanRequest(_message.Message):
+    __slots__ = ("plan", "request_id")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    plan: DefragPlan
+    request_id: str
+    def __init__(self, plan: _Optional[_Union[DefragPlan, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class DeclineStepRequest(_message.Message):
+    __slots__ = ("id", "generation", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    generation: int
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., generation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class CancelPlanRequest(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    def __init__(self, request_id: _Optional[str] = ...) -> None: ...
+
+class PlanResponse(_message.Message):
+    __slots__ = ("changed", "revision")
+    CHANGED_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    changed: bool
+    revision: int
+    def __init__(self, changed: _Optional[bool] = ..., revision: _Optional[int] = ...) -> None: ...

@@ -99,6 +99,26 @@ class SchedulerStub:
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.WatchRequest.SerializeToString,
                 response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.Event.FromString,
                 _registered_method=True)
+        self.Plan = channel.unary_unary(
+                '/rackfit.v1.Scheduler/Plan',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.PlanRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.DefragPlan.FromString,
+                _registered_method=True)
+        self.ApplyPlan = channel.unary_unary(
+                '/rackfit.v1.Scheduler/ApplyPlan',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ApplyPlanRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
+                _registered_method=True)
+        self.DeclineStep = channel.unary_unary(
+                '/rackfit.v1.Scheduler/DeclineStep',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.DeclineStepRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
+                _registered_method=True)
+        self.CancelPlan = channel.unary_unary(
+                '/rackfit.v1.Scheduler/CancelPlan',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
+                _registered_method=True)
 
 
 class SchedulerServicer:
@@ -193,6 +213,34 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Plan(self, request, context):
+        """Makes a defragmentation plan, which takes up to its time limit. Nothing moves.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplyPlan(self, request, context):
+        """Checks a plan and starts it, in place of any other. Each step comes as a notice with the cause "plan".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeclineStep(self, request, context):
+        """Refuses one move: the job stays where it is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelPlan(self, request, context):
+        """Stops the plan, and withdraws the notices of its steps.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchedulerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -260,6 +308,26 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.Watch,
                     request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.WatchRequest.FromString,
                     response_serializer=rackfit_dot_proto_dot_scheduler__pb2.Event.SerializeToString,
+            ),
+            'Plan': grpc.unary_unary_rpc_method_handler(
+                    servicer.Plan,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.PlanRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.DefragPlan.SerializeToString,
+            ),
+            'ApplyPlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplyPlan,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ApplyPlanRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.SerializeToString,
+            ),
+            'DeclineStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeclineStep,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.DeclineStepRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.SerializeToString,
+            ),
+            'CancelPlan': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelPlan,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -613,6 +681,114 @@ class Scheduler:
             '/rackfit.v1.Scheduler/Watch',
             rackfit_dot_proto_dot_scheduler__pb2.WatchRequest.SerializeToString,
             rackfit_dot_proto_dot_scheduler__pb2.Event.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Plan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/Plan',
+            rackfit_dot_proto_dot_scheduler__pb2.PlanRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.DefragPlan.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApplyPlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/ApplyPlan',
+            rackfit_dot_proto_dot_scheduler__pb2.ApplyPlanRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeclineStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/DeclineStep',
+            rackfit_dot_proto_dot_scheduler__pb2.DeclineStepRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelPlan(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/CancelPlan',
+            rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
             options,
             channel_credentials,
             insecure,

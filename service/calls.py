@@ -6,10 +6,11 @@ from typing import Any
 from rackfit.cluster import Job, Nodes, checks
 from rackfit.cluster.errors import InputError, quote
 from rackfit.engine import Engine, Repair
+from rackfit.engine.api import start_plan
 from rackfit.engine.queue import wake
 from rackfit.engine.submissions import release
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import wire
+from rackfit.service import messages, wire
 
 MAX_BATCH = 100_000
 MAX_PAGE = 10_000
@@ -87,6 +88,19 @@ def update_nodes(engine: Engine, request: pb.UpdateNodesRequest) -> bytes:
         for entry in request.nodes
     ]
     return _repairs(engine, engine.update_nodes(entries, remove=list(request.remove), levels=list(request.levels)))
+
+
+def apply_plan(engine: Engine, request: pb.ApplyPlanRequest) -> bytes:
+    start_plan(engine, messages.plan(request.plan))
+    return pb.PlanResponse(changed=True, revision=engine.revision).SerializeToString()
+
+
+def decline_step(engine: Engine, request: pb.DeclineStepRequest) -> bytes:
+    return wire.job(engine.decline_step(request.id, request.generation))
+
+
+def cancel_plan(engine: Engine, request: pb.CancelPlanRequest) -> bytes:
+    return pb.PlanResponse(changed=engine.cancel_plan(), revision=engine.revision).SerializeToString()
 
 
 def get_job(engine: Engine, request: pb.GetJobRequest) -> bytes:

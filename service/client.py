@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import grpc
 
-from rackfit.cluster import Cluster, InputError, Job, JobExistsError, Nodes, UnknownJobError
+from rackfit.cluster import Cluster, InputError, Job, JobExistsError, Nodes, Plan, UnknownJobError
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
@@ -103,6 +103,48 @@ class Client:
         entries = map(messages.nodes_message, nodes)
         reply = self._change("UpdateNodes", nodes=entries, remove=messages.names(remove), levels=levels)
         return list(map(messages.repair, reply.repairs))
+
+    def plan(
+        self,
+        *,
+        slice: int | None = None,
+        slots: int | None = None,
+        jobs: Sequence[Job] | None = None,
+        empty_drained: bool = False,
+        budget_gpu_s: float | None = None,
+        assume_movable: bool = False,
+        time_limit_s: float | None = None,
+    ) -> Plan:
+        """Have the server make a plan. See `rackfit.solver.defrag`."""
+        if jobs is not None and not jobs:
+            raise InputError("jobs is empty")
+        request = pb.PlanRequest(
+            slice=slice,
+            slots=slots,
+            jobs=map(messages.job_message, jobs or ()),
+            empty_drained=empty_drained,
+            budget_gpu_s=budget_gpu_s,
+            assume_movable=assume_movable,
+            time_limit_s=time_limit_s,
+        )
+        more_s = 3600 if time_limit_s is None else time_limit_s
+        return messages.plan(self._call(lambda request, timeout: self._stub.Plan(request, timeout + more_s), request))
+
+    def advised_plan(self) -> Plan | None:
+        """The latest plan that the server made unasked."""
+        try:
+            return messages.plan(self._call(self._stub.Plan, pb.PlanRequest(advised=True)))
+        except UnknownJobError:
+            return None
+
+    def apply_plan(self, plan: Plan) -> None:
+        self._change("ApplyPlan", plan=messages.plan_message(plan))
+
+    def decline_step(self, id: str, generation: int) -> JobState:
+        return self._job("DeclineStep", id=id, generation=generation)
+
+    def cancel_plan(self) -> bool:
+        return bool(self._change("CancelPlan").changed)
 
     def job(self, id: str) -> JobState:
         return messages.job_state(self._call(self._stub.GetJob, pb.GetJobRequest(id=id)))

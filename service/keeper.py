@@ -65,6 +65,9 @@ class Keeper:
 
         return self.run(once if request_id else command)
 
+    def has_run(self, request_id: str) -> bool:
+        return request_id in self._receipts.calls
+
     def _keep_time(self) -> None:
         while not self._stopped.wait(_TICK_S):
             with self._lock:

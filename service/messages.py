@@ -1,9 +1,9 @@
-"""The client's side of the wire: Python values to requests, and replies to Python values."""
+"""Python values to messages, and messages to Python values."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-from rackfit.cluster import InputError, Job, Nodes
+from rackfit.cluster import InputError, Job, Nodes, Plan, Step
 from rackfit.cluster.errors import quote
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.record import Status
@@ -101,3 +101,38 @@ def event(message: pb.Event) -> Event:
         detail=message.detail,
         abridged=message.abridged,
     )
+
+
+def plan_message(plan: Plan) -> pb.DefragPlan:
+    steps = [
+        pb.Step(
+            job=step.job,
+            cost=step.cost,
+            before=step.before,
+            slices=step.slices,
+            gpu_indices=[pb.Gpus(indices=indices) for indices in step.gpu_indices],
+            clears=[pb.Path(names=path) for path in step.clears],
+        )
+        for step in plan.steps
+    ]
+    fields: dict[str, Any] = vars(plan) | {"steps": steps, "keeps": [pb.Path(names=path) for path in plan.keeps]}
+    return pb.DefragPlan(**fields)
+
+
+def plan(message: pb.DefragPlan) -> Plan:
+    fields: dict[str, Any] = {
+        field.name: value[:] if field.is_repeated else value for field, value in message.ListFields()
+    }
+    fields["steps"] = [
+        Step(
+            job=step.job,
+            cost=step.cost,
+            before=step.before[:],
+            slices=step.slices[:],
+            gpu_indices=_gpus(step.gpu_indices) or (),
+            clears=[tuple(path.names) for path in step.clears],
+        )
+        for step in message.steps
+    ]
+    fields |= {"reached": message.reached, "keeps": [tuple(path.names) for path in message.keeps]}
+    return Plan(**fields)

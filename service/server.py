@@ -13,11 +13,13 @@ from grpc_reflection.v1alpha import reflection
 from rackfit.cluster import Cluster, InputError, JobExistsError, UnknownJobError, checks
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
-from rackfit.engine import Engine
+from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import address, calls, wire
+from rackfit.service import address, calls, messages, wire
 from rackfit.service.history import MAX_EVENTS, BehindError, History
 from rackfit.service.keeper import Keeper
+from rackfit.service.planner import Planner, PlannerBusyError
+from rackfit.service.planner_process import PlannerError
 from rackfit.service.receipts import AnswerGoneError, digest_of
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
@@ -35,6 +37,9 @@ _UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
     "UpdateJob": calls.update_job,
     "ReportNodes": calls.report_nodes,
     "UpdateNodes": calls.update_nodes,
+    "ApplyPlan": calls.apply_plan,
+    "DeclineStep": calls.decline_step,
+    "CancelPlan": calls.cancel_plan,
     "GetJob": calls.get_job,
     "ListJobs": calls.list_jobs,
 }
@@ -44,6 +49,8 @@ _CODES: dict[type[Exception], grpc.StatusCode] = {
     UnknownJobError: grpc.StatusCode.NOT_FOUND,
     JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
     BehindError: grpc.StatusCode.OUT_OF_RANGE,
+    PlannerError: grpc.StatusCode.UNAVAILABLE,
+    PlannerBusyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     AnswerGoneError: grpc.StatusCode.ABORTED,
 }
 _REFUSALS = tuple(_CODES)
@@ -58,6 +65,7 @@ class Server:
     def __init__(self, cluster: Cluster, listen: str = address.DEFAULT_ADDRESS, history: int = MAX_EVENTS) -> None:
         host, port = address.split(listen)
         self.keeper = Keeper(Engine(cluster), History(cluster.revision, history))
+        self.planner = Planner(self.keeper, cluster.settings.planning)
         wire.names_for(cluster.topology)
         self._watchers = threading.Semaphore(MAX_WATCHERS)
         self._stopping = False
@@ -67,6 +75,7 @@ class Server:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in _UNARY
         }
+        handlers["Plan"] = grpc.unary_unary_rpc_method_handler(self._plan, pb.PlanRequest.FromString)
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch, pb.WatchRequest.FromString)
         self.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
@@ -85,6 +94,7 @@ class Server:
 
     def start(self) -> None:
         self.keeper.start()
+        self.planner.start()
         self.grpc.start()
 
     def stop(self, grace_s: float = 5) -> None:
@@ -92,6 +102,7 @@ class Server:
         self._health.enter_graceful_shutdown()
         stopped, self._stopping = self.grpc.stop(grace_s), True
         self.keeper.history.rouse()
+        self.planner.stop()
         stopped.wait()
         self.keeper.stop()
 
@@ -105,12 +116,27 @@ class Server:
                 if request_id:
                     checks.text("request_id", request_id)
                     digest = digest_of(name, request.SerializeToString(deterministic=True))
+                if name == "ApplyPlan" and not self.keeper.has_run(request_id):  # slow, so on a copy
+                    plans.check(self.keeper.run(Engine.snapshot), messages.plan(request.plan))
                 return self.keeper.change(request_id, digest, lambda engine: call(engine, request))
             except _REFUSALS as error:
                 _refuse(context, error)
                 raise
 
         return handle
+
+    def _plan(self, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
+        wish: dict[str, Any] = {field.name: value for field, value in request.ListFields()}
+        if "jobs" in wish:
+            wish["jobs"] = list(map(calls.job_of, request.jobs))
+        try:
+            plan = self.planner.advised if request.advised else self.planner.plan(wish, context.is_active)
+        except _REFUSALS as error:
+            _refuse(context, error)
+            raise
+        if plan is None:
+            context.abort(grpc.StatusCode.NOT_FOUND, "the server has advised no plan")
+        return messages.plan_message(plan).SerializeToString()
 
     def _snapshot(self, request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         cluster = self.keeper.run(Engine.snapshot)

@@ -70,6 +70,7 @@ class KnownJob(JobEntry, total=False):
     checkpoint_at: float
     degraded_until: float
     generation: int
+    moved_at: float
     guest: bool
     preempts: list[str]
     shrinks: list[str]
@@ -125,6 +126,59 @@ class GatheringEntry(TypedDict):
 
 
 @strict_keys
+class PlanningEntry(TypedDict, total=False):
+    mode: Literal["off", "advise", "apply"]
+    floor_slots: int
+    time_limit_s: float
+    pause_s: float
+    moves_in_flight: int
+    cost_per_hour_gpu_s: float
+    move_interval_s: float
+    step_timeout_s: float
+
+
+@strict_keys
+class StepEntry(TypedDict, total=False):
+    job: Required[str]
+    cost: Required[float]
+    before: Required[list[str]]
+    slices: Required[list[str]]
+    gpu_indices: list[list[int]]
+    clears: list[tuple[str, ...]]
+    check: str
+
+
+@strict_keys
+class ApplyingEntry(TypedDict, total=False):
+    pending: list[StepEntry]
+    moving: list[StepEntry]
+    for_jobs: list[str]
+    waits_for: list[str]
+    keeps: list[tuple[str, ...]]
+
+
+@strict_keys
+class PlanFile(TypedDict, total=False):
+    version: Required[int]
+    step_count: Required[int]
+    slice: int
+    slots_before: int
+    slots_after: int
+    slots_after_waiting: int
+    cost: float
+    greedy_cost: float
+    bound: float
+    assumes: str
+    reached: bool
+    reason: str
+    waits_for: list[str]
+    for_jobs: list[str]
+    keeps: list[tuple[str, ...]]
+    steps: list[StepEntry]
+    check: str
+
+
+@strict_keys
 class Snapshot(TypedDict, total=False):
     version: int
     now: float
@@ -134,6 +188,7 @@ class Snapshot(TypedDict, total=False):
     slice: int
     spares: SparesEntry
     timing: TimingEntry
+    planning: PlanningEntry
     defaults: JobFields
     tenants: dict[str, TenantEntry]
     nodes: list[NodesEntry]
@@ -141,6 +196,8 @@ class Snapshot(TypedDict, total=False):
     drained: Names
     failures: list[FlapsEntry]
     gathering: GatheringEntry
+    applying: ApplyingEntry
+    spent: list[tuple[float, float]]
     jobs: list[KnownJob]
 
 
@@ -160,6 +217,17 @@ _EXPECTED = {
     "tuple": "a list",
     "dict": "a mapping of keys to values",
 }
+
+
+def check_version(document: Any, what: str, newest: int) -> None:
+    """Before anything else, since a newer file may well have keys that this release does not know."""
+    version = str(document.get("version") or 1) if isinstance(document, dict) else "1"
+    if version.removesuffix(".0") not in map(str, range(1, newest + 1)):
+        raise InputError(
+            f"this is a {what} of version {quote(version)}, and this release reads up to version {newest}. "
+            "Use a newer rackfit.",
+            "version",
+        )
 
 
 @cache

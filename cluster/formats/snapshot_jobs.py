@@ -89,6 +89,7 @@ class _Reader:
             tuple(entry.get("preempts", ())),
             tuple(entry.get("shrinks", ())),
             entry.get("submitted_as"),
+            entry.get("moved_at"),
         )
 
     def finished(self, record: Record, order: int) -> Record:

@@ -8,28 +8,26 @@ import numpy as np
 from rackfit.cluster import checks
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.errors import InputError, inside, quote
-from rackfit.cluster.formats.schema import Snapshot, validated
+from rackfit.cluster.formats.plan_file import applying_of
+from rackfit.cluster.formats.schema import Snapshot, check_version, validated
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
 from rackfit.cluster.job import Specs
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Flaps, Gathering
-from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE, Settings, Spares, Timing, default_slice
+from rackfit.cluster.settings import (
+    DEFAULT_GPUS_PER_NODE,
+    Planning,
+    Settings,
+    Spares,
+    Timing,
+    checked_planning,
+    default_slice,
+)
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Nodes, Topology, default_levels
 
 VERSION = 1
-
-
-def check_version(document: Any, what: str, newest: int) -> None:
-    """Before anything else, since a newer file may well have keys that this release does not know."""
-    version = str(document.get("version") or 1) if isinstance(document, dict) else "1"
-    if version.removesuffix(".0") not in map(str, range(1, newest + 1)):
-        raise InputError(
-            f"this is a {what} of version {quote(version)}, and this release reads up to version {newest}. "
-            "Use a newer rackfit.",
-            "version",
-        )
 
 
 def read_snapshot(document: Any, spares: Spares | None = None, now: float | None = None) -> Cluster:
@@ -62,7 +60,9 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
         with inside("gathering", "gathering"):
             nodes = topology.numbers(entry["nodes"])
             gathering = Gathering(entry["job"], Allocation(nodes, (len(nodes),)), entry["until"])
-    return Cluster(topology, settings, now, revision, health, records, _flaps(snapshot, topology), lent, gathering)
+    applying = applying_of(snapshot["applying"]) if "applying" in snapshot else None
+    flaps, spent = _flaps(snapshot, topology), tuple(snapshot.get("spent", ()))
+    return Cluster(topology, settings, now, revision, health, records, flaps, lent, gathering, applying, spent)
 
 
 def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares | None) -> Settings:
@@ -77,13 +77,15 @@ def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares 
         for field, value in dataclasses.asdict(timing).items():
             checks.seconds(field, value)
         checks.whole("flap_failures", timing.flap_failures, 1, 1000)
+    with inside("planning", "planning"):
+        planning = checked_planning(Planning(**snapshot.get("planning", {})))
     quotas = {}
     for name, tenant in snapshot.get("tenants", {}).items():
         with inside(f"tenant {quote(name)}", "tenants", name):
             if "quota_gpus" in tenant:
                 quotas[name] = checks.whole("quota_gpus", tenant["quota_gpus"], 0, MAX_NODES * MAX_GPUS_PER_NODE)
     size = checks.whole("slice", snapshot.get("slice", default_slice(topology.widest, spares)), 1, MAX_NODES)
-    settings = Settings(gpus, size, spares, timing, snapshot.get("defaults", {}), quotas)
+    settings = Settings(gpus, size, spares, timing, planning, snapshot.get("defaults", {}), quotas)
     with inside("defaults", "defaults"):
         Specs(topology, settings).resolve({"nodes": 1})
     return settings

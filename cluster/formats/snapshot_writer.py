@@ -1,16 +1,16 @@
 """From a Cluster to a snapshot document. What has its default value is left out."""
 
-import dataclasses
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.formats.plan_file import applying_entry
 from rackfit.cluster.formats.snapshot_reader import VERSION
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Handover, Record
-from rackfit.cluster.settings import Timing
+from rackfit.cluster.settings import Planning, Timing
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Topology
 
@@ -21,7 +21,6 @@ def _present(**fields: Any) -> dict[str, Any]:
 
 def snapshot_of(cluster: Cluster) -> dict[str, Any]:
     topology, settings, gathering = cluster.topology, cluster.settings, cluster.gathering
-    usual = dataclasses.asdict(Timing())
     quotas, lent = settings.quota_gpus, cluster.lent_gpu_s
     per_rack = settings.spares.per_rack
     return _present(
@@ -32,7 +31,8 @@ def snapshot_of(cluster: Cluster) -> dict[str, Any]:
         gpus_per_node=settings.gpus_per_node,
         slice=settings.slice,
         spares={"policy": "per-rack", "per_rack": per_rack} if per_rack else {"policy": "none"},
-        timing={key: value for key, value in dataclasses.asdict(settings.timing).items() if value != usual[key]},
+        timing=_unusual(settings.timing),
+        planning=_unusual(settings.planning),
         defaults=dict(settings.defaults),
         tenants={t: _present(quota_gpus=quotas.get(t), lent_gpu_s=lent.get(t)) for t in sorted({*quotas, *lent})},
         nodes=_nodes(topology, settings.gpus_per_node),
@@ -44,8 +44,15 @@ def snapshot_of(cluster: Cluster) -> dict[str, Any]:
         ],
         gathering=gathering
         and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes.nodes), "until": gathering.until},
+        applying=cluster.applying and applying_entry(cluster.applying),
+        spent=cluster.spent,
         jobs=[_job(cluster, record) for record in sorted(cluster.records, key=lambda record: record.order)],
     )
+
+
+def _unusual(settings: Timing | Planning) -> dict[str, Any]:
+    usual = vars(type(settings)())
+    return {key: value for key, value in vars(settings).items() if value != usual[key]}
 
 
 def _nodes(topology: Topology, usual_gpus: int) -> list[dict[str, Any]]:
@@ -64,12 +71,13 @@ def _nodes(topology: Topology, usual_gpus: int) -> list[dict[str, Any]]:
 
 def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
     """One for each slice. A rank whose node has left the cluster reads `lost`."""
-    nodes = allocation.nodes.tolist()
-    names = [topology.names[node] if node != LOST else "lost" for node in nodes]
-    starts = allocation.starts().tolist()
-    return [
-        hostlist.compress(names[start : start + size]) for start, size in zip(starts, allocation.sizes, strict=True)
-    ]
+    if allocation.has_lost:
+        names = [topology.names[node] if node != LOST else "lost" for node in allocation.nodes.tolist()]
+    else:
+        names = topology.names[allocation.nodes].tolist()
+    if len(allocation.sizes) == 1:
+        return [hostlist.compress(names)]
+    return [hostlist.compress(names[start:end]) for start, end in pairwise(accumulate(allocation.sizes, initial=0))]
 
 
 def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
@@ -84,6 +92,7 @@ def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
         checkpoint_at=record.checkpoint_at,
         degraded_until=record.degraded_until,
         generation=record.generation or None,
+        moved_at=record.moved_at,
         guest=record.guest,
         preempts=list(record.preempts),
         shrinks=list(record.shrinks),

@@ -83,7 +83,7 @@ def test_generate_writes_what_status_reads(rackfit):
 
 def test_the_demo_runs_to_its_end(rackfit):
     printed = rackfit("demo", "--racks", 256).stdout
-    for outcome in ("64 slices in", "swap: slice 1", "move: slice 1", "urgent is placed"):
+    for outcome in ("64 slices in", "swap: slice 1", "move: slice 1", "urgent is placed", "research is placed"):
         assert outcome in printed
 
 

@@ -10,3 +10,10 @@ def test_every_rule_holds_after_any_commands():
     remedies = {"swap", "reclaim", "move", "preempt", "shrink", "degraded"}
     handovers = {"preempting", "notice", "kill", "set_aside", "vacated"}
     assert seen.keys() >= remedies | handovers | {"grown", "recovered", "queued"}, "the stories reach every case"
+
+
+def test_every_rule_holds_while_plans_are_applied_amid_placements_and_faults():
+    seen = Counter()
+    for seed in range(100, 130):
+        seen += Story(seed, plans=True).run(120)
+    assert seen.keys() >= {"plan_started", "step_started", "done", "stale", "declined", "timed out", "plan_ended"}

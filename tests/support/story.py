@@ -3,24 +3,27 @@
 from collections import Counter
 from random import Random
 
-from rackfit.cluster import InputError, Nodes
+from rackfit.cluster import InputError, Job, Nodes
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
 from rackfit.cluster.state import State
+from rackfit.engine.api import start_plan
 from rackfit.engine.events import apply
 from rackfit.heuristics.repair import failed_ranks
+from rackfit.solver import defrag
 from support import brute
 from support.chance import random_engine, random_job, some_nodes
 
 
 class Story:
-    def __init__(self, seed, **settings):
+    def __init__(self, seed, plans=False):
         self.random = random = Random(seed)
         timing = {"min_run_s": random.choice([0, 0, 40]), "degraded_s": 200, "flap_hold_s": 100}
         quotas = {"t0": {"quota_gpus": 24}, "t1": {"quota_gpus": 40}} if random.random() < 0.3 else {}
-        self.engine = random_engine(random, timing=timing, tenants=quotas, **settings)
+        planning = {"moves_in_flight": 2, "move_interval_s": 20, "step_timeout_s": 60, "cost_per_hour_gpu_s": 60_000}
+        self.engine = random_engine(random, timing=timing, tenants=quotas, planning=planning)
         self.state = self.engine._ledger.state
         self.replica, self.events = State.thawed(self.engine.snapshot()), []
         self.engine._ledger.listeners.append(self.events.extend)
@@ -29,6 +32,9 @@ class Story:
             self.place: 10, self.release: 4, self.vacate: 5, self.fail: 3, self.recover: 3, self.wait: 3,
             self.resize: 1, self.update: 1, self.change_nodes: 0.5,
         }  # fmt: skip
+        self.plans = []
+        if plans:
+            self.commands |= {self.apply_plan: 5, self.refuse: 1, self.release: 7, self.vacate: 9, self.fail: 2}
 
     def run(self, steps):
         for _ in range(steps):
@@ -137,6 +143,27 @@ class Story:
         removed = [other for other in some_nodes(random, self.engine, 1) if other != name and topology.size > 4]
         self.engine.update_nodes([added], remove=removed)
 
+    def apply_plan(self):
+        """Made now or a while ago, so that it may be stale."""
+        random, engine = self.random, self.engine
+        if not self.plans or random.random() < 0.6:
+            queued = self.some_job(lambda record: record.status == "queued")
+            wishes = [
+                {"slice": random.randint(2, 5)},
+                {"empty_drained": True},
+                {"jobs": [Job(id=queued.id)] if queued else []},
+            ]
+            self.plans.append(defrag(engine.snapshot(), time_limit_s=0, **random.choice(wishes)))
+            engine.apply_plan(self.plans[-1])
+        else:
+            start_plan(engine, random.choice(self.plans))
+
+    def refuse(self):
+        if self.random.random() < 0.2:
+            self.engine.cancel_plan()
+        elif record := self.some_job(lambda record: record.handover):
+            self.engine.decline_step(record.id, record.generation)
+
     def check(self):
         state = self.state
         check(state)
@@ -203,6 +230,8 @@ class Story:
                     changed = record.held.slice_of()[record.held.differing(before.held)]
                     assert set(changed.tolist()) == {event.mended.slice}, "a repair changes one slice"
                 self.generations[record.id] = record.generation
+            elif kind := getattr(event, "kind", None):
+                self.seen[event.detail.split(": ")[1] if kind == "step_ended" else kind] += 1
             apply(self.replica, [event])
         self.events.clear()
         self.replica.set_time(self.state.now)

@@ -1,0 +1,91 @@
+"""A plan as a document. Each step, and the whole, carries a checksum: against slips, not against an attacker."""
+
+import json
+import re
+import zlib
+from typing import Any
+
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.formats.schema import ApplyingEntry, PlanFile, StepEntry, check_version, validated
+from rackfit.cluster.plan import Applying, Plan, Step
+
+VERSION = 1
+
+
+def _checksum(*values: object) -> str:
+    return f"{zlib.crc32(json.dumps(values).encode()):08x}"
+
+
+def step_entry(step: Step) -> dict[str, Any]:
+    entry = {"job": step.job, "cost": float(step.cost), "before": list(step.before), "slices": list(step.slices)}
+    more = {"gpu_indices": list(map(list, step.gpu_indices)), "clears": list(map(list, step.clears))}
+    return entry | {key: value for key, value in more.items() if value}
+
+
+def _step_of(entry: StepEntry) -> Step:
+    fields: dict[str, Any] = {key: value for key, value in entry.items() if key != "check"}
+    return Step(**fields)
+
+
+def applying_entry(applying: Applying) -> dict[str, Any]:
+    return {
+        "pending": list(map(step_entry, applying.pending)),
+        "moving": list(map(step_entry, applying.moving)),
+        "for_jobs": list(applying.for_jobs),
+        "waits_for": list(applying.waits_for),
+        "keeps": list(map(list, applying.keeps)),
+    }
+
+
+def applying_of(entry: ApplyingEntry) -> Applying:
+    return Applying(
+        tuple(map(_step_of, entry.get("pending", ()))),
+        tuple(map(_step_of, entry.get("moving", ()))),
+        tuple(entry.get("for_jobs", ())),
+        tuple(entry.get("waits_for", ())),
+        tuple(entry.get("keeps", ())),
+    )
+
+
+def document_of(plan: Plan) -> dict[str, Any]:
+    figures = {key: value for key, value in vars(plan).items() if key != "steps"}
+    figures |= {key: float(figures[key]) for key in ("cost", "greedy_cost", "bound") if figures[key] is not None}
+    figures |= {
+        "waits_for": list(plan.waits_for),
+        "for_jobs": list(plan.for_jobs),
+        "keeps": list(map(list, plan.keeps)),
+    }
+    steps = [entry | {"check": _checksum(i, entry)} for i, entry in enumerate(map(step_entry, plan.steps))]
+    # What version 1 acts on, by name, so that a later field leaves old checksums valid.
+    check = _checksum(
+        len(steps), *(figures[key] for key in ("cost", "slice", "slots_after", "waits_for", "for_jobs", "keeps"))
+    )
+    return {"version": VERSION, "step_count": len(steps), **figures, "steps": steps, "check": check}
+
+
+def plan_of(document: Any) -> Plan:
+    if not isinstance(document, dict) or "step_count" not in document:
+        raise InputError("this is not a plan. Make one with: rackfit defrag CLUSTER --plan FILE")
+    check_version(document, "plan", VERSION)
+    fields: dict[str, Any] = dict(validated(PlanFile, document))
+    entries, count, check = fields.pop("steps", []), fields.pop("step_count"), fields.pop("check", None)
+    del fields["version"]
+    plan = Plan(steps=list(map(_step_of, entries)), **fields)
+    expected = document_of(plan)
+    for i, (entry, right) in enumerate(zip(entries, expected["steps"], strict=True)):
+        if entry.get("check") != right["check"]:
+            raise InputError(
+                f"step {i} (job {quote(entry['job'])}) was edited or is out of order. Plan again.", "steps", i
+            )
+    if len(entries) < count or check is None:
+        raise InputError(f"the plan is cut off before step {len(entries)}: it should have {count} steps and a check")
+    if len(entries) > count or check != expected["check"]:
+        raise InputError("the plan's figures were edited. Plan again.")
+    return plan
+
+
+def unreadable(text: str, error: InputError) -> InputError:
+    if "step_count" not in text:
+        return error
+    whole_steps = len(re.findall(r'"check": "\w{8}"\}', text))
+    return InputError(f"the plan is cut off or damaged, perhaps at step {whole_steps}: {error}")

@@ -1,0 +1,173 @@
+"""What could move, and where to.
+
+A piece is what moves as one: a slice, or the part of a wide slice that is in one rack. A bin is where pieces can go:
+a rack, measured in nodes, or a shared node, measured in GPUs. Bins offer only what is free at the start, so moves
+never depend on one another, and any order of them is valid.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from rackfit.cluster.arrays import Bools, Ints
+from rackfit.cluster.occupancy import ANY_FIRM, SEALED
+from rackfit.cluster.record import Record
+from rackfit.cluster.room import BARRED, Access, needs
+from rackfit.cluster.state import State
+from rackfit.heuristics.ask import excluded
+from rackfit.heuristics.steps import why_it_stays
+
+_ASKS = attrgetter(
+    "selector", "gpus_per_node", "node_gpus", "exclusive", "exclude", "max_slices_per_rack", "slice_level"
+)
+TRIFLE = 1e-3  # GPU-seconds added to each job, so that even a free move or a wait is no gain
+SOON_S = 300  # a job that ends within this time, or within its own restart time, is waited for
+
+
+def is_ending(state: State, record: Record) -> bool:
+    if record.spec.duration_s == math.inf:
+        return False
+    soon = 0 <= record.ends_at - state.now <= max(SOON_S, record.spec.restart_s)
+    return soon and record.status == "placed" and not (record.held and record.held.has_lost)
+
+
+class Reach(NamedTuple):
+    """The bins that a piece may go to."""
+
+    access: Access
+    racks: tuple[int, int]
+
+
+class Piece(NamedTuple):
+    number: int
+    job: int  # an index into Scene.records
+    ranks: slice | Ints
+    rack: int
+    nodes: int
+    reach: int  # an index into Scene.reaches; -1 for a job that is waited for, not moved
+    share: int  # for a job on a part of one node: its GPUs, which is then its size
+    slices: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.share or self.nodes
+
+
+class Scene:
+    def __init__(
+        self, state: State, *, assume_movable: bool = False, pinned: Collection[str] = (), waits: bool = True
+    ) -> None:
+        self.state, self.topology = state, state.topology
+        self.by_rack = state.topology.count_by_rack
+        self.racks = len(state.topology.racks)
+        self.records: list[Record] = []
+        self.cost: list[float] = []  # by job
+        self.gang: list[bool] = []  # by job: it has several pieces, which share one restart
+        self.pieces: list[Piece] = []
+        self.pieces_in: list[list[Piece]] = [[] for _ in range(self.racks)]
+        self.reaches: list[Reach] = []
+        self._like: dict[object, Piece] = {}
+        self.cache: dict[object, object] = {}
+        self._reach_numbers: dict[object, int] = {}
+        self.shut: dict[int, set[int]] = {}  # by job: racks that have a node which it excludes
+        self.slices_in: dict[int, dict[int, int]] = {}  # by job with a limit, then rack
+        for record in state.jobs.values():
+            if record.held and record.id not in pinned:
+                if is_ending(state, record):
+                    if waits:
+                        self._add(record, ending=True)
+                elif not why_it_stays(state, record, assume_movable=assume_movable):
+                    self._add(record, ending=False)
+        self._find_bins()
+
+    def _add(self, record: Record, *, ending: bool) -> None:
+        topology, spec, held, job = self.topology, record.spec, record.held, len(self.records)
+        assert held
+        count, first = len(held.nodes), held.nodes.item(0)
+        everywhere = (0, self.racks)
+        self.records.append(record)
+        self.cost.append(TRIFLE if ending else TRIFLE + held.gpu_count(topology) * spec.restart_s)
+        like = (_ASKS(spec), topology.kind_of.item(first), held.sizes, ending)
+        if model := self._like.get(like):  # the usual case: one piece, as for an earlier job that asks alike
+            rack = topology.rack_of.item(first)
+            self.pieces.append(piece := Piece(len(self.pieces), job, model.ranks, rack, *model[4:]))
+            self.pieces_in[rack].append(piece)
+            self.gang.append(False)
+            return
+        parts: list[tuple[slice | Ints, int, int, tuple[int, int], int]] = []
+        if spec.slice_level == topology.rack_level and (len(held.sizes) == 1 or spec.within == topology.rack_level):
+            parts.append((slice(0, count), topology.rack_of.item(first), count, everywhere, len(held.sizes)))
+        else:
+            racks, start = topology.rack_of[held.nodes].tolist(), 0
+            home = topology.racks_around(racks[0], spec.within) if len(held.sizes) > 1 else everywhere
+            for size in held.sizes:
+                own = racks[start : start + size]
+                if own.count(own[0]) == size:
+                    parts.append((slice(start, start + size), own[0], size, home, 1))
+                else:
+                    domain = topology.racks_around(own[0], spec.slice_level)
+                    for rack in dict.fromkeys(own):
+                        parts.append((np.flatnonzero(np.array(own) == rack) + start, rack, own.count(rack), domain, 1))
+                start += size
+        gpu_type = topology.kinds[topology.kind_of.item(first)].gpu_type
+        sort = (gpu_type, spec.selector, spec.gpus_per_node, spec.node_gpus, 0, spec.exclusive)
+        share = spec.gpus_per_node if count == 1 and not spec.exclusive else 0
+        for ranks, rack, nodes, home, slices in parts:
+            reach = -1 if ending else self._reach_numbers.setdefault((sort, home), len(self.reaches))
+            if reach == len(self.reaches):
+                self.reaches.append(Reach(Access(*sort), home))
+            piece = Piece(len(self.pieces), job, ranks, rack, nodes, reach, share, slices)
+            self.pieces.append(piece)
+            self.pieces_in[rack].append(piece)
+        if spec.exclude:
+            self.shut[job] = set(topology.rack_of[excluded(topology, spec)].tolist())
+        if spec.max_slices_per_rack:
+            self.slices_in[job] = defaultdict(int)
+            for _, rack, _, _, slices in parts:
+                self.slices_in[job][rack] += slices
+        elif not spec.exclude and spec.slice_level == topology.rack_level and len(held.sizes) == 1:
+            self._like[like] = piece
+        self.gang.append(len(parts) > 1)
+
+    def _find_bins(self) -> None:
+        topology, occupancy = self.topology, self.state.occupancy
+        tally, healthy = occupancy.tally, occupancy.health == 0
+        self.free: Bools = healthy & (tally == 0)
+        self.claims: Ints = np.bincount(topology.rack_of, tally & 0xFF, self.racks).astype(np.intp)
+        self.sealed: Bools = self.by_rack(tally >= SEALED) > 0
+        self.allowed: Ints = topology.width - self.state.settings.spares.per_rack - self.by_rack(tally & ANY_FIRM != 0)
+        room = np.maximum(np.minimum(self.by_rack(self.free), self.allowed), 0) * ~self.sealed
+        shared = (healthy & (tally & ANY_FIRM != 0) & (occupancy.idle > 0) & ~self.sealed[topology.rack_of]).nonzero()[
+            0
+        ]
+        if not any(piece.share for piece in self.pieces):
+            shared = shared[:0]
+        # Bins are numbered racks first, then shared nodes.
+        self.bin_node: list[int] = [-1] * self.racks + shared.tolist()
+        self.bin_of_node = {node: self.racks + i for i, node in enumerate(shared.tolist())}
+        self.bin_rack: list[int] = [*range(self.racks), *topology.rack_of[shared].tolist()]
+        self.capacity: list[int] = room.tolist() + occupancy.idle[shared].tolist()
+        least = np.full(self.racks, 255, np.uint8)
+        np.minimum.at(least, topology.rack_of[self.free], topology.gpus[self.free])
+        self.fresh_gpus: list[int] = least.tolist()  # by rack: of a free node that is opened for sharing
+
+        serves: list[list[int]] = [[] for _ in self.capacity]
+        suited: dict[Access, Bools] = {}
+        bin_rack = np.array(self.bin_rack, np.intp)
+        for number, (access, (first, end)) in enumerate(self.reaches):
+            if access not in suited:
+                suits = needs(self.state, access) != BARRED
+                racks = (self.by_rack(self.free & ~suits) == 0) & ((self.claims == 0) | (not access.exclusive))
+                suited[access] = np.concatenate((racks, suits[shared] & bool(access.gpus_per_node)))
+            for one in (suited[access] & (bin_rack >= first) & (bin_rack < end)).nonzero()[0].tolist():
+                serves[one].append(number)
+        self.serves = list(map(tuple, serves))  # by bin: the reaches that it is in
+
+    def nodes_of(self, piece: Piece) -> Ints:
+        held = self.records[piece.job].held
+        assert held
+        return held.nodes[piece.ranks]

@@ -1,0 +1,91 @@
+"""The planner, in a process of its own: gRPC does not survive a fork, and building a model holds the GIL.
+
+The parent writes one pickled request, and reads pickled plans, each better than the last. So it can stop the child
+at any moment and keep the best. The child ends when its standard input closes.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Self
+
+from rackfit.cluster import Cluster, InputError, Plan
+
+
+class PlannerError(Exception):
+    """The planner's process ended before its plan was final."""
+
+
+class PlannerProcess:
+    def __init__(self, *, background: bool = False) -> None:
+        command = [sys.executable, "-m", __name__, *["--background"] * background]
+        # In a session of its own, so that Ctrl-C reaches only the parent.
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.kill()
+        with suppress(OSError):
+            self._process.__exit__(None, None, None)
+        self._process.wait()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def plans(self, cluster: Cluster, wish: dict[str, Any]) -> Iterator[Plan]:
+        """`wish` holds the arguments of `defrag`. The last plan is the final one."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump((cluster, wish, time.time()), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            self._process.stdin.flush()
+            while (message := pickle.load(self._process.stdout)) is not None:
+                if isinstance(message, InputError):
+                    raise message
+                yield message
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise PlannerError("the planner's process died") from None
+
+
+def _work() -> None:
+    from rackfit.cluster.files import gc_paused
+    from rackfit.solver import defrag
+
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not land among the plans
+    if "--background" in sys.argv:
+        os.nice(19)
+        with suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+    def send(message: Plan | InputError | None) -> None:
+        pickle.dump(message, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    with gc_paused():
+        cluster, wish, asked_at = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        if isinstance(limit := wish.get("time_limit_s"), int | float) and limit > 0:
+            wish["time_limit_s"] = max(limit - (time.time() - asked_at), 0)
+        try:
+            send(defrag(cluster, **wish, progress=send))
+        except InputError as error:
+            send(error)
+        send(None)
+    threading.Event().wait()  # for the parent to end it
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        _work()
+    os._exit(0)

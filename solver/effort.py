@@ -1,0 +1,46 @@
+"""How long a search may go on: by the clock, or by a count of work that gives the same answer every time."""
+
+import math
+import time
+from typing import Any
+
+
+class Effort:
+    def __init__(self, time_limit_s: float = math.inf, work_limit: float = math.inf, seed: int = 0) -> None:
+        self.seed, self.work_left = seed, work_limit
+        self._deadline = time.monotonic() + time_limit_s
+        self._reserved_s = 0.0
+
+    def reserve(self, seconds: float) -> None:
+        """Stop early enough to write the plan out."""
+        self._reserved_s = max(self._reserved_s, seconds)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - self._reserved_s - time.monotonic()
+
+    @property
+    def spent(self) -> bool:
+        return self.seconds_left < 0.05 or self.work_left <= 0
+
+    def share(self, fraction: float) -> "Effort":
+        """A part of what is left. Its work is charged at once."""
+        part = Effort(self.seconds_left * fraction, self.work_left * fraction, self.seed)
+        self.work_left = self.work_left * (1 - fraction) if self.work_left < math.inf else math.inf
+        return part
+
+    def solve(self, model: Any, work: float) -> tuple[Any, bool, bool]:
+        """Run CP-SAT for at most `work` of its deterministic seconds. Gives the solver, and: solved, proved."""
+        from ortools.sat.python import cp_model
+
+        solver = cp_model.CpSolver()
+        parameters = solver.parameters
+        parameters.num_workers = 1  # one worker is deterministic, and leaves a core for the server
+        parameters.linearization_level = 2
+        parameters.catch_sigint_signal = False
+        parameters.random_seed = self.seed % 2**31
+        parameters.max_deterministic_time = max(min(work, self.work_left), 0.001)
+        parameters.max_time_in_seconds = max(self.seconds_left, 0.001)
+        status = solver.solve(model)
+        self.work_left -= max(solver.deterministic_time, 0.02)
+        return solver, status in (cp_model.OPTIMAL, cp_model.FEASIBLE), status == cp_model.OPTIMAL
