@@ -74,7 +74,7 @@ def _solved(cluster: Cluster, slots: int, time_limit_s: float) -> tuple[Plan, fl
             (plan, memory_mb(process._process.pid))
             for plan in process.plans(cluster, {"slots": slots, "time_limit_s": time_limit_s})
         )
-        return plan[0], time.perf_counter() - start, plan[1]
+        return plan[0](), time.perf_counter() - start, plan[1]
 
 
 def _plans() -> None:

@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from rackfit.cli import research_commands
+from rackfit.cli.flags import FILES, ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
+
 app = typer.Typer(
     help="Place gangs on GPU clusters built from NVLink racks. Try: rackfit demo",
     epilog="Exit status: 0, done; 1, the input is valid but the wish can't be met; 2, bad input.",
@@ -16,21 +19,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-
-_FILES = "A snapshot, Slurm's topology.conf or topology.yaml, or the output of kubectl get nodes"
-ClusterArg = Annotated[str, Argument(metavar="CLUSTER", help=f"{_FILES}; or a server, as grpc://HOST:PORT.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-Out = Annotated[
-    Path | None, Option(metavar="FILE", help="Write the resulting snapshot: JSON if it ends in .json, else YAML.")
-]
-Spares = Annotated[str | None, Option(metavar="POLICY", help="none or per-rack:N. Overrides the file's policy.")]
-Levels = Annotated[
-    str | None,
-    Option(
-        metavar="A,B", help="From the top: names for a Slurm file's levels, or node labels (NAME=LABEL renames one)."
-    ),
-]
-Topology = Annotated[str | None, Option(metavar="NAME", help="Which entry of a topology.yaml to use.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -56,7 +44,7 @@ def demo(racks: Annotated[int, Option(min=64, max=60_000, help="The size of the 
 
 @app.command()
 def serve(
-    cluster: Annotated[str | None, Argument(metavar="[CLUSTER]", help=f"{_FILES}. Default: no nodes yet.")] = None,
+    cluster: Annotated[str | None, Argument(metavar="[CLUSTER]", help=f"{FILES}. Default: no nodes yet.")] = None,
     listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:7272",
     history: Annotated[int, Option(min=1, max=10_000_000, help="Events kept for watchers to resume from.")] = 100_000,
     planner: Annotated[
@@ -165,8 +153,8 @@ def defrag(
     advised: Annotated[
         bool, Option("--advised", help="Fetch the plan that a server advises, rather than make one.")
     ] = False,
-    price: Annotated[float, Option(metavar="DOLLARS", min=0, help="Of a GPU-hour.")] = 11.0,
-    plan: Annotated[Path | None, Option(metavar="FILE", help="Write the plan, for rackfit apply.")] = None,
+    price: Price = 11.0,
+    plan: PlanOut = None,
     spares: Spares = None,
     levels: Levels = None,
     topology: Topology = None,
@@ -245,7 +233,7 @@ def generate(
     nodes_per_rack: Annotated[int, Option(min=1)] = 18,
     gpus_per_node: Annotated[int, Option(min=1)] = 4,
     racks_per_block: Annotated[int, Option(min=1)] = 64,
-    spares: Annotated[str, Option(metavar="POLICY", help="none or per-rack:N.")] = "none",
+    spares: Annotated[str, Option(metavar="POLICY", help="none, per-rack:N, pooled:N or pooled.")] = "none",
     seed: Annotated[int, Option(help="The same seed gives the same jobs.")] = 0,
     out: Annotated[Path | None, Option(metavar="FILE", help="JSON if it ends in .json. Default: print it.")] = None,
     json: Annotated[bool, Option("--json", help="Print JSON rather than YAML.")] = False,
@@ -268,3 +256,6 @@ def generate(
         seed=seed,
     )
     write_snapshot(cluster, out, json)
+
+
+app.add_typer(research_commands.app)

@@ -24,7 +24,7 @@ def compared(plan: Plan) -> str:
     return text + (f", within {plan.cost / plan.bound - 1:.2%} of the bound" if plan.bound else "")
 
 
-def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
+def print_steps(plan: Plan) -> None:
     rows = []
     for index, step in enumerate(plan.steps[:_MAX_STEPS]):
         moves = [f"{old} > {new}" for old, new in zip(step.before, step.slices, strict=True) if old != new]
@@ -32,6 +32,10 @@ def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
     print_table(("step", "job", "GPU-hours", "moves"), rows)
     if len(plan.steps) > _MAX_STEPS:
         print(f"and {count(len(plan.steps) - _MAX_STEPS, 'more step')}; --plan or --json has them all")
+
+
+def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
+    print_steps(plan)
     if plan.steps:
         _print_maps(before, after)
         print()

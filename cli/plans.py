@@ -1,5 +1,6 @@
 """`rackfit defrag` and `rackfit apply`."""
 
+import dataclasses
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -15,11 +16,11 @@ from rackfit.cluster.formats.plan_file import document_of
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
 from rackfit.engine import Engine
-from rackfit.engine.api import answer_all_notices
+from rackfit.engine.api import answer_all_notices, start_plan
 from rackfit.heuristics.steps import rehearse
 from rackfit.service import ServerError
 from rackfit.service.planner_process import PlannerError, PlannerProcess
-from rackfit.solver.wishes import DEFAULT_TIME_LIMIT_S
+from rackfit.solver.effort import DEFAULT_TIME_LIMIT_S
 
 
 def limits(time_limit: float | None, work_limit: float | None, seed: int | None) -> dict[str, Any]:
@@ -50,14 +51,14 @@ def defrag(
     else:
         with PlannerProcess() as process, jobs_in(jobs) if jobs else nullcontext() as wanted:
             cluster = source.read()
-            plan = _search(process, cluster, wish | {"jobs": wanted})
+            plan = search(process, cluster, wish | {"jobs": wanted})
     after = State.thawed(cluster)
     if source.out or not as_json:
         rehearse(after, plan, assume_movable=True)
     if to:
         save_plan(plan, to)
     if source.out:
-        save(_settled(after), source.out)
+        save(settled(after, plan), source.out)
     if as_json:
         print_json(document_of(plan))
     else:
@@ -74,11 +75,14 @@ def defrag(
     return int(not plan.reached)
 
 
-def _search(process: PlannerProcess, cluster: Cluster, wish: dict[str, Any]) -> Plan:
+def search(process: PlannerProcess, cluster: Cluster, wish: dict[str, Any]) -> Plan:
     best, began, shown = None, time.monotonic(), ""
     try:
-        for best in process.plans(cluster, wish):
+        for unpack in process.plans(cluster, wish):
+            best = unpack()
             line = f"{count(best.slots_after, 'slot')} for {gpu_hours(best.cost)}{compared(best) * bool(best.steps)}"
+            if best.reserves is not None:
+                line = f"{count(sum(reserve.nodes for reserve in best.reserves), 'node')} held back"
             if line != shown:
                 note(f"{time.monotonic() - began:5.1f} s: {(shown := line)}")
     except (KeyboardInterrupt, PlannerError) as stop:
@@ -91,10 +95,10 @@ def _search(process: PlannerProcess, cluster: Cluster, wish: dict[str, Any]) -> 
     return best
 
 
-def _settled(state: State) -> Cluster:
-    """After every handover has ended, and the queue has run."""
+def settled(state: State, plan: Plan) -> Cluster:
+    """From the state after a plan's steps, that after the plan and every handover have ended."""
     engine = Engine(state.frozen())
-    engine.advance(engine.now)
+    start_plan(engine, dataclasses.replace(plan, steps=(), waits_for=()))
     answer_all_notices(engine)
     return engine.snapshot()
 
@@ -113,7 +117,7 @@ def apply(source: Source, path: Path, as_json: bool) -> None:
             rehearse(state, plan)
         result["slots_after"] = summary(state, plan.slice or None)["slots"]
         if source.out:
-            save(_settled(state), source.out)
+            save(settled(state, plan), source.out)
         text = f"The plan holds: {count(len(plan.steps), 'step')}, from {result['slots_before']:,} slots to {result['slots_after']:,}."
         text += "" if source.out else " To keep the result, add --out FILE."
     if as_json:

@@ -9,11 +9,11 @@ from rich.text import Text
 from rackfit.cli.output import console
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.state import State
-from rackfit.cluster.summary import FREE, IS_DOWN, NODE_STATES, SPARE, node_states
+from rackfit.cluster.summary import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE, node_states
 
 MAX_RACKS = 120
-_MARKS = ".s#+bv-!"
-_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red")
+_MARKS = ".s#+bv-!S"
+_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red", "cyan")
 _MAX_BLOCK_ROWS = 32
 _WIDEST_CELL = 72
 
@@ -56,7 +56,7 @@ def print_overview(state: State) -> None:
     step = -(-racks // (across * _MAX_BLOCK_ROWS))
     starts = topology.first_node[:-1:step]
     nodes = np.diff(np.append(starts, topology.size))
-    busy = np.add.reduceat((states != FREE) & (states != SPARE), starts, dtype=np.intp)
+    busy = np.add.reduceat(~np.isin(states, (FREE, SPARE, IS_STANDBY)), starts, dtype=np.intp)
     down = np.add.reduceat(states == IS_DOWN, starts, dtype=np.intp)
     marks = np.array(list(".123456789#!"))
     shade = np.where(busy == nodes, 10, np.where(busy == 0, 0, np.clip(busy * 10 // nodes, 1, 9)))

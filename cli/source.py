@@ -12,7 +12,7 @@ from rackfit.cluster import Cluster, InputError, load, save
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.engine import Engine
-from rackfit.engine.api import answer_all_notices
+from rackfit.engine.api import answer_all_notices, with_standbys
 
 if TYPE_CHECKING:
     from rackfit.service import Client
@@ -53,7 +53,10 @@ class Source:
         if self.is_server:
             with self.client() as client:
                 return client.snapshot()
-        return load(self.name, levels=self.level_names, topology=self.topology, spares=self.spares, now=now, warn=note)
+        cluster = load(
+            self.name, levels=self.level_names, topology=self.topology, spares=self.spares, now=now, warn=note
+        )
+        return with_standbys(cluster)
 
     @contextmanager
     def opened(self, *, changing: bool = False) -> Iterator["Engine | Client"]:

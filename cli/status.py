@@ -50,6 +50,8 @@ def print_figures(figures: dict[str, Any]) -> None:
         "levels": domains,
         "free": f"{count(figures['free_nodes'], 'node')}: {count(figures['slots'], 'slot')} of {figures['slice']}, "
         f"{figures['spare_nodes']:,} spare (policy {figures['spares']}), {stranded:,} scattered",
+        "pool": f"{figures['standbys']:,} of {figures['standbys_wanted']:,} standbys"
+        * (figures["standbys_wanted"] > 0),
         "out": ", ".join(out),
         "jobs": ", ".join(f"{number:,} {status}" for status, number in figures["jobs"].items()) or "none",
     }

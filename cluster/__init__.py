@@ -4,7 +4,7 @@ from rackfit.cluster.errors import InputError, JobExistsError, UnknownJobError
 from rackfit.cluster.files import load, load_jobs, load_plan, save, save_plan
 from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
-from rackfit.cluster.plan import Plan, Step
+from rackfit.cluster.plan import Plan, Reserve, Step
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Nodes
 
@@ -15,6 +15,7 @@ __all__ = [
     "JobExistsError",
     "Nodes",
     "Plan",
+    "Reserve",
     "Step",
     "UnknownJobError",
     "generate",

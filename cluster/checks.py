@@ -20,6 +20,15 @@ def seconds(field: str, value: object) -> float:
     return float(value)
 
 
+def fraction(field: str, value: object, *, closed: bool = False) -> float:
+    """Between 0 and 1, and with `closed` perhaps either."""
+    if not isinstance(value, Real) or not (0 <= float(value) <= 1 if closed else 0 < float(value) < 1):
+        raise InputError(
+            f"{field} must be a fraction {'from 0 to' if closed else 'between 0 and'} 1, not {quote(value)}", field
+        )
+    return float(value)
+
+
 def flag(field: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{field} must be true or false, not {quote(value)}", field)

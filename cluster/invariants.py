@@ -6,6 +6,7 @@ import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.job_table import tally_weight
+from rackfit.cluster.occupancy import STANDBY
 from rackfit.cluster.record import Record
 from rackfit.cluster.room import Room
 from rackfit.cluster.state import State
@@ -40,6 +41,10 @@ def check(state: State) -> None:
     idle = [0 if occupancy.health[n] else topology.gpus[n] - busy[n] for n in range(topology.size)]
     assert occupancy.idle.tolist() == idle, "idle GPUs"
     assert (occupancy.tally == tally).all(), "tallies"
+    standbys = [node for standby in state.standbys.held.values() for node in standby.nodes.tolist()]
+    assert sorted(standbys) == (occupancy.kept & STANDBY).nonzero()[0].tolist(), "standbys"
+    assert not occupancy.health[standbys].any(), "a standby is unwell"
+    assert all(record.spec.borrow for record in state.records_of(occupancy.held[standbys])), "a standby is in use"
     plan = state.applying
     fenced = [*plan.keeps, *(path for step in plan.pending + plan.moving for path in step.clears)] if plan else []
     assert occupancy.fenced.tolist() == [fenced.count(rack.path) for rack in topology.racks], "fences"

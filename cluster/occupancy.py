@@ -17,6 +17,7 @@ from rackfit.cluster.arrays import Bools, Ints, distinct, per_row, run_starts
 from rackfit.cluster.topology import Topology
 
 DOWN, DRAINED = 1, 2
+GATHERED, STANDBY = 1, 2  # what a node is kept for
 
 # A node's tally counts its claims in three bytes: all, those that count against the spares, and exclusive ones.
 CLAIM, FIRM, SEALED = 1, 1 << 8, 1 << 16
@@ -39,7 +40,7 @@ class Occupancy:
         self.health: Ints = np.zeros(topology.size, np.uint8)
         self.usable: Ints = topology.gpus.copy()  # 0 on down and drained nodes
         self.idle: Ints = topology.gpus.copy()  # GPUs that can be handed out now
-        self.gathered: Bools = np.zeros(topology.size, np.bool_)
+        self.kept: Ints = np.zeros(topology.size, np.uint8)
         self.fenced: Ints = np.zeros(len(topology.racks), np.int32)  # by rack: the claims that a plan has on it
         self.leaving_nodes = 0
         self.labelled = 0  # allocations that have their slices marked in `part`
@@ -91,6 +92,10 @@ class Occupancy:
         self.health[nodes] = health
         self.usable[nodes] = self.topology.gpus[nodes] * (self.health[nodes] == 0)
         self._refresh(nodes)
+
+    def keep(self, nodes: Ints, purpose: int, kept: bool) -> None:
+        self.kept[nodes] = self.kept[nodes] | purpose if kept else self.kept[nodes] & (0xFF ^ purpose)
+        self.touch(nodes)
 
     def fence(self, racks: Ints, change: int) -> None:
         np.add.at(self.fenced, racks, change)

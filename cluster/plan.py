@@ -18,6 +18,16 @@ class Step:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reserve:
+    """Nodes to hold back in one rack: a standby if they are a whole slice, else its spares."""
+
+    path: Path
+    nodes: int
+    gpu_type: str = ""
+    pool: Path = ()  # the domain in which it is replaced once it has been used
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """Costs are in GPU-seconds."""
 
@@ -35,6 +45,9 @@ class Plan:
     slots_after_waiting: int = 0
     for_jobs: Sequence[str] = ()  # the jobs that the room is for
     keeps: Sequence[Path] = ()  # racks that take no other job until the plan is over
+    # For a pooling plan: what is held back from its end on, and the cost of that. `greedy_cost` and `bound` include it.
+    reserves: Sequence[Reserve] | None = None
+    held_cost: float = 0
 
 
 class Applying(NamedTuple):
@@ -45,3 +58,4 @@ class Applying(NamedTuple):
     for_jobs: tuple[str, ...] = ()
     waits_for: tuple[str, ...] = ()
     keeps: tuple[Path, ...] = ()
+    reserves: tuple[Reserve, ...] | None = None

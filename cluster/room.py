@@ -13,7 +13,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints, offsets
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import ANY_FIRM, SEALED
+from rackfit.cluster.occupancy import ANY_FIRM, GATHERED, SEALED, STANDBY
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Labels
 
@@ -38,6 +38,7 @@ class Access(NamedTuple):
     # None: room now. A priority: room once notices are answered and lower priorities are gone.
     # "idle": room with no job at all. "ideal": the same, with every node healthy.
     outlook: float | str | None = None
+    avoids: int = 0  # the kept nodes that it must leave: GATHERED, STANDBY or both
     reclaims: bool = False  # with a priority: borrowers go too, and every notice is answered
 
 
@@ -47,7 +48,10 @@ def access_of(state: State, spec: Spec, gpu_type: str, heeds: int) -> Access:
     if heeds == PLANS and not state.occupancy.fences:
         heeds = NOBODY
     spares = 0 if spec.borrow else state.settings.spares.per_rack
-    return Access(gpu_type, spec.selector, spec.gpus_per_node, spec.node_gpus, spares, spec.exclusive, heeds)
+    avoids = GATHERED * (heeds == QUEUE) | STANDBY * (bool(state.standbys.held) and not spec.borrow)
+    return Access(
+        gpu_type, spec.selector, spec.gpus_per_node, spec.node_gpus, spares, spec.exclusive, heeds, None, avoids
+    )
 
 
 def room_for(state: State, access: Access) -> "Room":
@@ -150,8 +154,8 @@ class Room:
     def open(self, nodes: Ints | slice, idle: Ints | None = None) -> Bools:
         """Which of the nodes suit the job and have the GPUs, before any rule about their racks."""
         suits: Bools = (self.idle[nodes] if idle is None else idle) >= self.need[nodes]
-        if self.access.heeds == QUEUE:
-            suits &= ~self.occupancy.gathered[nodes]
+        if self.access.avoids:
+            suits &= self.occupancy.kept[nodes] & self.access.avoids == 0
         return suits
 
     def marks(self, nodes: Ints | slice, idle: Ints, tally: Ints) -> Ints:
@@ -163,7 +167,7 @@ class Room:
         is_open = self.open(nodes, idle)
         flags = np.zeros((*is_open.shape, 4), "<u2")
         flags[..., 0] = is_open
-        kept = self.occupancy.gathered[nodes] if access.heeds == QUEUE else None
+        kept = self.occupancy.kept[nodes] & access.avoids != 0 if access.avoids else None
         if access.spares:
             firm = tally & ANY_FIRM != 0
             flags[..., 1] = firm if kept is None else firm | kept
@@ -244,8 +248,8 @@ class Room:
         room = is_open = int(np.count_nonzero(self.open(nodes)))
         if spares := self.access.spares:
             firm = self.tally[nodes] & ANY_FIRM
-            if self.access.heeds == QUEUE:
-                firm |= self.occupancy.gathered[nodes]
+            if self.access.avoids:
+                firm |= self.occupancy.kept[nodes] & self.access.avoids
             room = max(0, min(room, nodes.stop - nodes.start - spares - int(np.count_nonzero(firm))))
         if self.access.heeds and self.occupancy.fenced[rack]:
             room = 0

@@ -10,22 +10,34 @@ from rackfit.cluster.limits import MAX_NODES, MAX_RACK_NODES
 
 DEFAULT_SLICE = 16
 DEFAULT_GPUS_PER_NODE = 4
+DEFAULT_TARGET = 0.9999
+DEFAULT_DOWN_FRACTION = 0.0116  # half of what the InfiniteHBD trace shows for servers of 8 GPUs
+REMEDIES = ("swap", "reclaim", "move", "preempt", "shrink")
 
 
 @dataclass(frozen=True)
 class Spares:
     per_rack: int = 0
+    pooled: bool = False
+    standby: int | None = None  # in each pool; None: as many as the target needs
+    target: float = DEFAULT_TARGET
+    down_fraction: float = DEFAULT_DOWN_FRACTION
+    level: str | None = None  # each of its domains has a pool; None: one for the cluster
 
     @classmethod
     def parse(cls, text: str) -> "Spares":
         policy, _, number = text.partition(":")
-        if text == "none":
-            return cls()
-        if policy == "per-rack" and number.isascii() and number.isdigit() and len(number) < 10:
+        if text in ("none", "pooled"):
+            return cls(pooled=text == "pooled")
+        if policy in ("per-rack", "pooled") and number.isascii() and number.isdigit() and len(number) < 10:
+            if policy == "pooled":
+                return cls(pooled=True, standby=int(number))
             return cls(checks.whole("spares", int(number), 0, MAX_RACK_NODES))
-        raise InputError(f"spares {quote(text)} is not a policy. Use none, or per-rack:N as in per-rack:2.")
+        raise InputError(f"spares {quote(text)} is not a policy. Use none, per-rack:N, pooled:N or pooled.")
 
     def __str__(self) -> str:
+        if self.pooled:
+            return "pooled" if self.standby is None else f"pooled:{self.standby}"
         return f"per-rack:{self.per_rack}" if self.per_rack else "none"
 
 
@@ -62,6 +74,7 @@ class Settings:
     planning: Planning = Planning()
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by job field
     quota_gpus: Mapping[str, int] = field(default_factory=dict)  # by tenant
+    remedies: tuple[str, ...] = REMEDIES
 
 
 def default_slice(widest_rack: int, spares: Spares) -> int:

@@ -5,8 +5,8 @@ Heuristics read it. Only events write it, through the methods here, which keep a
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -16,10 +16,11 @@ from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import NONE, Ints
 from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.job_table import Columns, JobTable, tally_weight
-from rackfit.cluster.occupancy import SEALED, Claim, Occupancy
+from rackfit.cluster.occupancy import GATHERED, SEALED, STANDBY, Claim, Occupancy
 from rackfit.cluster.plan import Applying, Step
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.settings import Settings
+from rackfit.cluster.standbys import Pool, Standby, Standbys
 from rackfit.cluster.topology import Topology
 
 
@@ -41,6 +42,9 @@ class Cluster:
     gathering: Gathering | None
     applying: Applying | None = None
     spent: tuple[tuple[float, float], ...] = ()
+    pools: Mapping[Pool, int] = field(default_factory=dict)
+    pools_planned: bool = False
+    standbys: tuple[Standby, ...] = ()
 
 
 class State:
@@ -62,6 +66,7 @@ class State:
         self.tenant_gpus: Counter[str] = Counter()  # only of tenants with a quota
         self.gathering: Gathering | None = None
         self.applying: Applying | None = None
+        self.standbys = Standbys()
         self.table = JobTable()
         self._free_numbers: list[int] = []
         self._stale_rows: set[int] = set()
@@ -75,6 +80,8 @@ class State:
         state._fill(frozen.health, frozen.records, frozen.gathering)
         state.spent = list(frozen.spent)
         state.set_plan(frozen.applying)
+        state.standbys.want(dict(frozen.pools), frozen.pools_planned)
+        state.hold(frozen.standbys, True)
         return state
 
     def frozen(self) -> Cluster:
@@ -92,6 +99,9 @@ class State:
             self.gathering,
             self.applying,
             tuple(self.spent),
+            self.standbys.wanted,
+            self.standbys.planned,
+            tuple(self.standbys.held.values()),
         )
 
     def _fill(self, health: Ints, records: Sequence[Record], gathering: Gathering | None) -> None:
@@ -194,9 +204,13 @@ class State:
     def gather(self, gathering: Gathering | None) -> None:
         for change, value in ((self.gathering, False), (gathering, True)):
             if change:
-                self.occupancy.gathered[change.nodes.nodes] = value
-                self.occupancy.touch(change.nodes.nodes)
+                self.occupancy.keep(change.nodes.nodes, GATHERED, value)
         self.gathering = gathering
+
+    def hold(self, standbys: Iterable[Standby], held: bool) -> None:
+        for standby in standbys:
+            self.standbys.change(standby, held)
+            self.occupancy.keep(standby.nodes, STANDBY, held)
 
     def set_plan(self, applying: Applying | None) -> None:
         for plan, change in ((self.applying, -1), (applying, 1)):
@@ -238,6 +252,9 @@ class State:
         self.lent = {tenant: (gpu_s, 0, self.now) for tenant, gpu_s in before.lent_gpu_s.items()}
         self._reset(topology)
         self._fill(health, [_renumbered(record, new_number) for record in before.records], None)
+        self.standbys.want(dict(before.pools), before.pools_planned)
+        moved = (standby._replace(nodes=new_number[standby.nodes]) for standby in before.standbys)
+        self.hold((standby for standby in moved if LOST not in standby.nodes), True)
 
 
 def _same_place_and_gpus(old: Topology, old_nodes: Ints, new: Topology, new_nodes: Ints) -> Ints:

@@ -7,19 +7,19 @@ import numpy as np
 from rackfit.cluster import checks
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.limits import MAX_NODES
-from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED, SEALED
+from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED, SEALED, STANDBY
 from rackfit.cluster.room import BARRED, Access, needs
 from rackfit.cluster.state import State
 
-NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down")
-FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN = range(len(NODE_STATES))
+NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby")
+FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY = range(len(NODE_STATES))
 
 
 def slots_by_rack(state: State, size: int, tally: Ints | None = None) -> Ints:
     """For an ordinary job of any one GPU type. `tally` stands in for the present one."""
     topology = state.topology
     tally = state.occupancy.tally if tally is None else tally
-    free = (tally == 0) & (state.occupancy.health == 0)
+    free = (tally == 0) & (state.occupancy.health | state.occupancy.kept & STANDBY == 0)
     types = topology.gpu_types
     suits = [needs(state, Access(gpu_type)) != BARRED for gpu_type in types] if len(types) != 1 else [np.True_]
     slots = sum((topology.count_by_rack(free & one) // size for one in suits), np.zeros(len(topology.racks), np.intp))
@@ -28,7 +28,7 @@ def slots_by_rack(state: State, size: int, tally: Ints | None = None) -> Ints:
 
 
 def _allowed(state: State, tally: Ints) -> Ints:
-    firm = state.topology.count_by_rack(tally & ANY_FIRM != 0)
+    firm = state.topology.count_by_rack((tally & ANY_FIRM != 0) | (state.occupancy.kept & STANDBY != 0))
     allowed: Ints = np.maximum(state.topology.width - state.settings.spares.per_rack - firm, 0)
     return allowed
 
@@ -41,6 +41,7 @@ def node_states(state: State) -> Ints:
     states[occupancy.leaving.any(axis=1)] = VACATING
     states[(occupancy.health & DRAINED != 0) & (occupancy.tally == 0)] = IS_DRAINED
     states[occupancy.health & DOWN != 0] = IS_DOWN
+    states[(states == FREE) & (occupancy.kept & STANDBY != 0)] = IS_STANDBY
     free = (states == FREE).nonzero()[0]
     rack = topology.rack_of[free]
     states[free[np.arange(len(free)) - rack.searchsorted(rack) >= _allowed(state, occupancy.tally)[rack]]] = SPARE
@@ -68,9 +69,11 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         "levels": list(topology.levels),
         "domains": {name: topology.domains(level) for level, name in enumerate(topology.levels)},
         "gpu_types": gpus_by_type,
-        "free_nodes": by_state[FREE] + by_state[SPARE],
+        "free_nodes": by_state[FREE] + by_state[SPARE] + by_state[IS_STANDBY],
         "free_gpus": int(occupancy.idle.sum()),
-        "spare_nodes": by_state[SPARE],
+        "spare_nodes": by_state[SPARE] + by_state[IS_STANDBY],
+        "standbys": sum(standby.pool.nodes >= settings.slice for standby in state.standbys.held.values()),
+        "standbys_wanted": sum(count for pool, count in state.standbys.wanted.items() if pool.nodes >= settings.slice),
         "down_nodes": by_state[IS_DOWN],
         "drained_nodes": int(np.count_nonzero(occupancy.health & DRAINED)),
         "spares": str(settings.spares),

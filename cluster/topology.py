@@ -269,6 +269,12 @@ class Topology:
     def rack_number_of(self) -> dict[Path, int]:
         return {rack.path: number for number, rack in enumerate(self.racks)}
 
+    @cached_property
+    def first_rack_under(self) -> dict[Path, int]:
+        """By the path of any domain."""
+        firsts = ((level, rack) for level, first in enumerate(self.first_rack) for rack in first[:-1].tolist())
+        return {self.racks[rack].path[: level + 1]: rack for level, rack in firsts}
+
     def racks_at(self, paths: Iterable[Sequence[str]]) -> Ints:
         """Those of the racks that exist."""
         numbers = (self.rack_number_of.get(tuple(path)) for path in paths)

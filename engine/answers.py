@@ -10,7 +10,16 @@ from rackfit.cluster.arrays import Ints
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Record, Status
 from rackfit.cluster.topology import Topology
-from rackfit.engine.events import Change, HealthChanged, JobChanged, Mended, NodesChanged, PlanChanged
+from rackfit.engine.events import (
+    Change,
+    HealthChanged,
+    JobChanged,
+    Mended,
+    NodesChanged,
+    PlanChanged,
+    PoolsSized,
+    StandbysChanged,
+)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -198,6 +207,12 @@ def event_of(change: Change) -> Event:
         event.down, event.drained, event.up = (names_of(change.topology, change.nodes[mark]) for mark in marks)
     elif isinstance(change, NodesChanged):
         event.kind, event.nodes = "nodes", change.names
+    elif isinstance(change, PoolsSized):
+        nodes = sum(pool.nodes * count for pool, count in change.wanted.items())
+        event.kind, event.detail = "pools_sized", f"{nodes:,} nodes are to be held back"
+    elif isinstance(change, StandbysChanged):
+        event.kind = "held_back" if change.held else "let_go"
+        event.nodes = [name for standby in change.standbys for name in names_of(change.topology, standby.nodes)]
     elif isinstance(change, PlanChanged):
         event.kind, event.detail = change.kind, change.detail
     else:

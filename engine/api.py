@@ -1,5 +1,6 @@
 """The engine's public face. Each command checks its input, writes events, and lets waiting jobs go on."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -9,7 +10,7 @@ from rackfit.cluster.job import Job
 from rackfit.cluster.plan import Plan
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.topology import Nodes
-from rackfit.engine import changes, handovers, plans, submissions, timers
+from rackfit.engine import changes, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
 from rackfit.engine.events import Change
@@ -151,6 +152,15 @@ def start_plan(engine: Engine, plan: Plan) -> None:
     """Without checking the whole first. Each step is checked as it starts in any case."""
     plans.start(engine._ledger, plan)
     wake(engine._ledger)
+
+
+def with_standbys(cluster: Cluster) -> Cluster:
+    """The cluster with its pools filled as an engine would first fill them, and nothing else changed."""
+    if not cluster.settings.spares.pooled or cluster.pools:
+        return cluster
+    ledger = Ledger(State.thawed(cluster))
+    pools.tend(ledger)
+    return dataclasses.replace(ledger.state.frozen(), revision=cluster.revision)
 
 
 def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tuple[str, int | None]]:

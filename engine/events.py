@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Flaps, Gathering, Record
+from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
 from rackfit.heuristics.repair import Action
@@ -68,7 +69,22 @@ class PlanChanged(NamedTuple):
     cost: float = 0
 
 
-Change = JobChanged | HealthChanged | NodesChanged | RoomGathered | PlanChanged
+class PoolsSized(NamedTuple):
+    revision: int
+    at: float
+    wanted: dict[Pool, int]
+    planned: bool
+
+
+class StandbysChanged(NamedTuple):
+    revision: int
+    at: float
+    standbys: tuple[Standby, ...]
+    held: bool  # false: they are given up
+    topology: Topology
+
+
+Change = JobChanged | HealthChanged | NodesChanged | RoomGathered | PlanChanged | PoolsSized | StandbysChanged
 
 
 def apply(state: State, events: Sequence[Change]) -> None:
@@ -95,6 +111,10 @@ def apply(state: State, events: Sequence[Change]) -> None:
         state.set_topology(first.topology)
     elif isinstance(first, RoomGathered):
         state.gather(first.gathering)
+    elif isinstance(first, PoolsSized):
+        state.standbys.want(first.wanted, first.planned)
+    elif isinstance(first, StandbysChanged):
+        state.hold(first.standbys, first.held)
     elif first.kind == "step_started":
         state.start_step(first.cost)
     elif first.kind == "step_ended":

@@ -10,6 +10,7 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import NONE, Ints
 from rackfit.cluster.job import Spec
+from rackfit.cluster.occupancy import GATHERED
 from rackfit.cluster.record import Gathering, Record
 from rackfit.cluster.room import NOBODY
 from rackfit.cluster.state import State
@@ -53,7 +54,7 @@ def intrudes(state: State, nodes: Ints) -> bool:
     if state.gathering is None:
         return False
     occupancy = state.occupancy
-    return bool(occupancy.gathered[state.topology.nodes_in(occupancy.racks_of(nodes))].any())
+    return bool((occupancy.kept[state.topology.nodes_in(occupancy.racks_of(nodes))] & GATHERED).any())
 
 
 def give_up_if_taken(ledger: Ledger, nodes: Ints) -> None:

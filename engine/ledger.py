@@ -30,6 +30,7 @@ class Ledger:
         self.waiters = Waiters(state)
         self.awaiting: set[str] = set()
         self.damaged = {record.id for record in damaged_jobs(state)}
+        self.pools_stale = True  # nodes or their health have changed since the pools were sized
         self.stirred = True  # something has happened that may let a waiting job go on
         self.job_timers.clear()
         for record in state.jobs.values():

@@ -12,7 +12,7 @@ from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Flaps
 from rackfit.cluster.topology import Nodes, Topology, sort_into_racks
-from rackfit.engine import plans
+from rackfit.engine import plans, pools
 from rackfit.engine.events import HealthChanged, NodesChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import start_if_ready
@@ -72,6 +72,9 @@ def _set_health(ledger: Ledger, nodes: Ints, health: Ints, flaps: dict[str, Flap
     better = bool((state.occupancy.health[nodes] & ~health).any())
     ledger.commit([HealthChanged(ledger.generation, state.now, nodes, health, flaps, state.topology)])
     ledger.waiters.health_changed(better)
+    pools.give_up(ledger, nodes[health != 0])
+    if state.settings.spares.pooled and state.settings.spares.standby is None:
+        ledger.pools_stale = ledger.stirred = True
     if state.applying:
         for record in state.records_of(state.occupancy.held[nodes[health != 0]]):
             if record.handover and record.handover.target:
@@ -92,6 +95,8 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
                 f"levels can change only while the cluster is empty; they are {', '.join(topology.levels)}"
             )
         topology = Topology(levels)
+        if state.settings.spares.level:
+            topology.level("spares.level", state.settings.spares.level)
         for field in ("within", "slice_level"):
             if state.settings.defaults.get(field):
                 topology.level(f"defaults.{field}", state.settings.defaults[field])

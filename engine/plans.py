@@ -6,18 +6,26 @@ be called off at no cost, and a plan can stop anywhere. Each step is checked aga
 
 import dataclasses
 import math
+from collections import Counter
+from typing import Any
 
-from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster import Job, checks
+from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.limits import MAX_RACK_NODES
 from rackfit.cluster.plan import Applying, Plan, Step
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.room import NOBODY
+from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
+from rackfit.cluster.summary import slots_by_rack
+from rackfit.engine import pools
 from rackfit.engine.admission import Decision, largest
 from rackfit.engine.admission import start as start_job
 from rackfit.engine.events import PlanChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.reasons import refusal_now
 from rackfit.heuristics.ask import rooms_of
 from rackfit.heuristics.steps import move_cost, rehearse, target_of
 
@@ -29,6 +37,25 @@ def check(cluster: Cluster, plan: Plan) -> None:
     state = State.thawed(dataclasses.replace(cluster, applying=None))
     state.put([record._replace(handover=None) for record in cluster.records if _is_moving(record)])
     rehearse(state, plan)
+    for i, reserve in enumerate(plan.reserves or ()):
+        with inside(f"reserves[{i}]"):
+            checks.whole("nodes", reserve.nodes, 1, MAX_RACK_NODES)
+            if tuple(reserve.path) not in cluster.topology.rack_number_of:
+                raise InputError(f"there is no rack {quote('/'.join(reserve.path))}")
+
+
+def wishes(ledger: Ledger) -> list[dict[str, Any]]:
+    """What moving jobs could help with now, most pressing first."""
+    state = ledger.state
+    head, floor, size = ledger.waiters.head(), state.settings.planning.floor_slots, state.settings.slice
+    found: list[dict[str, Any]] = []
+    if any(count > 0 and pool.nodes >= size for pool, count in state.standbys.lacking.items()):
+        found.append({"refill": True})
+    if head and refusal_now(ledger, head.spec).scattered:
+        found.append({"jobs": [Job(id=head.id)]})
+    if floor and slots_by_rack(state, size).sum() < floor:
+        found.append({"slots": floor})
+    return found if found and state.columns().movable.any() else []
 
 
 def _is_moving(record: Record | None) -> bool:
@@ -41,7 +68,8 @@ def advise(ledger: Ledger, detail: str) -> None:
 
 def start(ledger: Ledger, plan: Plan) -> None:
     cancel(ledger, "replaced by another")
-    applying = Applying(tuple(plan.steps), (), tuple(plan.for_jobs), tuple(plan.waits_for), tuple(plan.keeps))
+    reserves = None if plan.reserves is None else tuple(plan.reserves)
+    applying = Applying(tuple(plan.steps), (), tuple(plan.for_jobs), tuple(plan.waits_for), tuple(plan.keeps), reserves)
     detail = f"{len(plan.steps):,} steps, from {plan.slots_before:,} slots to {plan.slots_after:,}"
     ledger.commit([PlanChanged(ledger.generation, ledger.state.now, "plan_started", detail, applying)])
     ledger.stirred = True
@@ -95,8 +123,13 @@ def carry_on(ledger: Ledger) -> None:
         if not _start_step(ledger, state.applying.pending[0], bool(state.applying.moving)):
             break
     if not state.applying.pending and not state.applying.moving and not _waits(ledger, state.applying):
-        for_jobs = state.applying.for_jobs
+        for_jobs, reserves = state.applying.for_jobs, state.applying.reserves
         cancel(ledger, "finished")
+        if reserves is not None:
+            pools.resize(ledger, dict(Counter(Pool(one.pool, one.gpu_type, one.nodes) for one in reserves)))
+            pools.refill(
+                ledger, set(state.topology.racks_at(one.path for one in reserves if one.pool != one.path).tolist())
+            )
         for record in filter(None, map(state.jobs.get, for_jobs)):  # before anybody else sees the room
             if record.status == "queued" and (nodes := largest(rooms_of(state, record.spec, NOBODY), record.spec)):
                 start_job(ledger, record, Decision(nodes), NOBODY)

@@ -1,7 +1,7 @@
-"""Giving freed room to those who wait: damaged jobs first, then the plan being applied, then the queue in order."""
+"""Giving freed room to those who wait: damaged jobs first, then the plan being applied, the pools, and the queue in order."""
 
 from rackfit.cluster.room import QUEUE
-from rackfit.engine import plans
+from rackfit.engine import plans, pools
 from rackfit.engine.admission import decide, grow, heeds_of, start
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.repairs import repair_damaged
@@ -15,6 +15,7 @@ def wake(ledger: Ledger) -> None:
             repair_damaged(ledger)
         if ledger.state.applying:
             plans.carry_on(ledger)
+        pools.tend(ledger)
         if (gathering := ledger.state.gathering) and not ((head := ledger.waiters.head()) and head.id == gathering.job):
             ledger.gather(None)
         elif ledger.waiters.ids:

@@ -5,6 +5,7 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import NONE, Bools
 from rackfit.cluster.record import Record
+from rackfit.engine import pools
 from rackfit.engine.events import Mended
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import evict, give_notices, with_nodes
@@ -62,6 +63,8 @@ def _replace_nodes(ledger: Ledger, record: Record, index: int, found: Remedy, fa
     mended = Mended(
         index, found.action, held.nodes[span], evicts, shrinks, None if held.gpus is None else held.gpus[span]
     )
+    if not record.spec.borrow:
+        pools.give_up(ledger, found.nodes.nodes)
     ledger.write("repaired", [with_nodes(ledger, record, held, gives_up, "moved")], mended)
     # One whole node for another in the same rack frees nothing for anybody else.
     spec = record.spec

@@ -47,25 +47,29 @@ def _same(known: Record, spec: Spec) -> bool:
     return dataclasses.replace(known.spec, nodes=nodes, min_nodes=min_nodes, priority=priority) == spec
 
 
+def admit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> bool:
+    """Start or queue a new job. Returns False if it is neither."""
+    state, heeds = ledger.state, heeds_of(ledger, job_id, spec)
+    decision = decide(ledger, spec, heeds)
+    if not decision and not queue:
+        return False
+    ledger.last_order += 1
+    record = Record(job_id, spec, state.now, ledger.last_order, ledger.generation)
+    if decision:
+        start(ledger, record, decision, heeds)
+    else:  # it frees nothing, unless it becomes the head and so ends the gathering for another
+        stirred = ledger.stirred
+        ledger.write("queued", [record])
+        ledger.stirred = stirred or (state.gathering is not None and ledger.waiters.head() is record)
+    if ledger.stirred:
+        wake(ledger)
+    return True
+
+
 def submit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
-    state = ledger.state
-    if job_id not in state.jobs:
-        heeds = heeds_of(ledger, job_id, spec)
-        decision = decide(ledger, spec, heeds)
-        if not decision and not queue:
-            return _unplaced(ledger, job_id, spec)
-        ledger.last_order += 1
-        record = Record(job_id, spec, state.now, ledger.last_order, ledger.generation)
-        if decision:
-            start(ledger, record, decision, heeds)
-        else:
-            stirred = ledger.stirred
-            ledger.write("queued", [record])
-            head = ledger.waiters.head()
-            ledger.stirred = stirred or (head is record and state.gathering is not None)
-        if ledger.stirred:
-            wake(ledger)
-    return answer(ledger, state.jobs[job_id])
+    if job_id in ledger.state.jobs or admit(ledger, job_id, spec, queue):
+        return answer(ledger, ledger.state.jobs[job_id])
+    return _unplaced(ledger, job_id, spec)
 
 
 def _unplaced(ledger: Ledger, job_id: str, spec: Spec) -> JobState:

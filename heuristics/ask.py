@@ -11,6 +11,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.job import Spec
+from rackfit.cluster.occupancy import STANDBY
 from rackfit.cluster.room import Room, access_of, room_for
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
@@ -41,12 +42,16 @@ def ask_of(spec: Spec, nodes: int) -> Ask:
     return Ask(slices, size, rest, spec.slice_level, spec.within, spec.compact, spec.max_slices_per_rack or None)
 
 
-def rooms_of(state: State, spec: Spec, heeds: int, outlook: float | str | None = None) -> list[Room]:
+def rooms_of(
+    state: State, spec: Spec, heeds: int, outlook: float | str | None = None, *, use_standbys: bool = False
+) -> list[Room]:
     """A job's room on each GPU type that it may use."""
     types = state.topology.gpu_types
     rooms = []
     for gpu_type in types if spec.gpu_type is None else [spec.gpu_type] * (spec.gpu_type in types):
         access = access_of(state, spec, gpu_type, heeds)
+        if use_standbys:
+            access = access._replace(avoids=access.avoids & ~STANDBY)
         room = room_for(state, access if outlook is None else access._replace(outlook=outlook))
         rooms.append(room.variant(excluded(state.topology, spec)) if spec.exclude else room)
     return rooms

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints, run_lengths, run_starts
-from rackfit.cluster.room import QUEUE, Room
+from rackfit.cluster.room import Room
 from rackfit.heuristics.ask import Ask, worth_of
 from rackfit.heuristics.cells import PART_BITS, cells_of
 from rackfit.heuristics.prices import SHRINK_DISCOUNT, Prices
@@ -26,7 +26,7 @@ class Clearing:
         self.jobs = room.state.columns()
         racks = topology.racks_in(ask.level, domains)
         self.racks = racks if ask.racks is None else racks[(racks >= ask.racks[0]) & (racks < ask.racks[1])]
-        differences = [room.need, occupancy.usable] + [occupancy.gathered] * (room.access.heeds == QUEUE)
+        differences = [room.need, occupancy.usable] + [occupancy.kept] * bool(room.access.avoids)
         self.cells = cells = cells_of(room.state, self.racks, *differences)
         self.usable = occupancy.usable[cells.first].astype(np.intp)
         self.cell_starts = run_starts(cells.cell)  # into entries

@@ -5,18 +5,23 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.job import Spec
+from rackfit.cluster.occupancy import STANDBY
 from rackfit.cluster.room import Room, access_of, room_for
 from rackfit.cluster.state import State
 from rackfit.heuristics.ask import Ask, best_worth, excluded, rooms_of
 from rackfit.heuristics.place import place_best
 
 
-def rooms_beside(state: State, spec: Spec, held: Allocation, heeds: int, *, use_spares: bool = False) -> list[Room]:
+def rooms_beside(
+    state: State, spec: Spec, held: Allocation, heeds: int, *, use_spares: bool = False, use_standbys: bool = False
+) -> list[Room]:
     """The room for a job that holds `held`: on its GPU type, off its own nodes, and in its own racks."""
     topology, nodes = state.topology, held.present().nodes
     if not len(nodes):
-        return rooms_of(state, spec, heeds)
+        return rooms_of(state, spec, heeds, use_standbys=use_standbys)
     access = access_of(state, spec, topology.kinds[topology.kind_of[nodes[0]]].gpu_type, heeds)
+    if use_standbys and access.avoids:
+        access = access._replace(avoids=access.avoids & ~STANDBY)
     room = room_for(state, access._replace(spares=0) if use_spares and access.spares else access)
     barred = [excluded(topology, spec)] * bool(spec.exclude) + [nodes] * bool(spec.gpus_per_node)
     if barred or spec.exclusive:

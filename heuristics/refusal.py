@@ -97,12 +97,13 @@ def _has(rooms: list[Room], ask: Ask) -> tuple[str, bool]:
 def _held_back(room: Room, ask: Ask, home: int) -> int:
     topology = room.topology
     first, end = topology.first_rack[ask.within][home : home + 2] if ask.within >= 0 else (0, len(room.nodes))
-    is_open = room.open(slice(topology.bounds[first], topology.bounds[end]))
+    nodes = slice(topology.bounds[first], topology.bounds[end])
+    is_open = room.idle[nodes] >= room.need[nodes]
     return int(np.count_nonzero(is_open) - room.nodes[first:end].sum())
 
 
 def _held_as(room: Room) -> str:
-    causes = ["held as spares"] * (room.access.spares > 0)
+    causes = ["held as spares"] * (room.access.spares > 0) + ["held in the pool of standbys"] * (room.access.avoids > 0)
     if room.access.exclusive:
         causes.append("in racks that other jobs use")
     elif room.occupancy.exclusive_jobs:
@@ -123,6 +124,7 @@ def _why_never(state: State, spec: Spec, ask: Ask) -> str:
         return f"no such node has more than {_count(most, 'GPU')}"
     rooms = rooms_of(state, spec, NOBODY, "ideal")
     spares = f", beside {_count(rooms[0].access.spares, 'spare')} a rack" * (rooms[0].access.spares > 0)
+    spares += ", beside the standbys" * (rooms[0].access.avoids > 0)
     widest = max(int(topology.totals(room.nodes, ask.level).max()) for room in rooms)
     if widest < ask.size:
         advice = " Use a smaller slice, or a higher slice_level." * (widest > 0)

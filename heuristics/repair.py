@@ -1,5 +1,6 @@
 """The remedy for one damaged slice: that which loses least, and on a tie the first in the order of Action."""
 
+import dataclasses
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -41,31 +42,41 @@ def remedy(state: State, record: Record, index: int, failed: Bools, spare_nodes:
     """`failed` is indexed by the job's rank. By shrinking, the job can give up `spare_nodes`."""
     held, spec, topology = record.held, record.spec, state.topology
     assert held
-    span = held.ranks(index)
+    span, allowed = held.ranks(index), state.settings.remedies
     ranks = failed[span].nonzero()[0] + span.start
     present = held.only(span).present().nodes if held.has_lost else held.nodes[span]
     stand_ins = None
     if len(present):
-        spare_rooms = rooms_beside(state, spec, held, NOBODY, use_spares=True)
+        spare_rooms = rooms_beside(state, spec, held, NOBODY, use_spares=True, use_standbys=True)
         racks = topology.racks_around(topology.rack_of[present[0]], spec.slice_level)
         stand_ins = Ask(1, len(ranks), 0, spec.slice_level, racks=racks)
-        if nodes := place_best(spare_rooms, stand_ins):
+        if "swap" in allowed and (nodes := place_best(spare_rooms, stand_ins)):
             return Remedy("swap", ranks, nodes)
 
     whole = np.arange(span.start, span.stop)
     others = held.only_slices(np.arange(len(held.sizes)) != index) if len(held.sizes) > 1 else None
     rooms, slot = rooms_beside(state, spec, held, NOBODY), ask_beside(state, spec, others, 1, len(whole))
     options: list[tuple[float, int, Remedy]] = []
-    if nodes := place_near(rooms, slot, present):
+    nodes = place_near(rooms, slot, present) if "move" in allowed else None
+    if state.standbys.held and not nodes:
+        rooms = rooms_beside(state, spec, held, NOBODY, use_standbys=True)
+        nodes = place_near(rooms, slot, present) if "move" in allowed else None
+    if nodes:
         return Remedy("move", whole, nodes)
-    if stand_ins and (found := preempt_for(state, spec, 0, spare_rooms, stand_ins, repair=not spec.borrow)):
+    # Where preempting is not allowed, it asks as a job that outranks nobody.
+    asker = spec if "preempt" in allowed else dataclasses.replace(spec, priority=-(2**40), tenant="")
+    reclaims = "reclaim" in allowed and not spec.borrow
+    if stand_ins and (found := preempt_for(state, asker, 0, spare_rooms, stand_ins, repair=reclaims)):
         options.append(_by_preemption(state, record, found, ranks, in_place=True))
-    if found := preempt_for(state, spec, 0, rooms, slot, repair=not spec.borrow):
+    if {"move", "preempt"}.intersection(allowed) and (
+        found := preempt_for(state, asker, 0, rooms, slot, repair=reclaims)
+    ):
         options.append(_by_preemption(state, record, found, whole, in_place=False))
     if len(whole) <= spare_nodes:
         gpus = state.held_gpus(record)
         loss = gpus * len(whole) / len(held.nodes) * state.settings.timing.regrow_s + gpus * spec.restart_s
         options.append((loss, 5, Remedy("shrink", whole)))
+    options = [option for option in options if option[2].action in allowed]
     return min(options, key=lambda option: option[:2])[2] if options else Remedy("degraded")
 
 

@@ -8,7 +8,7 @@ from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.job_table import tally_weight
-from rackfit.cluster.occupancy import ANY_FIRM, SEALED
+from rackfit.cluster.occupancy import ANY_FIRM, FIRM, SEALED, STANDBY
 from rackfit.cluster.plan import Plan, Step
 from rackfit.cluster.record import Record
 from rackfit.cluster.room import BARRED, NOBODY, access_of, needs
@@ -74,6 +74,8 @@ def _check_nodes(state: State, record: Record, held: Allocation, target: Allocat
         "has other GPUs of the job on it": (occupancy.held[new.nodes] == state.number_of[record.id]).any(axis=1),
         "has the wrong GPUs or labels": needs(state, access_of(state, spec, gpu_type, NOBODY))[new.nodes] == BARRED,
     }
+    if not spec.borrow:
+        faults["is a standby"] = occupancy.kept[new.nodes] & STANDBY != 0
     if spec.exclude:
         faults["is excluded"] = np.isin(new.nodes, excluded(topology, spec))
     for fault, found in faults.items():
@@ -95,7 +97,9 @@ def _check_racks(state: State, record: Record, held: Allocation, target: Allocat
         nodes, name = range(*topology.bounds[rack : rack + 2]), "/".join(topology.racks[rack].path)
         if slices_in[rack] > (spec.max_slices_per_rack or len(starts)):
             raise InputError(f"rack {name} would have over {spec.max_slices_per_rack} of its slices")
-        tally = dict(zip(nodes, occupancy.tally[nodes.start : nodes.stop].tolist(), strict=True))
+        span = slice(nodes.start, nodes.stop)
+        claims = occupancy.tally[span] + FIRM * (occupancy.kept[span] & STANDBY != 0)  # as if a job sat on each standby
+        tally = dict(zip(nodes, claims.tolist(), strict=True))
         others = {node: value - tally_weight(spec) * (node in before) for node, value in tally.items()}
         if any(value >= (1 if spec.exclusive else SEALED) for value in others.values()):
             raise InputError(f"rack {name} would be shared with an exclusive job")

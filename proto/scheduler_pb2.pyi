@@ -368,7 +368,7 @@ class Event(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised")
+    __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised", "spares", "target", "down_fraction")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
@@ -377,6 +377,9 @@ class PlanRequest(_message.Message):
     ASSUME_MOVABLE_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_S_FIELD_NUMBER: _ClassVar[int]
     ADVISED_FIELD_NUMBER: _ClassVar[int]
+    SPARES_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FRACTION_FIELD_NUMBER: _ClassVar[int]
     slice: int
     slots: int
     jobs: _containers.RepeatedCompositeFieldContainer[Job]
@@ -385,7 +388,10 @@ class PlanRequest(_message.Message):
     assume_movable: bool
     time_limit_s: float
     advised: bool
-    def __init__(self, slice: _Optional[int] = ..., slots: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., empty_drained: _Optional[bool] = ..., budget_gpu_s: _Optional[float] = ..., assume_movable: _Optional[bool] = ..., time_limit_s: _Optional[float] = ..., advised: _Optional[bool] = ...) -> None: ...
+    spares: bool
+    target: float
+    down_fraction: float
+    def __init__(self, slice: _Optional[int] = ..., slots: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., empty_drained: _Optional[bool] = ..., budget_gpu_s: _Optional[float] = ..., assume_movable: _Optional[bool] = ..., time_limit_s: _Optional[float] = ..., advised: _Optional[bool] = ..., spares: _Optional[bool] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ...) -> None: ...
 
 class Path(_message.Message):
     __slots__ = ("names",)
@@ -409,8 +415,26 @@ class Step(_message.Message):
     clears: _containers.RepeatedCompositeFieldContainer[Path]
     def __init__(self, job: _Optional[str] = ..., cost: _Optional[float] = ..., before: _Optional[_Iterable[str]] = ..., slices: _Optional[_Iterable[str]] = ..., gpu_indices: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ..., clears: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
 
+class Reserve(_message.Message):
+    __slots__ = ("path", "nodes", "gpu_type", "pool")
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    path: _containers.RepeatedScalarFieldContainer[str]
+    nodes: int
+    gpu_type: str
+    pool: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, path: _Optional[_Iterable[str]] = ..., nodes: _Optional[int] = ..., gpu_type: _Optional[str] = ..., pool: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Reserves(_message.Message):
+    __slots__ = ("items",)
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Reserve]
+    def __init__(self, items: _Optional[_Iterable[_Union[Reserve, _Mapping]]] = ...) -> None: ...
+
 class DefragPlan(_message.Message):
-    __slots__ = ("steps", "slice", "slots_before", "slots_after", "cost", "greedy_cost", "bound", "assumes", "reached", "reason", "waits_for", "slots_after_waiting", "for_jobs", "keeps")
+    __slots__ = ("steps", "slice", "slots_before", "slots_after", "cost", "greedy_cost", "bound", "assumes", "reached", "reason", "waits_for", "slots_after_waiting", "for_jobs", "keeps", "reserves", "held_cost")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_BEFORE_FIELD_NUMBER: _ClassVar[int]
@@ -425,6 +449,8 @@ class DefragPlan(_message.Message):
     SLOTS_AFTER_WAITING_FIELD_NUMBER: _ClassVar[int]
     FOR_JOBS_FIELD_NUMBER: _ClassVar[int]
     KEEPS_FIELD_NUMBER: _ClassVar[int]
+    RESERVES_FIELD_NUMBER: _ClassVar[int]
+    HELD_COST_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     slice: int
     slots_before: int
@@ -439,7 +465,9 @@ class DefragPlan(_message.Message):
     slots_after_waiting: int
     for_jobs: _containers.RepeatedScalarFieldContainer[str]
     keeps: _containers.RepeatedCompositeFieldContainer[Path]
-    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_after: _Optional[int] = ..., cost: _Optional[float] = ..., greedy_cost: _Optional[float] = ..., bound: _Optional[float] = ..., assumes: _Optional[str] = ..., reached: _Optional[bool] = ..., reason: _Optional[str] = ..., waits_for: _Optional[_Iterable[str]] = ..., slots_after_waiting: _Optional[int] = ..., for_jobs: _Optional[_Iterable[str]] = ..., keeps: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
+    reserves: Reserves
+    held_cost: float
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_after: _Optional[int] = ..., cost: _Optional[float] = ..., greedy_cost: _Optional[float] = ..., bound: _Optional[float] = ..., assumes: _Optional[str] = ..., reached: _Optional[bool] = ..., reason: _Optional[str] = ..., waits_for: _Optional[_Iterable[str]] = ..., slots_after_waiting: _Optional[int] = ..., for_jobs: _Optional[_Iterable[str]] = ..., keeps: _Optional[_Iterable[_Union[Path, _Mapping]]] = ..., reserves: _Optional[_Union[Reserves, _Mapping]] = ..., held_cost: _Optional[float] = ...) -> None: ...
 
 class ApplyPlanRequest(_message.Message):
     __slots__ = ("plan", "request_id")

@@ -127,7 +127,18 @@ class Client:
             assume_movable=assume_movable,
             time_limit_s=time_limit_s,
         )
-        more_s = 3600 if time_limit_s is None else time_limit_s
+        return self._plan(request)
+
+    def plan_spares(
+        self, *, target: float | None = None, down_fraction: float | None = None, time_limit_s: float | None = None
+    ) -> Plan:
+        """Have the server make a pooling plan. See `rackfit.solver.plan_spares`."""
+        return self._plan(
+            pb.PlanRequest(spares=True, target=target, down_fraction=down_fraction, time_limit_s=time_limit_s)
+        )
+
+    def _plan(self, request: pb.PlanRequest) -> Plan:
+        more_s = request.time_limit_s or 3600
         return messages.plan(self._call(lambda request, timeout: self._stub.Plan(request, timeout + more_s), request))
 
     def advised_plan(self) -> Plan | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-from rackfit.cluster import InputError, Job, Nodes, Plan, Step
+from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step
 from rackfit.cluster.errors import quote
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.record import Status
@@ -116,6 +116,8 @@ def plan_message(plan: Plan) -> pb.DefragPlan:
         for step in plan.steps
     ]
     fields: dict[str, Any] = vars(plan) | {"steps": steps, "keeps": [pb.Path(names=path) for path in plan.keeps]}
+    if plan.reserves is not None:
+        fields["reserves"] = pb.Reserves(items=[pb.Reserve(**vars(reserve)) for reserve in plan.reserves])
     return pb.DefragPlan(**fields)
 
 
@@ -135,4 +137,9 @@ def plan(message: pb.DefragPlan) -> Plan:
         for step in message.steps
     ]
     fields |= {"reached": message.reached, "keeps": [tuple(path.names) for path in message.keeps]}
+    if message.HasField("reserves"):
+        fields["reserves"] = [
+            Reserve(path=tuple(one.path), nodes=one.nodes, gpu_type=one.gpu_type, pool=tuple(one.pool))
+            for one in message.reserves.items
+        ]
     return Plan(**fields)

@@ -4,15 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from rackfit.cluster import Cluster, InputError, Job, Plan, checks
+from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.errors import quote
 from rackfit.cluster.settings import Planning
-from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import Engine, plans
 from rackfit.engine.api import start_plan
-from rackfit.engine.reasons import refusal_now
 from rackfit.service.keeper import Keeper
 from rackfit.service.planner_process import PlannerError, PlannerProcess
 
@@ -34,6 +33,7 @@ class Planner:
     def __init__(self, keeper: Keeper, settings: Planning) -> None:
         self.advised: Plan | None = None
         self._keeper, self._settings = keeper, settings
+        self._advice = 0  # events of its own, which are no reason to plan again
         self._asked = threading.Semaphore(MAX_ASKED)
         self._stopped = threading.Event()
         self._loop = threading.Thread(target=self._keep_planning, name="planner", daemon=True)
@@ -80,56 +80,52 @@ class Planner:
                 finally:
                     done.set()
             if best:
-                return best
+                return best()
         raise PlannerError("the planner's process died before it had a plan")
 
     def _keep_planning(self) -> None:
-        seen, last, not_before = None, None, 0.0
+        """Each wish rests for `pause_s` after a plan, and for twenty times that if nothing has happened since."""
+        tried: dict[str, tuple[float, int]] = {}  # by wish: when, and at which count of events
+        looked, wishes = None, list[Wish]()
         while self._settings.mode != "off" and not self._stopped.wait(_LOOK_S):
-            # Time alone can free a job to move, so an unchanged cluster is looked at again now and then.
-            moment = (
-                self._keeper.run(lambda engine: engine.revision),
-                time.monotonic() // (20 * self._settings.pause_s + 1),
-            )
-            wish = None if moment == seen else self._keeper.run(self._wish)
-            if wish is None:
-                seen = moment
-            elif wish != last or time.monotonic() >= not_before:
+            moment, pause_s = self._keeper.run(lambda engine: engine.revision) - self._advice, self._settings.pause_s
+            if moment != looked or wishes:
+                looked, wishes = moment, self._keeper.run(self._wishes)
+            tried = {
+                key: (at, seen)
+                for key, (at, seen) in tried.items()
+                if time.monotonic() < at + pause_s * (20 if seen == moment or "spares" in key else 1)
+            }
+            if wish := next((wish for wish in wishes if repr(wish) not in tried), None):
                 try:
-                    plan = self._solve(self._keeper.run(Engine.snapshot), wish)
-                    seen = (moment[0] + self._keeper.run(lambda engine: self._offer(engine, plan)), moment[1])  # noqa: B023
+                    self._keeper.run(partial(self._offer, plan=self._solve(self._keeper.run(Engine.snapshot), wish)))
                 except (PlannerError, InputError) as error:
                     log.warning("no plan was made: %s", error)
-                last, not_before = wish, time.monotonic() + self._settings.pause_s
+                tried[repr(wish)] = (time.monotonic(), moment)
 
-    def _wish(self, engine: Engine) -> Wish | None:
-        ledger, state = engine._ledger, engine._ledger.state
+    def _wishes(self, engine: Engine) -> list[Wish]:
+        state = engine._ledger.state
         if state.applying:
-            return None
-        head, floor = ledger.waiters.head(), self._settings.floor_slots
-        wish: Wish | None = None
-        if head and refusal_now(ledger, head.spec).scattered:
-            wish = {"jobs": [Job(id=head.id)]}
-        elif floor and slots_by_rack(state, state.settings.slice).sum() < floor:
-            wish = {"slots": floor}
-        if wish is None:
+            return []
+        policy, wishes = state.settings.spares, plans.wishes(engine._ledger)
+        if policy.pooled and policy.standby is None and state.jobs:
+            wishes.append({"spares": True})
+        if not wishes:
             self.advised = None
-        return wish if wish and state.columns().movable.any() else None
+        return wishes
 
-    def _offer(self, engine: Engine, plan: Plan) -> int:
-        """Returns the events written that leave the cluster as it was."""
-        if not plan.steps or engine._ledger.state.applying:
-            return 0
-        if plan.for_jobs and not any(
-            (job := engine._ledger.state.jobs.get(one)) and not job.held for one in plan.for_jobs
-        ):
-            return 0
+    def _offer(self, engine: Engine, plan: Plan) -> None:
+        state = engine._ledger.state
+        waiting = [record for record in map(state.jobs.get, plan.for_jobs) if record and not record.held]
+        if not (plan.steps or plan.reserves) or state.applying or (plan.for_jobs and not waiting):
+            return
         if self._settings.mode == "apply":
             start_plan(engine, plan)
-            return 0
-        self.advised = plan
+            return
+        self.advised, self._advice = plan, self._advice + 1
         gain = f"room for job {quote(plan.for_jobs[0])}" if plan.for_jobs else f"{plan.slots_after:,} slots"
+        if plan.reserves:
+            gain = f"pools of {sum(reserve.nodes for reserve in plan.reserves):,} nodes"
         plans.advise(
             engine._ledger, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours"
         )
-        return 1

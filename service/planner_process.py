@@ -4,17 +4,23 @@ The parent writes one pickled request, and reads pickled plans, each better than
 at any moment and keep the best. The child ends when its standard input closes.
 """
 
+import dataclasses
 import os
 import pickle
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 from rackfit.cluster import Cluster, InputError, Plan
+from rackfit.cluster.topology import Topology
+
+_PIECE = 16
 
 
 class PlannerError(Exception):
@@ -23,6 +29,7 @@ class PlannerError(Exception):
 
 class PlannerProcess:
     def __init__(self, *, background: bool = False) -> None:
+        self._background = background
         command = [sys.executable, "-m", __name__, *["--background"] * background]
         # In a session of its own, so that Ctrl-C reaches only the parent.
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
@@ -39,23 +46,33 @@ class PlannerProcess:
     def kill(self) -> None:
         self._process.kill()
 
-    def plans(self, cluster: Cluster, wish: dict[str, Any]) -> Iterator[Plan]:
-        """`wish` holds the arguments of `defrag`. The last plan is the final one."""
+    def plans(self, cluster: Cluster, wish: dict[str, Any]) -> Iterator[Callable[[], Plan]]:
+        """`wish` is as for `plan_for_wish`. Call an item to unpack its plan; the last is the final one."""
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump((cluster, wish, time.time()), self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickler = pickle.Pickler(self._process.stdin, pickle.HIGHEST_PROTOCOL)
+            topology, records = cluster.topology, cluster.records
+            bare = dataclasses.replace(cluster, topology=Topology(topology.levels), records=())
+            pickler.dump((bare, wish, time.time()))
+            # Pickling holds the GIL, so it is done in small pieces, with a gap for the server's calls after each.
+            for items in (topology.racks, records):
+                for start in range(0, len(items), _PIECE):
+                    pickler.dump(items[start : start + _PIECE])
+                    if self._background:
+                        time.sleep(1e-4)
+                pickler.dump(None)
             self._process.stdin.flush()
             while (message := pickle.load(self._process.stdout)) is not None:
                 if isinstance(message, InputError):
                     raise message
-                yield message
+                yield partial(pickle.loads, message)
         except (OSError, EOFError, pickle.UnpicklingError):
             raise PlannerError("the planner's process died") from None
 
 
 def _work() -> None:
     from rackfit.cluster.files import gc_paused
-    from rackfit.solver import defrag
+    from rackfit.solver.wishes import plan_for_wish
 
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the plans
@@ -65,7 +82,7 @@ def _work() -> None:
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
     def send(message: Plan | InputError | None) -> None:
-        pickle.dump(message, replies, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(pickle.dumps(message) if isinstance(message, Plan) else message, replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
     def end_with_parent() -> None:
@@ -73,12 +90,15 @@ def _work() -> None:
         os._exit(1)
 
     with gc_paused():
-        cluster, wish, asked_at = pickle.load(sys.stdin.buffer)
+        read = pickle.Unpickler(sys.stdin.buffer).load
+        bare, wish, asked_at = read()
+        racks, records = (tuple(chain.from_iterable(iter(read, None))) for _ in range(2))
+        cluster = dataclasses.replace(bare, topology=Topology(bare.topology.levels, racks), records=records)
         threading.Thread(target=end_with_parent, daemon=True).start()
         if isinstance(limit := wish.get("time_limit_s"), int | float) and limit > 0:
             wish["time_limit_s"] = max(limit - (time.time() - asked_at), 0)
         try:
-            send(defrag(cluster, **wish, progress=send))
+            send(plan_for_wish(cluster, wish, send))
         except InputError as error:
             send(error)
         send(None)

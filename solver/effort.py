@@ -4,6 +4,10 @@ import math
 import time
 from typing import Any
 
+from rackfit.cluster import checks
+
+DEFAULT_TIME_LIMIT_S = 20.0
+
 
 class Effort:
     def __init__(self, time_limit_s: float = math.inf, work_limit: float = math.inf, seed: int = 0) -> None:
@@ -44,3 +48,13 @@ class Effort:
         status = solver.solve(model)
         self.work_left -= max(solver.deterministic_time, 0.02)
         return solver, status in (cp_model.OPTIMAL, cp_model.FEASIBLE), status == cp_model.OPTIMAL
+
+
+def effort_within(time_limit_s: float | None, work_limit: float | None, seed: int) -> Effort:
+    """From a caller's arguments. With neither limit, the default time applies."""
+    if time_limit_s is None:
+        time_limit_s = DEFAULT_TIME_LIMIT_S if work_limit is None else math.inf
+    else:
+        checks.seconds("time_limit_s", time_limit_s)
+    work = math.inf if work_limit is None else checks.seconds("work_limit", work_limit)
+    return Effort(time_limit_s, work, checks.whole("seed", seed, 0, 2**63))

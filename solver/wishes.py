@@ -4,6 +4,7 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from rackfit.cluster import Cluster, InputError, Job, checks
 from rackfit.cluster.files import gc_paused
@@ -15,12 +16,24 @@ from rackfit.heuristics.defrag.board import Outcome
 from rackfit.heuristics.defrag.greedy import greedy
 from rackfit.heuristics.defrag.options import Goal, Options
 from rackfit.solver.draft import Draft, optimize
-from rackfit.solver.effort import Effort
+from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.making_room import empty_drained_nodes, fit_jobs
+from rackfit.solver.pooling import plan_refill, plan_spares
 from rackfit.solver.result import Result, judged
 
-DEFAULT_TIME_LIMIT_S = 20.0
-DEFAULT_WORK_LIMIT = 10.0
+
+def plan_for_wish(cluster: Cluster, wish: dict[str, Any], progress: Callable[[Plan], object] | None = None) -> Plan:
+    """`wish` holds the arguments of `defrag`; or `spares` and those of `plan_spares`; or `refill`."""
+    wish = dict(wish)
+    if wish.pop("refill", False):
+        return plan_refill(cluster)
+    if not wish.pop("spares", False):
+        if stray := wish.keys() & {"target", "down_fraction"}:
+            raise InputError(f"{min(stray)} goes with the wish spares")
+        return defrag(cluster, **wish, progress=progress)
+    if stray := wish.keys() - {"target", "down_fraction", "time_limit_s", "work_limit", "seed"}:
+        raise InputError(f"{min(stray)} does not go with the wish spares")
+    return plan_spares(cluster, **wish, progress=progress)
 
 
 def defrag(
@@ -50,13 +63,7 @@ def defrag(
     if budget_gpu_s is not None and not 0 <= budget_gpu_s <= 1e15:
         raise InputError(f"the budget must be from 0 to 1e15 GPU-seconds, not {budget_gpu_s}")
     budget = math.inf if budget_gpu_s is None else budget_gpu_s
-    if time_limit_s is None and work_limit is None:
-        time_limit_s = DEFAULT_TIME_LIMIT_S
-    limits = (
-        math.inf if v is None else checks.seconds(n, v)
-        for n, v in (("time_limit_s", time_limit_s), ("work_limit", work_limit))
-    )
-    effort = Effort(next(limits), next(limits), checks.whole("seed", seed, 0, 2**63))
+    effort = effort_within(time_limit_s, work_limit, seed)
 
     def plan_for(draft: Draft, effort: Effort, report: Callable[[Plan], object] | None) -> Plan:
         if jobs is not None:

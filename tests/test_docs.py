@@ -33,7 +33,9 @@ def test_commands_print_what_is_shown(block, folder):
     for command, shown in re.findall(r"(?m)^\$ rackfit (.*)\n((?:[^$].*\n)*)", block):
         arguments = [sys.executable, "-m", "rackfit.cli", *shlex.split(command)]
         printed = subprocess.run(arguments, cwd=folder, capture_output=True, text=True).stdout
-        assert re.fullmatch("(?s)" + ".*".join(map(re.escape, re.split(r"(?<![.])\.\.\.$", shown, flags=re.M))), printed), printed
+        assert re.fullmatch(
+            "(?s)" + ".*".join(map(re.escape, re.split(r"(?<![.])\.\.\.$", shown, flags=re.M))), printed
+        ), printed
 
 
 @pytest.mark.parametrize("block", blocks("python"))

@@ -3,11 +3,12 @@
 import json
 import re
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.formats.schema import ApplyingEntry, PlanFile, StepEntry, check_version, validated
-from rackfit.cluster.plan import Applying, Plan, Step
+from rackfit.cluster.plan import Applying, Plan, Reserve, Step
 
 VERSION = 1
 
@@ -27,6 +28,12 @@ def _step_of(entry: StepEntry) -> Step:
     return Step(**fields)
 
 
+def _reserve_entries(reserves: Sequence[Reserve] | None) -> list[dict[str, Any]] | None:
+    return (
+        None if reserves is None else [vars(one) | {"path": list(one.path), "pool": list(one.pool)} for one in reserves]
+    )
+
+
 def applying_entry(applying: Applying) -> dict[str, Any]:
     return {
         "pending": list(map(step_entry, applying.pending)),
@@ -34,6 +41,7 @@ def applying_entry(applying: Applying) -> dict[str, Any]:
         "for_jobs": list(applying.for_jobs),
         "waits_for": list(applying.waits_for),
         "keeps": list(map(list, applying.keeps)),
+        "reserves": _reserve_entries(applying.reserves),
     }
 
 
@@ -44,21 +52,26 @@ def applying_of(entry: ApplyingEntry) -> Applying:
         tuple(entry.get("for_jobs", ())),
         tuple(entry.get("waits_for", ())),
         tuple(entry.get("keeps", ())),
+        tuple(Reserve(**one) for one in entry["reserves"]) if "reserves" in entry else None,
     )
 
 
 def document_of(plan: Plan) -> dict[str, Any]:
     figures = {key: value for key, value in vars(plan).items() if key != "steps"}
-    figures |= {key: float(figures[key]) for key in ("cost", "greedy_cost", "bound") if figures[key] is not None}
+    figures |= {
+        key: float(figures[key]) for key in ("cost", "held_cost", "greedy_cost", "bound") if figures[key] is not None
+    }
     figures |= {
         "waits_for": list(plan.waits_for),
         "for_jobs": list(plan.for_jobs),
         "keeps": list(map(list, plan.keeps)),
     }
+    figures["reserves"] = _reserve_entries(plan.reserves)
     steps = [entry | {"check": _checksum(i, entry)} for i, entry in enumerate(map(step_entry, plan.steps))]
     # What version 1 acts on, by name, so that a later field leaves old checksums valid.
     check = _checksum(
-        len(steps), *(figures[key] for key in ("cost", "slice", "slots_after", "waits_for", "for_jobs", "keeps"))
+        len(steps),
+        *(figures[key] for key in ("cost", "slice", "slots_after", "waits_for", "for_jobs", "keeps", "reserves")),
     )
     return {"version": VERSION, "step_count": len(steps), **figures, "steps": steps, "check": check}
 
@@ -70,6 +83,8 @@ def plan_of(document: Any) -> Plan:
     fields: dict[str, Any] = dict(validated(PlanFile, document))
     entries, count, check = fields.pop("steps", []), fields.pop("step_count"), fields.pop("check", None)
     del fields["version"]
+    if "reserves" in fields:
+        fields["reserves"] = [Reserve(**one) for one in fields["reserves"]]
     plan = Plan(steps=list(map(_step_of, entries)), **fields)
     expected = document_of(plan)
     for i, (entry, right) in enumerate(zip(entries, expected["steps"], strict=True)):

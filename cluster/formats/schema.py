@@ -89,8 +89,12 @@ class NodesEntry(TypedDict, total=False):
 
 @strict_keys
 class SparesEntry(TypedDict, total=False):
-    policy: Required[Literal["none", "per-rack"]]
+    policy: Required[Literal["none", "per-rack", "pooled"]]
     per_rack: int
+    standby: int
+    target: float
+    down_fraction: float
+    level: str
 
 
 @strict_keys
@@ -149,7 +153,25 @@ class StepEntry(TypedDict, total=False):
 
 
 @strict_keys
+class ReserveEntry(TypedDict):
+    path: tuple[str, ...]
+    nodes: int
+    gpu_type: str
+    pool: tuple[str, ...]
+
+
+@strict_keys
+class PoolEntry(TypedDict):
+    path: tuple[str, ...]
+    gpu_type: str
+    nodes: int
+    wanted: int
+    held: list[str]
+
+
+@strict_keys
 class ApplyingEntry(TypedDict, total=False):
+    reserves: list[ReserveEntry]
     pending: list[StepEntry]
     moving: list[StepEntry]
     for_jobs: list[str]
@@ -174,6 +196,8 @@ class PlanFile(TypedDict, total=False):
     waits_for: list[str]
     for_jobs: list[str]
     keeps: list[tuple[str, ...]]
+    reserves: list[ReserveEntry]
+    held_cost: float
     steps: list[StepEntry]
     check: str
 
@@ -196,6 +220,9 @@ class Snapshot(TypedDict, total=False):
     drained: Names
     failures: list[FlapsEntry]
     gathering: GatheringEntry
+    remedies: list[Literal["swap", "reclaim", "move", "preempt", "shrink"]]
+    pools: list[PoolEntry]
+    pools_planned: bool
     applying: ApplyingEntry
     spent: list[tuple[float, float]]
     jobs: list[KnownJob]

@@ -9,14 +9,17 @@ from rackfit.cluster import checks
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.plan_file import applying_of
-from rackfit.cluster.formats.schema import Snapshot, check_version, validated
+from rackfit.cluster.formats.schema import Snapshot, SparesEntry, check_version, validated
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
 from rackfit.cluster.job import Specs
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Flaps, Gathering
 from rackfit.cluster.settings import (
+    DEFAULT_DOWN_FRACTION,
     DEFAULT_GPUS_PER_NODE,
+    DEFAULT_TARGET,
+    REMEDIES,
     Planning,
     Settings,
     Spares,
@@ -24,6 +27,7 @@ from rackfit.cluster.settings import (
     checked_planning,
     default_slice,
 )
+from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Nodes, Topology, default_levels
 
@@ -62,15 +66,15 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
             gathering = Gathering(entry["job"], Allocation(nodes, (len(nodes),)), entry["until"])
     applying = applying_of(snapshot["applying"]) if "applying" in snapshot else None
     flaps, spent = _flaps(snapshot, topology), tuple(snapshot.get("spent", ()))
-    return Cluster(topology, settings, now, revision, health, records, flaps, lent, gathering, applying, spent)
+    cluster = Cluster(topology, settings, now, revision, health, records, flaps, lent, gathering, applying, spent)
+    return (
+        _with_pools(cluster, snapshot) if spares is None and snapshot.keys() & {"pools", "pools_planned"} else cluster
+    )
 
 
 def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares | None) -> Settings:
     with inside("spares", "spares"):
-        policy = snapshot.get("spares", {"policy": "none"})
-        if (policy["policy"] == "per-rack") != ("per_rack" in policy):
-            raise InputError("per_rack goes with the policy per-rack, which needs it: {policy: per-rack, per_rack: 2}")
-        own = Spares(checks.whole("per_rack", policy.get("per_rack", 0), 0, MAX_RACK_NODES))
+        own = _spares(snapshot["spares"], topology) if "spares" in snapshot else Spares()
     spares = own if spares is None else spares
     with inside("timing", "timing"):
         timing = Timing(**snapshot.get("timing", {}))
@@ -85,7 +89,16 @@ def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares 
             if "quota_gpus" in tenant:
                 quotas[name] = checks.whole("quota_gpus", tenant["quota_gpus"], 0, MAX_NODES * MAX_GPUS_PER_NODE)
     size = checks.whole("slice", snapshot.get("slice", default_slice(topology.widest, spares)), 1, MAX_NODES)
-    settings = Settings(gpus, size, spares, timing, planning, snapshot.get("defaults", {}), quotas)
+    settings = Settings(
+        gpus,
+        size,
+        spares,
+        timing,
+        planning,
+        snapshot.get("defaults", {}),
+        quotas,
+        tuple(snapshot.get("remedies", REMEDIES)),
+    )
     with inside("defaults", "defaults"):
         Specs(topology, settings).resolve({"nodes": 1})
     return settings
@@ -98,3 +111,48 @@ def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
             raise InputError(f"failures[{i}]: there is no node {quote(entry['node'])}", "failures", i)
         flaps[entry["node"]] = Flaps(tuple(entry["failed_at"]), entry.get("returns_at"))
     return flaps
+
+
+def _spares(entry: SparesEntry, topology: Topology) -> Spares:
+    policy = entry["policy"]
+    keys = {
+        "none": (),
+        "per-rack": ("per_rack",),
+        "pooled": ("per_rack", "standby", "target", "down_fraction", "level"),
+    }
+    if stray := sorted(entry.keys() - {"policy", *keys[policy]}):
+        raise InputError(f"{stray[0]} does not go with the policy {policy}", stray[0])
+    if policy == "per-rack" and "per_rack" not in entry:
+        raise InputError("per_rack goes with the policy per-rack, which needs it: {policy: per-rack, per_rack: 2}")
+    if "standby" in entry and entry.keys() & {"target", "down_fraction"}:
+        raise InputError("give standby, or target and down_fraction, not both", "standby")
+    if "level" in entry:
+        topology.level("level", entry["level"])
+    return Spares(
+        checks.whole("per_rack", entry.get("per_rack", 0), 0, MAX_RACK_NODES),
+        policy == "pooled",
+        checks.whole("standby", entry["standby"], 0, MAX_NODES) if "standby" in entry else None,
+        checks.fraction("target", entry.get("target", DEFAULT_TARGET)),
+        checks.fraction("down_fraction", entry.get("down_fraction", DEFAULT_DOWN_FRACTION), closed=True),
+        entry.get("level"),
+    )
+
+
+def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:
+    """A standby that is no longer free and healthy, as after an edit, is left for the engine to replace."""
+    unfit = cluster.health != 0
+    for record in cluster.records:
+        for taken in filter(None, (record.held, record.handover and record.handover.target)):
+            unfit[taken.present().nodes] |= not record.spec.borrow
+    wanted, standbys = {}, []
+    for i, entry in enumerate(snapshot.get("pools", [])):
+        with inside(f"pools[{i}]", "pools", i):
+            pool = Pool(entry["path"], entry["gpu_type"], checks.whole("nodes", entry["nodes"], 1, MAX_RACK_NODES))
+            if checks.whole("wanted", entry["wanted"], 0, MAX_NODES):
+                wanted[pool] = entry["wanted"]
+            for nodes in (np.unique(cluster.topology.numbers(names)) for names in entry["held"]):
+                if len(nodes) == pool.nodes and not unfit[nodes].any():
+                    unfit[nodes] = True
+                    standbys.append(Standby(pool, nodes))
+    planned = snapshot.get("pools_planned", False)
+    return dataclasses.replace(cluster, pools=wanted, pools_planned=planned, standbys=tuple(standbys))

@@ -10,7 +10,8 @@ from rackfit.cluster.formats.plan_file import applying_entry
 from rackfit.cluster.formats.snapshot_reader import VERSION
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.cluster.record import Handover, Record
-from rackfit.cluster.settings import Planning, Timing
+from rackfit.cluster.settings import REMEDIES, Planning, Spares, Timing
+from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Topology
 
@@ -22,15 +23,15 @@ def _present(**fields: Any) -> dict[str, Any]:
 def snapshot_of(cluster: Cluster) -> dict[str, Any]:
     topology, settings, gathering = cluster.topology, cluster.settings, cluster.gathering
     quotas, lent = settings.quota_gpus, cluster.lent_gpu_s
-    per_rack = settings.spares.per_rack
-    return _present(
+    remedies = {} if settings.remedies == REMEDIES else {"remedies": list(settings.remedies)}
+    document = _present(
         version=VERSION,
         now=cluster.now or None,
         revision=cluster.revision or None,
         levels=list(topology.levels),
         gpus_per_node=settings.gpus_per_node,
         slice=settings.slice,
-        spares={"policy": "per-rack", "per_rack": per_rack} if per_rack else {"policy": "none"},
+        spares=_spares(settings.spares),
         timing=_unusual(settings.timing),
         planning=_unusual(settings.planning),
         defaults=dict(settings.defaults),
@@ -46,8 +47,30 @@ def snapshot_of(cluster: Cluster) -> dict[str, Any]:
         and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes.nodes), "until": gathering.until},
         applying=cluster.applying and applying_entry(cluster.applying),
         spent=cluster.spent,
+        pools=_pools(cluster),
+        pools_planned=cluster.pools_planned,
         jobs=[_job(cluster, record) for record in sorted(cluster.records, key=lambda record: record.order)],
     )
+    return document | remedies
+
+
+def _spares(spares: Spares) -> dict[str, Any]:
+    if not spares.pooled:
+        return {"policy": "per-rack", "per_rack": spares.per_rack} if spares.per_rack else {"policy": "none"}
+    size = {"target": spares.target, "down_fraction": spares.down_fraction} if spares.standby is None else {}
+    return _present(
+        policy="pooled", standby=spares.standby, **size, level=spares.level, per_rack=spares.per_rack or None
+    )
+
+
+def _pools(cluster: Cluster) -> list[dict[str, Any]]:
+    held: dict[Pool, list[str]] = {pool: [] for pool in cluster.pools}
+    for standby in sorted(cluster.standbys, key=lambda standby: standby.nodes[0]):
+        held.setdefault(standby.pool, []).append(cluster.topology.hostlist(standby.nodes))
+    return [
+        pool._asdict() | {"path": list(pool.path), "wanted": cluster.pools.get(pool, 0), "held": held[pool]}
+        for pool in sorted(held)
+    ]
 
 
 def _unusual(settings: Timing | Planning) -> dict[str, Any]:

@@ -63,7 +63,9 @@ class _Namer:
         held, scene, occupancy = record.held, self.scene, self.scene.state.occupancy
         assert held
         nodes, gpus = held.nodes.copy(), None if held.gpus is None else held.gpus.copy()
-        if gpus is None:  # for a later step, or another slice of this job, where moves do depend on one another
+        if (
+            gpus is None and not record.spec.borrow
+        ):  # for a later step, or another slice of this job, where moves do depend on one another
             for piece, _, _ in moves:
                 self._free(piece.rack).extend(n for n in scene.nodes_of(piece).tolist() if not occupancy.health.item(n))
         for piece, rack, one in moves:

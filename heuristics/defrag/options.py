@@ -8,6 +8,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints
 from rackfit.cluster.job import Spec
+from rackfit.cluster.occupancy import STANDBY
 from rackfit.cluster.room import BARRED, NOBODY, access_of, needs
 from rackfit.heuristics.ask import excluded
 from rackfit.heuristics.defrag.scene import Piece, Scene
@@ -198,7 +199,7 @@ def _counts(scene: Scene, goal: Goal) -> _Counts:
 def _good_nodes(scene: Scene, goal: Goal) -> Bools:
     """The nodes that a slot can be made of. Without a job to go by: those of each rack's commonest GPU type."""
     state, topology = scene.state, scene.topology
-    good: Bools = state.occupancy.health == 0
+    good: Bools = state.occupancy.health | state.occupancy.kept & STANDBY == 0
     if goal.spec:
         good &= needs(state, access_of(state, goal.spec, goal.gpu_type, NOBODY)) != BARRED
         good[excluded(topology, goal.spec)] = False

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints
-from rackfit.cluster.occupancy import ANY_FIRM, SEALED
+from rackfit.cluster.occupancy import ANY_FIRM, CLAIM, FIRM, SEALED, STANDBY
 from rackfit.cluster.record import Record
 from rackfit.cluster.room import BARRED, Access, needs
 from rackfit.cluster.state import State
@@ -135,7 +135,8 @@ class Scene:
 
     def _find_bins(self) -> None:
         topology, occupancy = self.topology, self.state.occupancy
-        tally, healthy = occupancy.tally, occupancy.health == 0
+        standby = occupancy.kept & STANDBY != 0
+        tally, healthy = occupancy.tally + (CLAIM + FIRM) * standby, (occupancy.health == 0) & ~standby
         self.free: Bools = healthy & (tally == 0)
         self.claims: Ints = np.bincount(topology.rack_of, tally & 0xFF, self.racks).astype(np.intp)
         self.sealed: Bools = self.by_rack(tally >= SEALED) > 0

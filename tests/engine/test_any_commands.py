@@ -17,3 +17,10 @@ def test_every_rule_holds_while_plans_are_applied_amid_placements_and_faults():
     for seed in range(100, 130):
         seen += Story(seed, plans=True).run(120)
     assert seen.keys() >= {"plan_started", "step_started", "done", "stale", "declined", "timed out", "plan_ended"}
+
+
+def test_every_rule_holds_with_pooled_spares():
+    seen = Counter()
+    for seed in range(200, 220):
+        seen += Story(seed, plans=True, pooled=True).run(120)
+    assert seen.keys() >= {"move", "plan_ended"}

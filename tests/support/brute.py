@@ -50,11 +50,14 @@ def room(state, spec, gpu_type, taken, spares=None, owner=None):
     spares = (0 if spec.borrow else state.settings.spares.per_rack) if spares is None else spares
     for number, rack in enumerate(topology.racks):
         nodes = range(topology.bounds[number], topology.bounds[number + 1])
+        pooled = {
+            n for one in state.standbys.held.values() for n in one.nodes if n in nodes and not spec.borrow and not owner
+        }
         others = [user for node in nodes for user in users[node]]
         at_home = (
             owner and spec.exclusive and any(topology.rack_of[n] == number for n, _ in holdings(state, owner.held))
         )
-        if not at_home and ((spec.exclusive and others) or any(user.spec.exclusive for user in others)):
+        if not at_home and ((spec.exclusive and (others or pooled)) or any(user.spec.exclusive for user in others)):
             continue
         usable = [
             node
@@ -62,6 +65,7 @@ def room(state, spec, gpu_type, taken, spares=None, owner=None):
             if suits(state, spec, node)
             and topology.kinds[topology.kind_of[node]].gpu_type == gpu_type
             and not state.occupancy.health[node]
+            and node not in pooled
             and topology.gpus[node] - len(busy[node]) >= (spec.gpus_per_node or topology.gpus[node])
             and not (owner and node in owner.held.nodes)
         ]

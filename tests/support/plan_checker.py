@@ -71,7 +71,7 @@ class Checker:
         return total
 
 
-def check_plan(document, plan):
+def check_plan(document, plan, figures=True):
     """Every prefix is valid, and the plan's figures are true. Returns the checker, at the end of the plan."""
     checker = Checker(document)
     assert checker.slots(plan.slice) == plan.slots_before
@@ -80,5 +80,7 @@ def check_plan(document, plan):
     assert checker.slots(plan.slice) == plan.slots_after
     assert len({step.job for step in plan.steps}) == len(plan.steps), "a gang restarts once"
     assert plan.cost == sum(step.cost for step in plan.steps)
-    assert (plan.bound or 0) <= plan.cost <= (plan.cost if plan.greedy_cost is None else plan.greedy_cost)
+    assert not figures or (plan.bound or 0) <= plan.cost <= (
+        plan.cost if plan.greedy_cost is None else plan.greedy_cost
+    )
     return checker

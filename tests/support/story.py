@@ -13,18 +13,23 @@ from rackfit.engine.api import start_plan
 from rackfit.engine.events import apply
 from rackfit.heuristics.repair import failed_ranks
 from rackfit.solver import defrag
+from rackfit.solver.wishes import plan_for_wish
 from support import brute
 from support.chance import random_engine, random_job, some_nodes
 
 
 class Story:
-    def __init__(self, seed, plans=False):
+    def __init__(self, seed, plans=False, pooled=False):
         self.random = random = Random(seed)
         timing = {"min_run_s": random.choice([0, 0, 40]), "degraded_s": 200, "flap_hold_s": 100}
         quotas = {"t0": {"quota_gpus": 24}, "t1": {"quota_gpus": 40}} if random.random() < 0.3 else {}
         planning = {"moves_in_flight": 2, "move_interval_s": 20, "step_timeout_s": 60, "cost_per_hour_gpu_s": 60_000}
-        self.engine = random_engine(random, timing=timing, tenants=quotas, planning=planning)
+        size = random.choice([{"standby": 1}, {"target": 0.9, "down_fraction": 0.02}])
+        spares = {"spares": {"policy": "pooled"} | size} if pooled else {}
+        self.engine = random_engine(random, timing=timing, tenants=quotas, planning=planning, **spares)
         self.state = self.engine._ledger.state
+        self.engine.advance(self.engine.now)
+        self.pooled = pooled
         self.replica, self.events = State.thawed(self.engine.snapshot()), []
         self.engine._ledger.listeners.append(self.events.extend)
         self.generations, self.seen, self.submitted = {}, Counter(), 0
@@ -154,6 +159,10 @@ class Story:
                 {"jobs": [Job(id=queued.id)] if queued else []},
             ]
             self.plans.append(defrag(engine.snapshot(), time_limit_s=0, **random.choice(wishes)))
+            if self.pooled and random.random() < 0.5:
+                self.plans[-1] = plan_for_wish(
+                    engine.snapshot(), {random.choice(["spares", "refill"]): True, "time_limit_s": 0}
+                )
             engine.apply_plan(self.plans[-1])
         else:
             start_plan(engine, random.choice(self.plans))

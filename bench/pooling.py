@@ -1,0 +1,146 @@
+"""Pooled spares in simulation, the pooling plan, and the simulator's own speed."""
+
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+from statistics import mean
+
+from clusters import RACKS_1M
+from harness import duration, heading, row
+
+from rackfit.cluster import Cluster, Job, generate
+from rackfit.engine import Engine
+from rackfit.sim import Scenario, sweep
+from rackfit.sim.simulation import replayed
+from rackfit.solver import plan_spares
+
+FAULTS = Path(__file__).parents[2] / "shared" / "data" / "faults" / "infinitehbd.json"
+
+
+def _policies() -> None:
+    faults = {"faults": FAULTS} if FAULTS.exists() else {"down_fraction": 0.0116}
+    print(f"| faults | {'the InfiniteHBD trace' if FAULTS.exists() else 'independent: the trace is absent'} | | | | |")
+    cases = [
+        {"spares": "pooled", "lending": False},
+        {"spares": "per-rack:2", "lending": False},
+        {"spares": "pooled"},
+        {"spares": "per-rack:2", "swap_only": True, "defrag": False},
+    ]
+    scenarios = [Scenario(days=4, seed=seed, **faults, **case) for case in cases for seed in (1, 2, 3)]
+    with tempfile.TemporaryDirectory() as folder:
+        runs = sweep(generate(1024), scenarios, folder)
+    figures = ("goodput", "idle_reserved", "largest_degraded")
+    pooled, per_rack, lent, baseline = (
+        {f: mean(r[f] for r in runs[i : i + 3]) for f in figures} for i in range(0, 12, 3)
+    )
+    idle = pooled["idle_reserved"]
+    row(
+        "held idle by `pooled`, no lending",
+        f"{idle:.2%}",
+        f"`per-rack:2`, {per_rack['idle_reserved']:.2%}",
+        "",
+        "≤ 2%",
+        idle <= 0.02,
+    )
+    for name, ours, other, theirs, least in (
+        ("no lending", pooled, "`per-rack:2`", per_rack, 5),
+        ("lending", lent, "the baseline", baseline, 0),
+    ):
+        points = 100 * (ours["goodput"] - theirs["goodput"])
+        row(
+            f"goodput, {name}",
+            f"{ours['goodput']:.1%}",
+            f"{other}, {theirs['goodput']:.1%}",
+            f"{points:+.1f} points",
+            f"> {least}",
+            points > least,
+        )
+        ours, theirs = ours["largest_degraded"], theirs["largest_degraded"]
+        row(f"largest jobs degraded, {name}", f"{ours:.3%}", f"{other}, {theirs:.3%}", "", "no more", ours <= theirs)
+
+
+def _busy() -> Cluster:
+    """Gangs on 75% of the racks, a third of them `within` a block; small jobs, half unmovable, fill most of the rest."""
+    random, engine, slices = Random(0), Engine(generate(RACKS_1M)), 0
+    while slices < 0.75 * RACKS_1M:
+        size, within = random.choice([1, 2, 4, 8, 16, 32]), "block" if random.random() < 1 / 3 else None
+        # Blocks are filled in order, so a filler after each gang leaves every block some racks for small jobs.
+        engine.place_batch(
+            [
+                Job(id=f"gang{slices}", nodes=16 * size, within=within),
+                Job(id=f"gap{slices}", nodes=16 * (size // 3 or 1)),
+            ][: 1 + (size > 2)]
+        )
+        slices += size
+    engine.release_batch([job.id for job in engine.jobs() if job.id.startswith("gap")])
+    small = [
+        Job(id=f"small{i}", nodes=random.choice([1, 1, 2, 2, 4, 8]), movable=random.random() < 0.5)
+        for i in range(26_000)
+    ]
+    engine.place_batch(small)
+    engine.release_batch([job.id for job in small if random.random() < 0.4])
+    return engine.snapshot()
+
+
+def _pooling_plan() -> None:
+    cluster, start = _busy(), time.perf_counter()
+    plan = plan_spares(cluster, time_limit_s=25)
+    seconds, total = time.perf_counter() - start, plan.cost + plan.held_cost
+    beside = f"the greedy plan: {1 - total / plan.greedy_cost:.1%} cheaper" + (
+        "" if plan.reached else "; some blocks are too full for the target"
+    )
+    gap = total / plan.bound - 1
+    row(
+        "the pooling plan, 1M GPUs",
+        duration(seconds),
+        beside,
+        f"{gap:.2%} over the bound",
+        "≤ 5% in 30 s",
+        gap <= 0.05 and seconds <= 30,
+    )
+
+
+def _simulated(folder: str, days: int, jobs: int) -> tuple[float, float]:
+    """100,000 GPUs at 90% load: the seconds in all, and those inside the engine and the planner."""
+    random, sizes = Random(0), [1] * 12 + [4] * 4 + [8] * 4 + [32, 64, 256]
+    mean_s = 0.9 * 100_008 * days * 86_400 / jobs / mean(sizes)
+    lines = (
+        f"{random.uniform(0, days * 86_400)},{random.expovariate(1 / mean_s)},{random.choice(sizes)}"
+        for _ in range(jobs)
+    )
+    (trace := Path(folder, "jobs.csv")).write_text("\n".join(["submit_s,duration_s,gpus", *lines]))
+    cluster, start = generate(1389), time.perf_counter()
+    replay = replayed(
+        cluster, Scenario(jobs=trace, days=days, spares="pooled", down_fraction=0.0116, repair_s=2.8 * 86_400), print
+    )
+    return time.perf_counter() - start, replay.engine_s
+
+
+def _speed() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        (total, engine), (longer, _) = _simulated(folder, 30, 100_000), _simulated(folder, 300, 1_000_000)
+    ratio = total / engine
+    row(
+        "30 days of 100,000 jobs",
+        duration(total),
+        f"the engine's part, {duration(engine)}",
+        f"{ratio:.1f}×",
+        "≤ 3×",
+        ratio <= 3,
+    )
+    row(
+        "300 days of 1,000,000 jobs",
+        duration(longer),
+        "30 days",
+        f"{longer / total:.1f}×",
+        "linear",
+        longer / total <= 12.5,
+    )
+
+
+def run() -> None:
+    heading("Pooling and simulating")
+    _policies()
+    _pooling_plan()
+    _speed()

@@ -1,0 +1,156 @@
+"""The flags of the commands for weighing spares: `spares`, `simulate` and `sweep`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from rackfit.cli.flags import ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
+
+app = typer.Typer(rich_markup_mode=None)
+
+_JOBS = "A job trace (CSV or sacct), or a generated workload: mixed or slices."
+Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
+Servers = Annotated[
+    int | None, Option(min=1, help="How many servers the fault trace covers, if not all of them failed.")
+]
+Days = Annotated[float | None, Option(help="Default: until a trace's last job ends, or 7 for a generated workload.")]
+Load = Annotated[float, Option(help="A generated workload's demand, as a multiple of the cluster.")]
+SmallJobs = Annotated[Path | None, Option(metavar="TRACE", help="Draw the small jobs of mixed from this trace.")]
+RepairS = Annotated[float | None, Option(metavar="S", help="The length of an outage. Default: the trace's, or a day.")]
+CheckpointS = Annotated[float, Option(metavar="S", help="Between checkpoints. With 0, no work is lost.")]
+RestartS = Annotated[float | None, Option(metavar="S", help="The time that a restart takes. Default: the cluster's.")]
+
+
+class Switch(StrEnum):
+    on = "on"
+    off = "off"
+    both = "both"
+
+    @property
+    def values(self) -> list[bool]:
+        return {"on": [True], "off": [False], "both": [False, True]}[self]
+
+
+@app.command()
+def spares(
+    cluster: Annotated[
+        str | None, Argument(metavar="[CLUSTER]", help="Make a pooling plan for this file or server.")
+    ] = None,
+    racks: Annotated[int | None, Option(metavar="N", help="Calculate for a job of N slices, one to a rack.")] = None,
+    down_fraction: Annotated[float | None, Option(metavar="P", help="The share of nodes that are down.")] = None,
+    faults: Faults = None,
+    trace_servers: Servers = None,
+    target: Annotated[float | None, Option(metavar="T", help="The chance of being whole. Default: 0.9999.")] = None,
+    nodes_per_rack: int = 18,
+    slice: Annotated[int | None, Option(help="Default: 16, or the rack if that is less.")] = None,
+    gpus_per_node: Annotated[int, Option(min=1)] = 4,
+    rack_down_fraction: Annotated[
+        float, Option(metavar="P", help="The share of time that a whole rack is down.")
+    ] = 0.0,
+    price: Price = 11.0,
+    time_limit: Annotated[float, Option(metavar="S", help="For a pooling plan.")] = 20.0,
+    plan: PlanOut = None,
+    spares: Spares = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Compare spare policies, or plan a cluster's pools.
+
+    With --racks: the chance that a job is whole, and the cost, under each policy. With CLUSTER: which racks should
+    hold standbys and spares for its running jobs; exits with 1 if the target is out of reach.
+    """
+    from rackfit.cli import research
+    from rackfit.cli.source import Source
+    from rackfit.cluster import InputError
+
+    if (cluster is None) == (racks is None):
+        raise InputError("give CLUSTER, or --racks N with --down-fraction P or --faults TRACE")
+    if cluster is not None:
+        if faults or slice or rack_down_fraction:
+            raise InputError("--faults, --slice and --rack-down-fraction go with --racks, not with CLUSTER")
+        wish = {"spares": True, "target": target, "down_fraction": down_fraction, "time_limit_s": time_limit}
+        raise typer.Exit(research.plan_pools(Source(cluster, spares, out=out), wish, plan, price, json))
+    shape = {"nodes_per_rack": nodes_per_rack, "slice": min(16, nodes_per_rack) if slice is None else slice}
+    more = {"gpus_per_node": gpus_per_node, "rack_down_fraction": rack_down_fraction, "price": price}
+    options = shape | more | ({} if target is None else {"target": target})
+    raise typer.Exit(research.calculate(racks or 0, down_fraction, faults, trace_servers, options, json))
+
+
+@app.command()
+def simulate(
+    cluster: ClusterArg,
+    jobs: Annotated[str, Option(metavar="TRACE", help=_JOBS)] = "mixed",
+    faults: Faults = None,
+    down_fraction: Annotated[
+        float, Option(metavar="P", help="Independent faults that keep this share of nodes down.")
+    ] = 0.0,
+    seed: int = 0,
+    days: Days = None,
+    spares: Spares = None,
+    lending: Annotated[bool, Option(help="Without it, jobs with borrow are not run.")] = True,
+    defrag: Annotated[bool, Option(help="Apply plans, as a server in apply mode does.")] = True,
+    swap_only: Annotated[
+        bool, Option("--swap-only", help="Repair only within the rack; else the job queues again.")
+    ] = False,
+    load: Load = 1.2,
+    gang_slices: Annotated[
+        int | None, Option(help="The largest generated gang. Default: an eighth of the racks.")
+    ] = None,
+    small_jobs: SmallJobs = None,
+    trace_servers: Servers = None,
+    repair_s: RepairS = None,
+    checkpoint_s: CheckpointS = 1800.0,
+    restart_s: RestartS = None,
+    plan_every_s: Annotated[float, Option(metavar="S", help="Between plans.")] = 3600.0,
+    plan_work: Annotated[
+        float, Option(metavar="UNITS", help="CP-SAT's work limit for a plan. With 0, it is greedy.")
+    ] = 0.0,
+    levels: Levels = None,
+    topology: Topology = None,
+    json: Json = False,
+) -> None:
+    """Replay jobs and faults, and show where every GPU-hour goes."""
+    given = dict(locals())
+    from rackfit.cli import research
+    from rackfit.cli.source import Source
+
+    research.simulate_one(Source(cluster, None, levels, topology), given, json)
+
+
+@app.command()
+def sweep(
+    cluster: ClusterArg,
+    out: Annotated[Path, Option(metavar="FOLDER", help="For runs.csv and report.html. Run again to resume.")],
+    spares: Annotated[str, Option(metavar="A,B", help="Policies.")] = "none,per-rack:1,per-rack:2,pooled",
+    jobs: Annotated[list[str] | None, Option(metavar="TRACE", help=f"{_JOBS} May be repeated.")] = None,
+    faults: Faults = None,
+    down_fraction: Annotated[
+        str | None, Option(metavar="P,P", help="Failure rates. Default, without --faults: 0.0116.")
+    ] = None,
+    gang_slices: Annotated[str | None, Option(metavar="N,N", help="Sizes of the largest generated gang.")] = None,
+    seeds: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs of each case, with seeds from 1.")] = 3,
+    lending: Switch = Switch.both,
+    defrag: Switch = Switch.on,
+    baseline: Annotated[
+        bool, Option("--baseline", help="Add per-rack:2 with lending, --swap-only and no defrag.")
+    ] = False,
+    days: Days = None,
+    load: Load = 1.2,
+    small_jobs: SmallJobs = None,
+    trace_servers: Servers = None,
+    repair_s: RepairS = None,
+    checkpoint_s: CheckpointS = 1800.0,
+    restart_s: RestartS = None,
+    workers: Annotated[int | None, Option(min=1, help="Local processes. Default: one for each core.")] = None,
+    dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")] = None,
+    json: Json = False,
+) -> None:
+    """Simulate every combination of policies, faults and seeds."""
+    given = dict(locals())
+    from rackfit.cli import research
+    from rackfit.cli.source import Source
+
+    research.sweep_all(Source(cluster), given, json)

@@ -1,0 +1,95 @@
+"""The pooled policy: nodes held back by name, in pools that are refilled as room appears.
+
+A pool asks for some sets of nodes inside one domain. A standby is such a set, of a whole slice; a pooling plan may
+also give single racks a small pool of their own, which is then their spares.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.topology import Path, Topology
+
+
+class Pool(NamedTuple):
+    path: Path  # of the domain; empty for the whole cluster
+    gpu_type: str
+    nodes: int  # in each set
+
+
+class Standby(NamedTuple):
+    pool: Pool
+    nodes: Ints
+
+
+class Standbys:
+    def __init__(self) -> None:
+        self.wanted: dict[Pool, int] = {}
+        self.planned = False  # `wanted` comes from a pooling plan, not from the policy
+        self.held: dict[int, Standby] = {}  # by first node
+        self.lacking: Counter[Pool] = Counter()  # negative where a pool has too many
+        self._first_of: dict[int, int] = {}  # by node
+
+    def want(self, wanted: dict[Pool, int], planned: bool) -> None:
+        self.wanted, self.planned = wanted, planned
+        self.lacking = Counter(wanted)
+        self.lacking.subtract(standby.pool for standby in self.held.values())
+        self.lacking = Counter({pool: count for pool, count in self.lacking.items() if count})
+
+    def change(self, standby: Standby, held: bool) -> None:
+        nodes = standby.nodes.tolist()
+        if held:
+            self.held[nodes[0]] = standby
+            self._first_of.update(dict.fromkeys(nodes, nodes[0]))
+        else:
+            del self.held[nodes[0]]
+            for node in nodes:
+                del self._first_of[node]
+        self.lacking[standby.pool] += -1 if held else 1
+        if not self.lacking[standby.pool]:
+            del self.lacking[standby.pool]
+
+    def on(self, nodes: Iterable[int]) -> list[Standby]:
+        return [
+            self.held[first] for first in sorted({self._first_of[node] for node in nodes if node in self._first_of})
+        ]
+
+
+def racks_of(topology: Topology, path: Path) -> tuple[int, int]:
+    """The range of racks in a domain; empty if there is no such domain."""
+    if not path:
+        return 0, len(topology.racks)
+    rack = topology.first_rack_under.get(path)
+    return (0, 0) if rack is None else topology.racks_around(rack, len(path) - 1)
+
+
+def lost_chance(down_fraction: float | Ints, width: int | Ints, size: int) -> Ints:
+    """That a rack of `width` nodes, each down independently, has fewer than `size` left."""
+    from scipy.special import bdtrc
+
+    chance: Ints = bdtrc(width - size, width, down_fraction)
+    return chance
+
+
+def least_standbys(racks: int, lost: Ints, weights: Ints, target: float) -> int | None:
+    """The least k for which at most k of `racks` + k are lost, with at least the target chance.
+
+    `lost` has a rack's chance at each level of faults, and `weights` the share of time at that level. None if no k
+    up to a hundred times the racks will do.
+    """
+    low, high = -1, 100 * racks + 100
+    if whole_chance(racks, high, lost, weights) < target:
+        return None
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (low, middle) if whole_chance(racks, middle, lost, weights) >= target else (middle, high)
+    return high
+
+
+def whole_chance(racks: int, standbys: int, lost: Ints, weights: Ints) -> float:
+    from scipy.special import bdtr
+
+    return float(np.dot(weights, bdtr(standbys, racks + standbys, lost)))

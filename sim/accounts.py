@@ -1,0 +1,100 @@
+"""Where every GPU-second goes. Jobs' time is booked run by run, and the rest from the state between events.
+
+The two are counted apart, so that their sum checks them both.
+"""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from rackfit.cluster.occupancy import STANDBY
+from rackfit.cluster.room import Access, room_for
+from rackfit.engine.ledger import Ledger
+
+BUCKETS = ("useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand")
+
+
+@dataclass(slots=True)
+class Run:
+    """One job's progress."""
+
+    arrived_s: float
+    run_s: float
+    nodes: int
+    borrow: bool
+    restart_s: float
+    left: float = 1.0  # the share of its work that is not yet saved
+    first_start_s: float | None = None
+    since_s: float = 0.0  # when the present stretch began
+    works_from_s: float = 0.0  # the same, after the restart
+    gpus: int = 0  # in the present stretch; 0 if it is not running
+    speed: float = 1.0
+    stretch: int = 0
+    ran_s: float = 0.0
+
+    def start(self, now: float, gpus: int, nodes: int) -> float:
+        """Returns when it will end if left alone."""
+        self.since_s, self.works_from_s = now, now + (0 if self.first_start_s is None else self.restart_s)
+        self.first_start_s = now if self.first_start_s is None else self.first_start_s
+        self.gpus, self.speed, self.stretch = gpus, nodes / self.nodes, self.stretch + 1
+        return self.works_from_s + self.left * self.run_s / self.speed
+
+    def stop(self, now: float, buckets: dict[str, float], checkpoint_s: float | None) -> None:
+        """With `checkpoint_s`, the work since the last checkpoint is lost; without, it is saved on the way out."""
+        if self.gpus:
+            worked_s = max(now - self.works_from_s, 0)
+            kept_s = worked_s - worked_s % checkpoint_s if checkpoint_s else worked_s
+            self.left = max(self.left - kept_s * self.speed / self.run_s, 0) if self.run_s else 0
+            buckets["lent" if self.borrow else "useful"] += kept_s * self.gpus
+            buckets["lost"] += (now - self.since_s - kept_s) * self.gpus
+            self.ran_s += now - self.since_s
+            self.gpus, self.stretch = 0, self.stretch + 1
+
+
+class Idle:
+    """Books the GPUs that no running job has."""
+
+    def __init__(self, ledger: Ledger, buckets: dict[str, float]) -> None:
+        self._state, self._buckets = ledger.state, buckets
+        topology = ledger.state.topology
+        self._gpus_per_node = (
+            np.add.reduceat(topology.gpus, topology.first_node[:-1], dtype=np.float64) / topology.width
+        )
+        self.waiting: Counter[int] = Counter()  # the queued jobs other than borrowers, by the size of their slices
+        self.degraded: set[str] = set()
+        self.down_gpus = 0
+        self.recount_health()
+
+    def recount_health(self) -> None:
+        state = self._state
+        self.down_gpus = int(state.topology.gpus[state.occupancy.health != 0].sum())
+
+    def _degraded_gpus(self) -> int:
+        state, total = self._state, 0
+        for held in filter(None, (state.jobs[job_id].held for job_id in self.degraded)):
+            total += held.only(state.occupancy.health[held.nodes] == 0).gpu_count(state.topology)
+        return total
+
+    def book(self, seconds: float) -> None:
+        state, buckets = self._state, self._buckets
+        spares, avoids = state.settings.spares.per_rack, STANDBY * bool(state.standbys.held)
+        idle, held_back, stranded = int(state.occupancy.idle.sum(dtype=np.int32)), 0.0, 0.0
+        size = min((size for size, count in self.waiting.items() if count), default=0)
+        for gpu_type in state.topology.gpu_types if spares or avoids or size > 1 else ():
+            room = room_for(state, Access(gpu_type, spares=spares, avoids=avoids)).nodes
+            if spares or avoids:
+                held_back += float((room_for(state, Access(gpu_type)).nodes - room) @ self._gpus_per_node)
+            if size > 1:  # even an empty rack would have these left over
+                stranded += float(np.minimum(room % size, (state.topology.width - spares) % size) @ self._gpus_per_node)
+        buckets["held_back"] += held_back * seconds
+        buckets["stranded"] += stranded * seconds
+        buckets["fragmented" if size else "no_demand"] += (idle - held_back - stranded) * seconds
+        buckets["down"] += self.down_gpus * seconds
+        if self.degraded:
+            buckets["degraded"] += self._degraded_gpus() * seconds
+
+
+def check_sum(buckets: dict[str, float], total: float) -> None:
+    assert math.isclose(sum(buckets.values()), total, rel_tol=1e-9, abs_tol=1e-3), f"{buckets} do not add up to {total}"

@@ -1,0 +1,113 @@
+"""Job traces: rackfit's plain CSV, Slurm's `sacct`, and the public Microsoft and Alibaba traces."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rackfit.cluster import InputError, Job, hostlist
+from rackfit.cluster.errors import inside, quote
+from rackfit.cluster.formats.text import read_text
+from rackfit.sim.tables import Row, Times, read_table
+
+_WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
+_FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact")
+_TEXTS = ("within", "slice_level", "gpu_type", "tenant")
+_COLUMNS: dict[str, tuple[str, ...]] = {
+    "id": ("job_id", "JobIDRaw", "name"),
+    "submit_s": ("submit", "submit_time", "submission_time", "creation_time"),
+    "duration_s": ("duration", "ElapsedRaw", "Elapsed"),
+    "gpus": ("num_gpu", "num_gpus"),
+    "nodes": ("NNodes", "AllocNodes"),
+    "start": ("scheduled_time",),
+    "end": ("deletion_time",),
+    "tres": ("AllocTRES", "ReqTRES", "AllocGRES"),
+    **dict.fromkeys(("priority", "restart_s", *_WHOLE, *_FLAGS, *_TEXTS), ()),
+}
+_GPUS_IN_TRES = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,:]*)?[=:](\d+)")
+
+
+class Arrival(NamedTuple):
+    at_s: float
+    run_s: float  # at its full size, with nothing lost
+    job: Job
+    line: int = 0
+
+
+def read_jobs(path: Path, gpus_per_node: int, warn: Callable[[str], object]) -> list[Arrival]:
+    """In order of time. GPUs beyond one node are rounded up to whole nodes."""
+    with inside(str(path)):
+        rows, columns, others = read_table(read_text(path), _COLUMNS)
+        lacking = {
+            "submit_s": "submit_s" not in columns,
+            "duration_s, or start and end": "duration_s" not in columns and not {"start", "end"} <= set(columns),
+            "gpus or nodes": not {"gpus", "nodes", "tres"}.intersection(columns),
+        }
+        for name in (name for name, lacks in lacking.items() if lacks):
+            raise InputError(f"there is no column {name}; it has {', '.join([*columns, *others])}")
+        if others:
+            warn(f"{path}: these columns are not used: {', '.join(others)}")
+        times, arrivals, skipped = Times(rows, ("submit_s", "start", "end")), [], defaultdict(list)
+        first_line: dict[str, int] = {}
+        for row in rows:
+            found = _arrival(row, columns, times, gpus_per_node)
+            if isinstance(found, str):
+                skipped[found].append(row.line)
+            elif first_line.setdefault(found.job.id, row.line) != row.line:
+                raise InputError(
+                    f"line {row.line}: the id {quote(found.job.id)} is on line {first_line[found.job.id]} too"
+                )
+            else:
+                arrivals.append(found)
+        for cause, lines in skipped.items():
+            listed = hostlist.compress(map(str, lines)).strip("[]")
+            listed = listed if len(listed) < 200 else listed[:200].rpartition(",")[0] + " and more"
+            warn(f"{path}: {len(lines):,} of {len(rows):,} rows are left out, as they {cause}: line {listed}")
+        if not arrivals:
+            raise InputError("it has no job that can be run")
+    start = min(arrival.at_s for arrival in arrivals) if times.dated or min(a.at_s for a in arrivals) > 1e9 else 0
+    return sorted(
+        (arrival._replace(at_s=arrival.at_s - start) for arrival in arrivals), key=lambda a: (a.at_s, a.job.id)
+    )
+
+
+def _arrival(row: Row, columns: list[str], times: Times, gpus_per_node: int) -> Arrival | str:
+    """Or else why the row, though well formed, is no job to run."""
+    cells, from_slurm = row.cells, "tres" in columns or ":" in row.cells.get("duration_s", "")
+    job_id = cells.get("id", f"line{row.line}")
+    if from_slurm and re.fullmatch(r"[\d_+]+\.[\w+]+", job_id):
+        return "are steps of a job"
+    if "start" in columns and "start" not in cells:
+        return "never started"
+    if "duration_s" not in columns and "end" not in cells:
+        return "have not ended"
+    run_s = (
+        row.span("duration_s") if "duration_s" in columns else times.seconds(row, "end") - times.seconds(row, "start")
+    )
+    if run_s < 0:
+        raise row.fault("end", "after the start")
+    fields: dict[str, Any] = {name: row.whole(name, 1) for name in _WHOLE if name in cells}
+    fields |= {name: row.flag(name) for name in _FLAGS if name in cells} | {n: cells[n] for n in _TEXTS if n in cells}
+    fields |= {"priority": row.whole("priority", -(2**31))} if "priority" in cells and not from_slurm else {}
+    fields |= {"restart_s": row.span("restart_s")} if "restart_s" in cells else {}
+    if "gpus" in cells or "tres" in columns:
+        gpus = row.whole("gpus") if "gpus" in cells else _gpus_in(row)
+        fields |= {"gpus": gpus if gpus < gpus_per_node else -(-gpus // gpus_per_node) * gpus_per_node}
+    elif "nodes" in columns:
+        fields["nodes"] = row.whole("nodes")
+    else:
+        raise row.fault("gpus", "a whole number")
+    at_s = times.seconds(row, "submit_s")
+    if not fields.get("gpus", fields.get("nodes")):
+        return "ask for no GPU"
+    return Arrival(at_s, run_s, Job(id=job_id, **fields), row.line)
+
+
+def _gpus_in(row: Row) -> int:
+    text = row.cells.get("tres", "")
+    if text.endswith("+"):
+        raise row.fault("tres", "whole, but sacct has cut it off: use sacct --parsable2")
+    counts = _GPUS_IN_TRES.findall(text)
+    untyped = [int(count) for kind, count in counts if not kind]
+    return untyped[0] if untyped else sum(int(count) for _, count in counts)

@@ -1,0 +1,176 @@
+"""Many simulations, on local processes or a Dask cluster. Each result is kept as it comes, so a sweep can resume."""
+
+import csv
+import dataclasses
+import hashlib
+import importlib
+import io
+import json
+import multiprocessing
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from rackfit.cluster import Cluster, InputError
+from rackfit.cluster.errors import inside
+from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from rackfit.cluster.formats.text import read_text, write_text
+from rackfit.sim.simulation import Scenario, checked, simulate
+from rackfit.sim.workloads import WORKLOADS
+
+VERSION = 1  # of runs.jsonl
+MAX_RUNS = 100_000
+
+Row = dict[str, Any]
+_Task = tuple[str, Scenario, dict[str, str]]  # its key, and the text of its traces by field
+
+
+def sweep(
+    cluster: Cluster,
+    scenarios: Iterable[Scenario],
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    dask: str | None = None,
+    progress: Callable[[int, int], object] | None = None,
+    warn: Callable[[str], object] = warnings.warn,
+) -> list[Row]:
+    """Run the scenarios that the folder `out` has no result for, and write `runs.csv` and `report.html` there.
+
+    `dask` is the address of a scheduler, whose workers need rackfit but not the traces. Without it, `workers` local
+    processes are spawned, so a script must call this under `if __name__ == "__main__"`. Returns the rows of the CSV.
+    """
+    from rackfit.sim.report import write_report
+
+    tasks, folder = _tasks(cluster, list(map(checked, scenarios))), Path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: can't be made: {error.strerror}") from None
+    done = _earlier_runs(folder / "runs.jsonl")
+    waiting, warned = [task for task in tasks if task[0] not in done], set[str]()
+    if progress:
+        progress(len(tasks) - len(waiting), len(tasks))
+    results = (_on_dask(cluster, waiting, dask) if dask else _locally(cluster, waiting, workers)) if waiting else ()
+    for count, (key, outcome, notes) in enumerate(results, len(tasks) - len(waiting) + 1):
+        done[key] = outcome
+        with (folder / "runs.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps({"version": VERSION, "key": key, "outcome": outcome}) + "\n")
+        for note in sorted(set(notes) - warned):
+            warn(note)
+        warned.update(notes)
+        if progress:
+            progress(count, len(tasks))
+    rows = [_row(cluster, scenario, done[key]) for key, scenario, _ in tasks]
+    write_text(folder / "runs.csv", _as_csv(rows))
+    write_report(rows, int(cluster.topology.gpus.sum()), folder)
+    return rows
+
+
+def _traces(scenario: Scenario) -> dict[str, str]:
+    paths = {field: getattr(scenario, field) for field in ("jobs", "faults", "small_jobs")}
+    return {
+        field: os.fspath(path) for field, path in paths.items() if path and not (field == "jobs" and path in WORKLOADS)
+    }
+
+
+def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
+    """A key covers all that a result depends on: the release, the cluster, the settings and the traces' content."""
+    if not 1 <= len(scenarios) <= MAX_RUNS:
+        raise InputError(f"a sweep has 1 to {MAX_RUNS:,} runs, not {len(scenarios):,}")
+    texts = {}
+    for path in {path for scenario in scenarios for path in _traces(scenario).values()}:
+        with inside(path):
+            texts[path] = read_text(Path(path))
+    digests = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in texts.items()}
+    base, tasks = hashlib.sha256(json.dumps([version("rackfit"), snapshot_of(cluster)]).encode()).hexdigest(), {}
+    for scenario in scenarios:
+        traces = _traces(scenario)
+        fields = vars(scenario) | {field: digests[path] for field, path in traces.items()}
+        key = hashlib.sha256(json.dumps([base, fields]).encode()).hexdigest()[:24]
+        tasks[key] = (key, scenario, {field: texts[path] for field, path in traces.items()})
+    return list(tasks.values())
+
+
+def _earlier_runs(path: Path) -> dict[str, Row]:
+    """A last line that was cut off by a crash is dropped."""
+    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
+    whole, done = text[: text.rfind("\n") + 1], {}
+    for number, line in enumerate(whole.splitlines(), 1):
+        try:
+            entry = json.loads(line)
+            if entry["version"] > VERSION:
+                raise InputError(f"{path}: line {number} is of version {entry['version']}. Use a newer rackfit.")
+            done[entry["key"]] = entry["outcome"]
+        except (json.JSONDecodeError, KeyError, TypeError):
+            raise InputError(f"{path}: line {number} is damaged. Delete that line to run it again.") from None
+    if whole != text:
+        write_text(path, whole)
+    return done
+
+
+def _run(cluster: Cluster, task: _Task) -> tuple[str, Row, list[str]]:
+    key, scenario, texts = task
+    notes: list[str] = []
+    with tempfile.TemporaryDirectory() as folder:
+        copies: dict[str, Any] = {field: str(Path(folder, field)) for field in texts}
+        for field, text in texts.items():
+            Path(copies[field]).write_text(text, encoding="utf-8")
+
+        def by_own_name(message: object) -> str:
+            text = str(message)
+            for field, copy in copies.items():
+                text = text.replace(copy, os.fspath(getattr(scenario, field)))
+            return text
+
+        try:
+            outcome = simulate(cluster, dataclasses.replace(scenario, **copies), warn=notes.append)
+        except InputError as error:
+            raise InputError(by_own_name(error)) from None
+    return key, dataclasses.asdict(outcome), list(map(by_own_name, notes))
+
+
+def _locally(cluster: Cluster, tasks: list[_Task], workers: int | None) -> Iterator[tuple[str, Row, list[str]]]:
+    pool = ProcessPoolExecutor(min(workers or os.cpu_count() or 1, len(tasks)), multiprocessing.get_context("spawn"))
+    try:
+        yield from (future.result() for future in as_completed([pool.submit(_run, cluster, task) for task in tasks]))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _on_dask(cluster: Cluster, tasks: list[_Task], address: str) -> Iterator[tuple[str, Row, list[str]]]:
+    try:
+        distributed: Any = importlib.import_module("distributed")
+    except ImportError:
+        raise InputError('a Dask sweep needs an extra: pip install ".[dask]" in the checkout') from None
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        futures = [client.submit(partial(_run, cluster, task), key=f"rackfit-{task[0]}") for task in tasks]
+        yield from (future.result() for future in distributed.as_completed(futures, loop=client.loop))
+
+
+def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:
+    settings = vars(scenario) | {field: Path(path).name for field, path in _traces(scenario).items()}
+    settings["spares"] = scenario.spares or str(cluster.settings.spares)
+    figures = {name: value for name, value in outcome.items() if not isinstance(value, dict)}
+    figures["jobs_submitted"], figures["days_simulated"] = figures.pop("jobs"), figures.pop("days")
+    nested = {f"{name}_{key}": value for name in ("gpu_hours", "repairs") for key, value in outcome[name].items()}
+    return settings | figures | nested
+
+
+def _as_csv(rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    for row in rows:  # a spreadsheet would take such text for a formula
+        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(tuple("=+-@\t\r")) else v for v in row.values())
+    return text.getvalue()

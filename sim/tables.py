@@ -1,0 +1,158 @@
+"""Tables of text as people save them: any of the usual separators, a title above the header, dates spelt many ways."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from dateutil import parser as dates
+
+from rackfit.cluster.errors import InputError, quote
+
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN = 30
+_RULE = re.compile(r"[-=+|: ]*[-=]{2}[-=+|: ]*")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_CLOCK = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}\b")
+_BLANKS = {"", "unknown", "none", "null", "n/a", "na", "nan"}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]  # by our name for the column; blank ones are left out
+    decimal_comma: bool
+
+    def fault(self, column: str, expected: str) -> InputError:
+        found = quote(self.cells[column]) if column in self.cells else "empty"
+        return InputError(f"line {self.line}: {column} must be {expected}, not {found}")
+
+    def _plain(self, column: str) -> str:
+        text = self.cells.get(column, "")
+        if self.decimal_comma and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+            raise self.fault(column, "a number with a point for decimals and nothing between thousands")
+        return text.replace(",", ".") if self.decimal_comma else text
+
+    def number(self, column: str, least: float = 0) -> float:
+        text = self._plain(column)
+        if not _NUMBER.fullmatch(text) or not least <= float(text) < 1e15:
+            raise self.fault(column, "a number" if least < 0 else f"a number, {least:g} or more")
+        return float(text)
+
+    def whole(self, column: str, least: float = 0) -> int:
+        if (value := self.number(column, least)) != math.floor(value):
+            raise self.fault(column, "a whole number")
+        return int(value)
+
+    def flag(self, column: str) -> bool:
+        if (text := self.cells[column].lower()) not in ("true", "yes", "1", "false", "no", "0"):
+            raise self.fault(column, "true or false")
+        return text in ("true", "yes", "1")
+
+    def span(self, column: str) -> float:
+        """Seconds, or Slurm's [days-][hours:]minutes:seconds."""
+        if clock := _CLOCK.fullmatch(self.cells.get(column, "")):
+            return sum(float(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True))
+        return self.number(column)
+
+
+class Times:
+    """Reads the time columns of a table: seconds, or dates. Whether the day comes first is settled over all rows."""
+
+    def __init__(self, rows: list[Row], columns: Collection[str]) -> None:
+        cells = [(row, column) for row in rows for column in columns if column in row.cells]
+        self.dated = bool(cells) and not _NUMBER.fullmatch(cells[0][0]._plain(cells[0][1]))
+        found = [
+            (row, match) for row, column in cells if self.dated and (match := _DAY_AND_MONTH.match(row.cells[column]))
+        ]
+        self._day_first = any(int(match[1]) > 12 or match[2] == "." for _, match in found)
+        month_first = any(int(match[3]) > 12 for _, match in found)
+        unclear = [(row, match) for row, match in found if int(match[1]) != int(match[3])]
+        if unclear and self._day_first == month_first:
+            row, match = unclear[0]
+            raise InputError(
+                f"line {row.line}: in {quote(match[0])} the day or the month may come first. Use YYYY-MM-DD."
+            )
+
+    def seconds(self, row: Row, column: str) -> float:
+        """A date without a zone is taken as UTC."""
+        text = row.cells.get(column, "")
+        if not self.dated:
+            return row.number(column)
+        try:
+            if _NUMBER.fullmatch(text) or not re.search(r"\d{4}|\d[/.-]\d+[/.-]\d", text):
+                raise ValueError
+            try:
+                moment = datetime.fromisoformat(text)
+            except ValueError:
+                moment = dates.parse(text, dayfirst=self._day_first and bool(_DAY_AND_MONTH.match(text)))
+        except (ValueError, OverflowError):
+            raise row.fault(column, "a date and time, as in the first row") from None
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _key(title: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", title.lower())
+
+
+def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[Row], list[str], list[str]]:
+    """`columns` gives the other titles for each of our names. Returns the rows, our columns that the table has, and
+    the titles that are none of ours."""
+    names = {_key(title): name for name, titles in columns.items() for title in (name, *titles)}
+    lines = text.split("\n")
+    splits = (
+        (i, mark, line.split(mark or None))
+        for i, line in enumerate(lines[:_HEADER_WITHIN])
+        for mark in (*_SEPARATORS, "")
+    )
+    scored = (
+        (len({names.get(_key(title)) for title in titles} - {None}), -i, bool(mark), mark) for i, mark, titles in splits
+    )
+    known, top, _, mark = max(scored)
+    if known < 2:
+        raise InputError(f"no header line was found. It needs columns such as {', '.join(list(columns)[:4])}.")
+    cut = _by_separator(lines, -top, mark) if mark else _by_position(lines, -top)
+    (_, titles), rows = next(cut), []
+    header = [names.get(_key(title)) for title in titles]
+    # Of two titles for one column, the one listed earlier in `columns` is used.
+    for name in set(filter(None, header)):
+        order = [_key(title) for title in (name, *columns[name])]
+        best, *others = sorted(
+            (i for i, other in enumerate(header) if other == name), key=lambda i: order.index(_key(titles[i]))
+        )
+        for i in others:
+            if _key(titles[i]) == _key(titles[best]):
+                raise InputError(f"line {1 - top}: the column {quote(titles[i])} is there twice")
+            header[i] = None
+    width = max(i for i, title in enumerate(titles) if title) + 1
+    for line, cells in cut:
+        if not any(cells) or cells == titles or cells[0].startswith("#") or _RULE.fullmatch("".join(cells)):
+            continue
+        if any(cells[len(titles) :]) or len(cells) < width:
+            raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
+        found = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.lower() not in _BLANKS}
+        rows.append(Row(line, found, mark != ","))
+    return rows, list(filter(None, header)), [title for title in titles if title and _key(title) not in names]
+
+
+def _by_separator(lines: list[str], top: int, mark: str) -> Iterator[tuple[int, list[str]]]:
+    quoting = csv.QUOTE_NONE if mark == "|" else csv.QUOTE_MINIMAL  # sacct never quotes
+    reader = csv.reader(
+        io.StringIO("\n".join(lines[top:])), delimiter=mark, skipinitialspace=True, quoting=quoting, strict=True
+    )
+    try:
+        for cells in reader:
+            yield top + reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise InputError(f"line {top + reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def _by_position(lines: list[str], top: int) -> Iterator[tuple[int, list[str]]]:
+    """Columns under a rule of dashes, as sacct prints them; without one, split at spaces."""
+    rule = lines[top + 1] if top + 1 < len(lines) and _RULE.fullmatch(lines[top + 1]) else ""
+    spans = [slice(*match.span()) for match in re.finditer(r"[-=]+", rule)]
+    for number, line in enumerate(lines[top:], top + 1):
+        yield number, [line[span].strip() for span in spans] if spans else line.split()

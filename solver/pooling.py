@@ -1,0 +1,233 @@
+"""The spare-pooling plan: which racks hold standbys, how many spares each rack keeps, and which moves free them."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from rackfit.cluster import Cluster, checks
+from rackfit.cluster.files import gc_paused
+from rackfit.cluster.occupancy import ANY_FIRM, DOWN
+from rackfit.cluster.plan import Plan, Reserve
+from rackfit.cluster.room import BARRED, Access, needs
+from rackfit.cluster.standbys import lost_chance, racks_of
+from rackfit.cluster.state import State
+from rackfit.cluster.topology import Path
+from rackfit.heuristics.defrag.board import Board
+from rackfit.heuristics.defrag.options import Goal, Option, Options
+from rackfit.heuristics.defrag.scene import Scene
+from rackfit.solver.draft import Draft
+from rackfit.solver.effort import Effort, effort_within
+
+if TYPE_CHECKING:
+    from rackfit.solver.pool_model import Choice
+
+HOLD_S = 86_400  # a node that is held back costs this much of its time, against the moves' one-off cost
+_MOST_SPARES = 4
+_ROUNDS = 4
+_ASSUMES = "only jobs of one piece move, each to clear one rack"
+
+
+def plan_spares(
+    cluster: Cluster,
+    *,
+    target: float | None = None,
+    down_fraction: float | None = None,
+    time_limit_s: float | None = None,
+    work_limit: float | None = None,
+    seed: int = 0,
+    progress: Callable[[Plan], object] | None = None,
+) -> Plan:
+    """Reserves that keep the running jobs of whole slices whole with the `target` chance, at least cost.
+
+    By default the target is the policy's, and `down_fraction` the policy's or the share of nodes that are down now,
+    whichever is more. The other arguments are as for `defrag`. Applying the plan replaces the cluster's pools.
+    """
+    policy, effort = cluster.settings.spares, effort_within(time_limit_s, work_limit, seed)
+    target = checks.fraction("target", policy.target if target is None else target)
+    if down_fraction is None:
+        down_fraction = max(policy.down_fraction, float(np.mean(cluster.health & DOWN)) if len(cluster.health) else 0)
+    checks.fraction("down_fraction", down_fraction, closed=True)
+    with gc_paused():
+        draft = Draft(cluster, cluster.settings.slice)
+        state = draft.state()
+        guarded = {
+            r.id for r in state.jobs.values() if r.held and not r.spec.borrow and max(r.held.sizes) >= draft.size
+        }
+        scene = Scene(state, pinned=guarded, waits=False)
+        types = [_OneType(scene, guarded, gpu_type, target, down_fraction) for gpu_type in state.topology.gpu_types]
+        quick = _plan(draft, scene, types, Effort(0), None)
+        if progress:
+            progress(quick)
+        best = quick if effort.spent else _plan(draft, scene, types, effort, quick.greedy_cost)
+    if (best.reached, -best.cost - best.held_cost) >= (quick.reached, -quick.cost - quick.held_cost):
+        return best
+    return dataclasses.replace(
+        quick, bound=best.bound and min(best.bound, quick.cost + quick.held_cost), assumes=best.assumes
+    )
+
+
+def _plan(draft: Draft, scene: Scene, types: list["_OneType"], effort: Effort, greedy_cost: float | None) -> Plan:
+    board = Board(scene, Goal(draft.size, scene.topology.size))
+    for one in types:  # no piece may go where it would spoil a free slot
+        for option in one.free_options:
+            board.reserve(option.rack, option)
+    parts = [one.solve(board, effort.share(1 / (len(types) - i))) for i, one in enumerate(types)]
+    plan = draft.plus(scene, board.outcome()).plan(scene.state)
+    reserves, held_cost = (
+        [reserve for part in parts for reserve in part.reserves],
+        sum(part.held_cost for part in parts),
+    )
+    bounds, short = [part.bound for part in parts], sorted({path for part in parts for path in part.short})
+    named = ", ".join("/".join(path) or "the cluster as a whole" for path in short[:5])
+    return dataclasses.replace(
+        plan,
+        reserves=reserves,
+        held_cost=held_cost,
+        greedy_cost=plan.cost + held_cost if greedy_cost is None else greedy_cost,
+        bound=None if None in bounds else min(sum(filter(None, bounds)), plan.cost + held_cost),
+        assumes=_ASSUMES * (None not in bounds),
+        reached=not short,
+        reason=f"Too few nodes can be freed to meet the target in {named}{' and more' * (len(short) > 5)}."
+        * bool(short),
+        keeps=sorted({reserve.path for reserve in reserves if reserve.nodes >= draft.size}),
+    )
+
+
+class _Part(NamedTuple):
+    reserves: list[Reserve]
+    held_cost: float
+    bound: float | None
+    short: list[Path]
+
+
+class _OneType:
+    """The racks of one GPU type: those whose slices are at risk, and those that could hold standbys."""
+
+    def __init__(self, scene: Scene, guarded: set[str], gpu_type: str, target: float, down_fraction: float) -> None:
+        from rackfit.solver.pool_model import RISK_SCALE, Exposure
+
+        state, topology = scene.state, scene.topology
+        self.scene, self.gpu_type, self.target, self.size = scene, gpu_type, target, state.settings.slice
+        suits = needs(state, Access(gpu_type)) != BARRED
+        self.node_cost = float(round(topology.gpus[suits].mean() * HOLD_S))
+        demands, slice_nodes = self._slices(state, guarded, suits)
+        well = suits & (state.occupancy.health == 0)
+        unclaimed = scene.by_rack(well & (state.occupancy.tally & ANY_FIRM == 0)) * ~scene.sealed
+        # Neighbours that can be moved stand in as well as spares do. So will nodes that are down, once they return.
+        free = scene.by_rack(suits & (state.occupancy.tally & ANY_FIRM == 0)).tolist()
+        movable = [sum(p.nodes for p in pieces if not scene.records[p.job].spec.borrow) for pieces in scene.pieces_in]
+        self.racks: dict[Exposure, list[int]] = defaultdict(list)
+        risks: dict[tuple[int, int, int], tuple[int, ...]] = {}
+        for rack, nodes in slice_nodes.items():
+            spare = free[rack] - unclaimed[rack] // self.size * self.size
+            key = (
+                nodes,
+                min(movable[rack], int(topology.width[rack]) - nodes - spare),
+                min(spare, _MOST_SPARES, self.size - 1),
+            )
+            if key not in risks:
+                lost = lost_chance(down_fraction, nodes + max(key[1], 0) + np.arange(key[2] + 1), nodes)
+                risks[key] = tuple(np.ceil(-np.log1p(-np.minimum(lost, 1 - 1e-9)) * RISK_SCALE).astype(int).tolist())
+            self.racks[Exposure(tuple(sorted(demands[rack])), risks[key])].append(rack)
+        self.pools = {path for paths in demands.values() for path in paths}
+        spec = state.specs.resolve({"nodes": self.size, "slice": self.size, **_PLAIN})
+        options = Options(scene, Goal(self.size, topology.size, spec=spec, gpu_type=gpu_type)).all
+        self.free_options = list({option.rack: option for option in options if not option.pieces}.values())
+        self.sources: list[tuple[float, int, Option | None]] = [
+            (0.0, rack, None)
+            for rack in (unclaimed // self.size).nonzero()[0].tolist()[::-1]
+            for _ in range(unclaimed[rack] // self.size)
+        ]
+        clearable = (
+            o
+            for o in options
+            if o.slots == 1 and unclaimed[o.rack] < self.size and not o.gangs and o.rack not in slice_nodes
+        )
+        cheapest = {option.rack: option for option in sorted(clearable, key=lambda option: -option.cost)}
+        self.sources += sorted(
+            ((float(round(o.cost)), rack, o) for rack, o in cheapest.items()), key=lambda source: source[:2]
+        )
+
+    def _slices(self, state: State, guarded: set[str], suits: np.ndarray) -> tuple[dict[int, set[Path]], Counter[int]]:
+        """By rack: the domains that its whole slices rely on, and their nodes."""
+        topology, demands, nodes = state.topology, defaultdict[int, set[Path]](set), Counter[int]()
+        for record in (record for record in state.jobs.values() if record.id in guarded):
+            held, within = record.held, record.spec.within
+            assert held
+            for first, size in zip(np.maximum.reduceat(held.nodes, held.starts()).tolist(), held.sizes, strict=True):
+                if size >= self.size and first >= 0 and suits[first]:
+                    rack = topology.rack_of.item(first)
+                    demands[rack] |= {(), topology.racks[rack].path[: within + 1] if len(held.sizes) > 1 else ()}
+                    nodes[rack] += size
+        return demands, nodes
+
+    def _pool_of(self, rack: int) -> Path:
+        path = self.scene.topology.racks[rack].path
+        return next((path[:depth] for depth in range(len(path), 0, -1) if path[:depth] in self.pools), ())
+
+    def solve(self, board: Board, effort: Effort) -> _Part:
+        """A rack whose jobs find no room is struck off, and the choice made again; the bound is that of the first."""
+        from rackfit.solver import pool_model
+
+        sources: dict[Path, list[tuple[float, int, Option | None]]] = defaultdict(list)
+        for source in self.sources:
+            sources[self._pool_of(source[1])].append(source)
+        exposures, bound = Counter({exposure: len(racks) for exposure, racks in self.racks.items()}), None
+        for attempt in range(_ROUNDS + 1):
+            supply = {pool: [cost for cost, _, _ in found] for pool, found in sources.items()}
+            needs = pool_model.Needs(exposures, supply, self.node_cost, self.size, self.target)
+            choice, least = pool_model.greedy_choice(needs), None
+            if not effort.spent:
+                choice, least = pool_model.PoolModel(needs, choice).solve(effort.share(0.6))
+            bound = bound if attempt else least
+            cleared, struck = list[int](), False
+            for pool, found in sources.items():
+                taken = 0
+                while taken < min(choice.standbys[pool], len(found)):
+                    _, rack, option = found[taken]
+                    if option is None or (rack not in board.chosen and board.switch(rack, option)):
+                        taken, cleared = taken + 1, cleared + [rack] * (option is not None)
+                    else:
+                        del found[taken]
+                        struck = True
+                choice.standbys[pool] = taken
+            if not struck or attempt == _ROUNDS:
+                break
+            for rack in reversed(cleared):
+                board.switch(rack, None)
+        reserves = self._reserves(choice, {pool: [rack for _, rack, _ in found] for pool, found in sources.items()})
+        held_cost = self.node_cost * sum(reserve.nodes for reserve in reserves)
+        return _Part(reserves, held_cost, bound, list(pool_model.excess(needs, choice)))
+
+    def _reserves(self, choice: "Choice", sources: dict[Path, list[int]]) -> list[Reserve]:
+        racks = self.scene.topology.racks
+        held = [(rack, self.size, pool) for pool, count in choice.standbys.items() for rack in sources[pool][:count]]
+        for exposure, alike in self.racks.items():
+            kept = [n for n in reversed(range(len(exposure.risks))) for _ in range(choice.spares[exposure, n])]
+            held += [(rack, nodes, racks[rack].path) for rack, nodes in zip(alike, kept, strict=True) if nodes]
+        return [
+            Reserve(path=racks[r].path, nodes=nodes, gpu_type=self.gpu_type, pool=pool)
+            for r, nodes, pool in sorted(held)
+        ]
+
+
+# What a cluster's defaults might otherwise change about a plain slice.
+_PLAIN = {"exclusive": False, "borrow": False, "selector": {}, "exclude": "", "within": ""}
+
+
+def plan_refill(cluster: Cluster) -> Plan:
+    """The cheapest moves found that free a slot for each standby which the pools lack."""
+    draft = Draft(cluster, cluster.settings.slice)
+    state = draft.state()
+    scene = Scene(state, waits=False)
+    board = Board(scene, Goal(draft.size, state.topology.size))
+    for pool, count in sorted(state.standbys.lacking.items()):
+        if pool.nodes >= draft.size and count > 0:
+            spec = state.specs.resolve({"nodes": pool.nodes, "slice": pool.nodes, **_PLAIN})
+            goal = Goal(pool.nodes, 1, spec=spec, gpu_type=pool.gpu_type, racks=racks_of(state.topology, pool.path))
+            for option in sorted(Options(scene, goal).all, key=board.price):
+                count -= count > 0 and option.rack not in board.chosen and board.switch(option.rack, option)
+    return draft.plus(scene, board.outcome()).plan(state)

@@ -1,0 +1,39 @@
+from support.pictures import snapshot
+
+from rackfit.cluster import Job
+
+GANG = snapshot("aaaa", "aaaa", "b...", "xxx.", jobs={"b": {"movable": True}})
+
+
+def test_the_calculator(rackfit):
+    figures = rackfit("spares", "--racks", 256, "--down-fraction", 0.0116, "--json").json
+    assert (round(figures["per_rack"]["whole_probability"], 2), figures["pooled"]["standby"]) == (0.75, 4)
+    assert "down_fraction must be a fraction" in rackfit("spares", "--racks", 2, "--down-fraction", 5, exits=2).stderr
+
+
+def test_a_pooling_plan_on_a_file(rackfit, write):
+    shown = rackfit("spares", write(GANG), "--target", 0.99, "--out", "after.yaml").stdout
+    assert "standbys   1: b0/r2" in shown
+    assert "r2 SSSS  r3 ####" in rackfit("status", "after.yaml").stdout
+    assert "Too few nodes" in rackfit("spares", write(GANG), exits=1).stderr
+
+
+def test_a_server_makes_and_applies_its_pooling_plan(serve):
+    client = serve(GANG | {"spares": {"policy": "pooled", "target": 0.99}, "planning": {"mode": "apply"}})
+    assert client.plan_spares(target=0.5).reserves == []
+    for event in client.watch(after_revision=0):
+        if event.kind == "notice":
+            client.vacate(event.job.id, event.job.generation)
+        elif event.kind == "held_back":
+            assert event.nodes == ["r2n0", "r2n1", "r2n2", "r2n3"]
+            break
+    assert "pool of standbys" in client.place(Job(id="y", nodes=1)).reason
+
+
+def test_simulate_and_sweep(rackfit, write, tmp_path):
+    rackfit("generate", "--racks", 8, "--out", "cluster.yaml")
+    outcome = rackfit("simulate", "cluster.yaml", "--jobs", write("submit_s,duration_s,gpus\n0,60,288"), "--json").json
+    assert outcome.items() >= {"goodput": 0.5, "idle_reserved": 0, "wait_p50_s": 0, "wait_p99_s": 0}.items()
+    flags = ("--spares", "none,pooled:1", "--down-fraction", "0.01,0.02", "--seeds", 1, "--days", 0.2, "--baseline")
+    assert "10 of 10 runs done" in rackfit("sweep", "cluster.yaml", "--out", "study", *flags).stderr
+    assert "down_fraction: 0.02" in (tmp_path / "study" / "report.html").read_text()

@@ -1,0 +1,87 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from support.pictures import racks
+
+from rackfit.cluster import generate
+from rackfit.sim import Scenario, simulate
+from rackfit.sim.report import interval
+from rackfit.solver import spare_risks
+
+HOUR = 3600
+
+
+def run(write, rows, jobs, faults=(), spares="none", **more):
+    """Times are in hours. A checkpoint is taken every hour, and a restart takes half of one."""
+    header = "id,submit_s,duration_s,nodes,priority,borrow\n"
+    table = header + "".join(
+        f"{id},{at * HOUR},{hours * HOUR},{n},{rank},{lent}\n" for id, at, hours, n, rank, lent in jobs
+    )
+    outages = "node,start_s,end_s\n" + "".join(f"{node},{start * HOUR},{end * HOUR}\n" for node, start, end in faults)
+    files = {"jobs": write(table, "jobs"), "faults": write(outages, "faults")}
+    outcome = simulate(
+        racks(*rows).snapshot(), Scenario(**files, spares=spares, checkpoint_s=HOUR, restart_s=HOUR / 2, **more)
+    )
+    return outcome, {name: round(hours / 4, 6) for name, hours in outcome.gpu_hours.items() if round(hours, 6)}
+
+
+def test_a_hot_swap_loses_the_unsaved_work_and_a_restart(write):
+    outcome, node_hours = run(write, ["....."], [("a", 0, 4, 4, 0, 0)], [("r0n0", 1.5, 3.5)], "per-rack:1")
+    assert node_hours == {"useful": 16, "lost": 4, "held_back": 3, "down": 2}
+    assert (outcome.goodput, outcome.idle_reserved, outcome.repairs["swap"]) == (16 / 25, 3 / 25, 1)
+
+
+def test_without_a_remedy_a_job_is_degraded_and_then_waits(write):
+    outcome, node_hours = run(write, ["...."], [("a", 0, 2, 4, 0, 0)], [("r0n0", 1, 2)])
+    assert node_hours == {"useful": 8, "lost": 2, "degraded": 0.5, "fragmented": 2.5, "down": 1}
+    assert outcome.largest_degraded == 1 / 3.5
+
+
+def test_nodes_beside_whole_slices_are_stranded_unless_they_are_lent(write):
+    jobs = [("a", 0, 2, 4, 1, 0), ("b", 0, 2, 4, 1, 0), ("filler", 0, 1, 1, 0, 1)]
+    outcome, node_hours = run(write, ["....."], jobs)
+    assert node_hours == {"useful": 16, "lent": 1, "stranded": 1, "no_demand": 2}
+    assert (outcome.wait_p50_s, outcome.lent) == (HOUR, 1 / 20)
+    assert run(write, ["....."], jobs, lending=False)[1] == {"useful": 16, "stranded": 2, "no_demand": 2}
+
+
+def test_a_victim_goes_on_from_its_checkpoint(write):
+    outcome, node_hours = run(write, ["...."], [("a", 0, 2, 4, 0, 0), ("b", 1.25, 1, 4, 1, 0)])
+    assert (node_hours, outcome.preemptions) == ({"useful": 12, "lost": 3}, 1)
+
+
+def test_faults_may_overlap_or_last_no_time(write):
+    faults = [("r0n0", 1, 1), ("r0n4", 2, 4), ("r0n4", 3, 5)]
+    outcome, node_hours = run(write, ["....."], [("a", 0, 6, 4, 0, 0)], faults)
+    assert (node_hours["down"], outcome.repairs["swap"]) == (3, 2)
+
+
+def test_the_baseline_queues_again_where_rackfit_would_move_one_slice(write):
+    arguments = (write, ["....", "....", "...."], [("a", 0, 2, 8, 0, 0)], [("r0n0", 1, 9)])
+    assert run(*arguments)[0].repairs["move"] == 1
+    assert run(*arguments, swap_only=True)[0].repairs.items() >= {"move": 0, "degraded": 1}.items()
+
+
+@pytest.mark.parametrize("spares", ["none", "per-rack:1", "pooled"])
+def test_the_buckets_add_up_and_a_seed_repeats(spares):
+    scenario = Scenario(spares=spares, days=2, down_fraction=0.03, seed=4)
+    outcome = simulate(generate(24), scenario)
+    assert sum(outcome.gpu_hours.values()) == pytest.approx(24 * 72 * 48)
+    assert min(outcome.gpu_hours.values()) >= 0 and outcome.goodput > 0.7
+    assert outcome == simulate(generate(24), scenario) != simulate(generate(24), dataclasses.replace(scenario, seed=5))
+
+
+@pytest.mark.parametrize(("policy", "standby"), [("per_rack", 0), ("pooled", 1)])
+def test_with_independent_faults_a_job_is_whole_as_often_as_the_calculator_says(write, policy, standby):
+    """The calculator knows no flapping, and has the job wait for as long as it takes."""
+    risk = spare_risks(6, 0.1, nodes_per_rack=5, slice=4, target=0.8)[policy]
+    assert risk.standby == standby
+    cluster = racks(*["....."] * (6 + standby), timing={"flap_hold_s": 0, "degraded_s": 1e9}).snapshot()
+    jobs = write("submit_s,duration_s,nodes\n0,1e9,24")
+    scenario = Scenario(
+        jobs=jobs, days=25, down_fraction=0.1, repair_s=6 * HOUR, defrag=False, spares=f"pooled:{standby}"
+    )
+    whole = [1 - simulate(cluster, dataclasses.replace(scenario, seed=seed)).largest_degraded for seed in range(8)]
+    mean, half = interval(whole)
+    assert abs(mean - risk.whole_probability) <= half < 0.06, np.round(whole, 3)
