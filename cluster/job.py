@@ -1,5 +1,6 @@
 """A job as a user writes it, and the checked form with every default filled in."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -44,7 +45,8 @@ class Job:
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
 NO_DEFAULT = ("nodes", "gpus", "min_nodes")
-_VALUES = attrgetter(*FIELDS)
+_SHARED = tuple(name for name in FIELDS if name != "duration_s")  # run times differ from job to job
+_VALUES = attrgetter(*_SHARED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,16 +105,19 @@ class Specs:
             # True equals 1, so the types are part of the key: a wrong one must not pass as a known right one.
             key = (stored, values, *map(type, values))
             try:
-                return self._known[key]
+                spec = self._known[key]
             except (KeyError, TypeError):
-                spec = self.resolve({f: getattr(job, f) for f in FIELDS if getattr(job, f) is not None}, stored)
+                spec = self.resolve({f: getattr(job, f) for f in _SHARED if getattr(job, f) is not None}, stored)
+                if len(self._known) >= 4096:
+                    self._known.clear()
+                if len(spec.exclude) <= 1024:
+                    self._known[key] = spec
+            if job.duration_s is None:
+                return spec
+            duration_s = checks.seconds("duration_s", job.duration_s)
         except InputError as error:
             raise InputError(f"job {quote(job.id)}: {error}", *error.at) from None
-        if len(self._known) >= 4096:
-            self._known.clear()
-        if len(spec.exclude) <= 1024:
-            self._known[key] = spec
-        return spec
+        return dataclasses.replace(spec, duration_s=duration_s, given={**spec.given, "duration_s": duration_s})
 
     def resolve(self, given: Mapping[str, Any], stored: bool = True) -> Spec:
         topology, settings = self._topology, self._settings

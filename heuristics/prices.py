@@ -79,9 +79,11 @@ def prices_for(
             evictable &= ~safe | (repair & (jobs.borrow > 0))
             exact = False
     reclaims = repair or outlook == math.inf
-    if head and (guests := (jobs.guest * jobs.steady > 0) & ((jobs.borrow > 0) | (jobs.ends_at <= state.now))).any():
-        evictable |= guests
-        outlook, exact = "idle", False
+    if head:
+        guests = (jobs.guest * jobs.steady > 0) & ((jobs.borrow > 0) | (jobs.ends_at <= state.now))
+        if (guests & ~evictable).any():
+            evictable |= guests
+            outlook, exact = "idle", False
     if not state.occupancy.leaving_nodes and not evictable.any():
         return None
     awaitable = jobs.awaitable(everyone, spec.clout, reclaims)

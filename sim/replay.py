@@ -139,6 +139,8 @@ class Replay:
         while self._changes:
             changes, self._changes[:] = self._changes[:], []
             told = dict.fromkeys(job_id for change in changes if (job_id := self._note(change)))
+            if not told:
+                continue
             began = time.perf_counter()
             for record in filter(None, map(jobs.get, told)):
                 handovers.vacate(self._ledger, jobs[record.id], jobs[record.id].generation)

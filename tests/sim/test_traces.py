@@ -79,7 +79,7 @@ def test_a_row_that_cannot_be_used_is_named_by_line_and_cause(write, text, messa
 
 def test_the_public_job_traces_read_as_they_are(public_data):
     microsoft, _ = read(public_data / "jobs" / "microsoft-itp.csv")
-    assert (len(microsoft), round(sum(run_s * gpus for *_, run_s, gpus in microsoft) / 3600)) == (15_802, 705_682)
+    assert (len(microsoft), sum(run_s * gpus for *_, run_s, gpus in microsoft) // 3600) == (15_802, 705_682)
     alibaba, warnings = read(public_data / "jobs" / "alibaba-pods.csv")
     assert "897 of 8,152 rows are left out, as they never started" in warnings
     assert min(run_s for *_, run_s, _ in alibaba) == 4
