@@ -61,7 +61,7 @@ def _policies() -> None:
 
 
 def _busy() -> Cluster:
-    """Gangs on 75% of the racks, a third of them `within` a block; small jobs, half unmovable, fill most of the rest."""
+    """Gangs on 75% of the racks, a third of them `within` a block; small jobs, half unmovable, beside them."""
     random, engine, slices = Random(0), Engine(generate(RACKS_1M)), 0
     while slices < 0.75 * RACKS_1M:
         size, within = random.choice([1, 2, 4, 8, 16, 32]), "block" if random.random() < 1 / 3 else None

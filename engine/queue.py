@@ -1,4 +1,4 @@
-"""Giving freed room to those who wait: damaged jobs first, then the plan being applied, the pools, and the queue in order."""
+"""Giving freed room to those who wait: damaged jobs, the plan being applied, the pools, and then the queue."""
 
 from rackfit.cluster.room import QUEUE
 from rackfit.engine import plans, pools

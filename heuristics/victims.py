@@ -127,7 +127,7 @@ def _cheapest_slots(clearing: Clearing) -> tuple[Bools, Floats]:
     have, best = worth_of(ask, now, clearing.domains), worth_of(ask, most, clearing.domains)
     lacking = ask.slices + (ask.rest > 0 and not clearing.odd_elsewhere and not (have & 1).any())
     lacking -= clearing.slots_elsewhere + int((have >> 1).sum())
-    if lacking <= 0 or clearing.fits(clearing.nobody()):
+    if lacking <= 0:
         return clearing.nobody(), np.zeros(len(clearing.cost))
 
     # In each domain, line the entries up by price, and read off what each further slot costs.

@@ -5,7 +5,7 @@ import html
 import io
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import matplotlib
 import numpy as np
@@ -39,7 +39,7 @@ def interval(values: list[float]) -> tuple[float, float]:
 
 
 def _policy(row: Row) -> str:
-    return str(row["spares"]) + ", swap only" * row["swap_only"]
+    return cast(str, str(row["spares"]) + ", swap only" * row["swap_only"])
 
 
 def _grouped(rows: list[Row]) -> dict[str, dict[str, list[Row]]]:

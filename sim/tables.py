@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from dateutil import parser as dates
 
@@ -139,7 +139,7 @@ def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[
 
 
 def _by_separator(lines: list[str], top: int, mark: str) -> Iterator[tuple[int, list[str]]]:
-    quoting = csv.QUOTE_NONE if mark == "|" else csv.QUOTE_MINIMAL  # sacct never quotes
+    quoting: Literal[0, 3] = csv.QUOTE_NONE if mark == "|" else csv.QUOTE_MINIMAL  # sacct never quotes
     reader = csv.reader(
         io.StringIO("\n".join(lines[top:])), delimiter=mark, skipinitialspace=True, quoting=quoting, strict=True
     )

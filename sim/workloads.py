@@ -1,4 +1,4 @@
-"""Seeded workloads. They depend on the cluster's size, never on its spare policy, so every policy gets the same jobs."""
+"""Seeded workloads. They depend on the cluster's size, never on its spare policy, so all policies get the same jobs."""
 
 import dataclasses
 from collections.abc import Callable, Sequence

@@ -1,7 +1,7 @@
-"""The spare-pooling model: how many standbys in each domain, and how many spares in each rack. docs/spares.md states it.
+"""The spare-pooling model: how many standbys in each domain, and how many spares in each rack. See docs/spares.md.
 
-A rack's risk is -ln(1 - q), where q is the chance that it loses its slice. Risks add up to the mean of a Poisson count
-that is no less than the count of lost slices. So "at most k are lost, with the target chance" is a linear bound on risk.
+A rack's risk is -ln(1 - q), where q is the chance that it loses its slice. Risks add up to the mean of a Poisson
+count that is no less than the count of lost slices. So "at most k are lost, with the target chance" is a linear bound.
 """
 
 from collections import Counter

@@ -11,7 +11,7 @@ from rackfit.heuristics.defrag.scene import TRIFLE
 
 
 def greedy(options: Options) -> Board:
-    """With gangs it is run twice, charging a gang's restart to its first rack or to all alike, and the better is kept."""
+    """With gangs it is run twice, charging a gang's restart to its first rack or to all alike, keeping the better."""
     scene = options.scene
     boards = [complete(Board(scene, options.goal), options)]
     if any(option.gangs for option in options.all):
