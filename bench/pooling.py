@@ -1,4 +1,4 @@
-"""Pooled spares in simulation, the pooling plan, and the simulator's own speed."""
+"""Pooled spares in simulation, and the pooling plan."""
 
 import tempfile
 import time
@@ -12,7 +12,6 @@ from harness import duration, heading, row
 from rackfit.cluster import Cluster, Job, generate
 from rackfit.engine import Engine
 from rackfit.sim import Scenario, sweep
-from rackfit.sim.simulation import replayed
 from rackfit.solver import plan_spares
 
 FAULTS = Path(__file__).parents[2] / "shared" / "data" / "faults" / "infinitehbd.json"
@@ -20,7 +19,6 @@ FAULTS = Path(__file__).parents[2] / "shared" / "data" / "faults" / "infinitehbd
 
 def _policies() -> None:
     faults = {"faults": FAULTS} if FAULTS.exists() else {"down_fraction": 0.0116}
-    print(f"| faults | {'the InfiniteHBD trace' if FAULTS.exists() else 'independent: the trace is absent'} | | | | |")
     cases = [
         {"spares": "pooled", "lending": False},
         {"spares": "per-rack:2", "lending": False},
@@ -101,46 +99,7 @@ def _pooling_plan() -> None:
     )
 
 
-def _simulated(folder: str, days: int, jobs: int) -> tuple[float, float]:
-    """100,000 GPUs at 90% load: the seconds in all, and those inside the engine and the planner."""
-    random, sizes = Random(0), [1] * 12 + [4] * 4 + [8] * 4 + [32, 64, 256]
-    mean_s = 0.9 * 100_008 * days * 86_400 / jobs / mean(sizes)
-    lines = (
-        f"{random.uniform(0, days * 86_400)},{random.expovariate(1 / mean_s)},{random.choice(sizes)}"
-        for _ in range(jobs)
-    )
-    (trace := Path(folder, "jobs.csv")).write_text("\n".join(["submit_s,duration_s,gpus", *lines]))
-    cluster, start = generate(1389), time.perf_counter()
-    replay = replayed(
-        cluster, Scenario(jobs=trace, days=days, spares="pooled", down_fraction=0.0116, repair_s=2.8 * 86_400), print
-    )
-    return time.perf_counter() - start, replay.engine_s
-
-
-def _speed() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        (total, engine), (longer, _) = _simulated(folder, 30, 100_000), _simulated(folder, 300, 1_000_000)
-    ratio = total / engine
-    row(
-        "30 days of 100,000 jobs",
-        duration(total),
-        f"the engine's part, {duration(engine)}",
-        f"{ratio:.1f}×",
-        "≤ 3×",
-        ratio <= 3,
-    )
-    row(
-        "300 days of 1,000,000 jobs",
-        duration(longer),
-        "30 days",
-        f"{longer / total:.1f}×",
-        "linear",
-        longer / total <= 12.5,
-    )
-
-
 def run() -> None:
-    heading("Pooling and simulating")
+    heading("Pooling" if FAULTS.exists() else "Pooling, with independent faults: the trace is absent")
     _policies()
     _pooling_plan()
-    _speed()

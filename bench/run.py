@@ -9,7 +9,7 @@ import numpy as np
 
 from rackfit.cli.serve import calm_the_collector
 
-PARTS = ("placing", "keeping", "serving", "planning", "pooling")
+PARTS = ("placing", "keeping", "serving", "planning", "pooling", "simulating")
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS

@@ -1,5 +1,6 @@
 """The `rackfit` command: parse, call, print. Its flags are public; its Python is not."""
 
+import io
 import os
 import sys
 
@@ -8,6 +9,8 @@ __all__: list[str] = []
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale can't show is spelt out
+        sys.stdout.reconfigure(errors="backslashreplace")
     from rackfit.cli.app import app
 
     try:

@@ -106,7 +106,9 @@ class Occupancy:
         """Who has the allocation's GPUs in `layer`: a row for each rank."""
         if allocation.gpus is None:
             return layer.take(allocation.nodes, axis=0)
-        owners: Ints = layer[allocation.nodes[:, None], allocation.gpus]
+        # A lost rank may name GPUs that no node has any more.
+        gpus = allocation.gpus * (allocation.nodes >= 0)[:, None] if allocation.has_lost else allocation.gpus
+        owners: Ints = layer[allocation.nodes[:, None], gpus]
         return owners
 
     def idle_beside(self, nodes: Ints | slice, busy: Bools) -> Ints:

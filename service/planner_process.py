@@ -30,7 +30,7 @@ class PlannerError(Exception):
 class PlannerProcess:
     def __init__(self, *, background: bool = False) -> None:
         self._background = background
-        command = [sys.executable, "-m", __name__, *["--background"] * background]
+        command = [sys.executable, "-P", "-m", __name__, *["--background"] * background]
         # In a session of its own, so that Ctrl-C reaches only the parent.
         self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 

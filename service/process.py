@@ -12,7 +12,7 @@ READY = "listening on "
 @contextmanager
 def running_server(*arguments: str | os.PathLike[str]) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
     """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
-    command = [sys.executable, "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

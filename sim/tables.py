@@ -18,6 +18,7 @@ _RULE = re.compile(r"[-=+|: ]*[-=]{2}[-=+|: ]*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _CLOCK = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}\b")
+_SERIAL_DAY = re.compile(r"4\d{4}(\.\d{3,})?")  # from 2009 to 2036
 _BLANKS = {"", "unknown", "none", "null", "n/a", "na", "nan"}
 
 
@@ -65,6 +66,12 @@ class Times:
     def __init__(self, rows: list[Row], columns: Collection[str]) -> None:
         cells = [(row, column) for row in rows for column in columns if column in row.cells]
         self.dated = bool(cells) and not _NUMBER.fullmatch(cells[0][0]._plain(cells[0][1]))
+        serials = [_SERIAL_DAY.fullmatch(row._plain(column)) for row, column in cells if not self.dated]
+        if len(serials) > 1 and all(serials) and any(match and match[1] for match in serials):
+            raise InputError(
+                f"line {cells[0][0].line}: times such as {cells[0][0].cells[cells[0][1]]} may be a spreadsheet's days. "
+                "Write them as dates, or as seconds from 0."
+            )
         found = [
             (row, match) for row, column in cells if self.dated and (match := _DAY_AND_MONTH.match(row.cells[column]))
         ]

@@ -1,7 +1,10 @@
 import pytest
-from support.pictures import names, obey, picture, place, racks
+from support.pictures import names, obey, picture, place, racks, snapshot
 
 from rackfit.cluster import InputError, Nodes
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from rackfit.engine import Engine
 
 
 def actions(repairs):
@@ -123,6 +126,19 @@ def test_a_node_that_leaves_its_rack_counts_as_failed():
     assert actions(engine.update_nodes([Nodes(names="r0n0", path=["b9", "far"])])) == [("a", 0, "swap")]
     engine.update_nodes(remove="r0n1")
     assert (engine.job("a").status, names(engine.job("a"))) == ("degraded", [["r0n4", "", "r0n2", "r0n3"]])
+
+
+@pytest.mark.parametrize("spares", [{"policy": "none"}, {"policy": "pooled"}])
+def test_a_cluster_may_lose_every_node_and_get_others(spares):
+    engine = Engine(read_snapshot(snapshot("aaaa", "bbbb", "....", spares=spares, jobs={"a": {"preemptible": False}})))
+    place(engine, "s", gpus=3, exclusive=True, queue=True)
+    place(engine, "x", 4, priority=1)
+    place(engine, "q", 4, queue=True)
+    engine.update_nodes(remove="r[0-2]n[0-3]")
+    assert (picture(engine), engine.job("a").status, engine.job("q").never_fits) == ([], "degraded", True)
+    assert [job.id for job in Engine(read_snapshot(snapshot_of(engine.snapshot()))).jobs()] == list("absxq")
+    engine.update_nodes([Nodes(names="m[0-3]", path=["b", "m"], gpus=2)])
+    assert (picture(engine), engine.job("x").status) == (["xxxx"], "placed")
 
 
 def test_a_report_with_one_bad_name_changes_nothing():

@@ -69,6 +69,7 @@ def test_sacct_rows_that_are_no_jobs_are_named(write):
         (DATED.format("01/02/2026", "03/02/2026"), "line 2: .*the day or the month may come first"),
         (DATED.format("2026-01-01", "today"), "line 3: submit_s must be a date"),
         ("id,submit_s,gpus\n1,0,1", "no column duration_s"),
+        (DATED.format("46095.4166", "46096"), "line 2: .*a spreadsheet's days"),
         ("hello", "no header line"),
     ],
 )

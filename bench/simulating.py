@@ -1,0 +1,52 @@
+"""The simulator's own speed."""
+
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+from statistics import mean
+
+from harness import duration, heading, row
+
+from rackfit.cluster import generate
+from rackfit.sim import Scenario
+from rackfit.sim.simulation import replayed
+
+
+def _simulated(folder: str, days: int, jobs: int) -> tuple[float, float]:
+    """100,000 GPUs at 90% load: the seconds in all, and those inside the engine and the planner."""
+    random, sizes = Random(0), [1] * 12 + [4] * 4 + [8] * 4 + [32, 64, 256]
+    mean_s = 0.9 * 100_008 * days * 86_400 / jobs / mean(sizes)
+    lines = (
+        f"{random.uniform(0, days * 86_400)},{random.expovariate(1 / mean_s)},{random.choice(sizes)}"
+        for _ in range(jobs)
+    )
+    (trace := Path(folder, "jobs.csv")).write_text("\n".join(["submit_s,duration_s,gpus", *lines]))
+    cluster, start = generate(1389), time.perf_counter()
+    replay = replayed(
+        cluster, Scenario(jobs=trace, days=days, spares="pooled", down_fraction=0.0116, repair_s=2.8 * 86_400), print
+    )
+    return time.perf_counter() - start, replay.engine_s
+
+
+def run() -> None:
+    heading("Simulating")
+    with tempfile.TemporaryDirectory() as folder:
+        (total, engine), (longer, _) = _simulated(folder, 30, 100_000), _simulated(folder, 300, 1_000_000)
+    ratio = total / engine
+    row(
+        "30 days of 100,000 jobs",
+        duration(total),
+        f"the engine's part, {duration(engine)}",
+        f"{ratio:.1f}×",
+        "≤ 3×",
+        ratio <= 3,
+    )
+    row(
+        "300 days of 1,000,000 jobs",
+        duration(longer),
+        "30 days",
+        f"{longer / total:.1f}×",
+        "linear",
+        longer / total <= 12.5,
+    )
