@@ -135,7 +135,7 @@ class Specs:
         if get("max_slices_per_rack") and slice_level != topology.rack_level:
             raise InputError("max_slices_per_rack needs slices that each sit in one rack. Leave slice_level out.")
         with inside("exclude", "exclude"):
-            exclude = tuple(sorted(set(hostlist.expand(get("exclude", "")))))
+            exclude = tuple(sorted(set(topology.expand(get("exclude", "")))))
             if not stored and "exclude" in given:
                 topology.numbers(given["exclude"])
         grace_s, borrow = checks.seconds("grace_s", get("grace_s", 30)), checks.flag("borrow", get("borrow", False))

@@ -18,7 +18,7 @@ from rackfit.cluster import checks, hostlist
 from rackfit.cluster.arrays import Bools, Ints, ranges, run_lengths, run_starts
 from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_NODES
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_NODES, MAX_RANGE_NAMES
 
 Path = tuple[str, ...]
 Labels = tuple[tuple[str, str], ...]
@@ -246,10 +246,14 @@ class Topology:
             return by_rack
         return np.add.reduceat(by_rack, self.first_rack[level][:-1], dtype=np.intp)
 
+    def expand(self, names: Hostlist) -> list[str]:
+        """A hostlist about this cluster. One that is far longer than the cluster is refused before it is expanded."""
+        return hostlist.expand(names, min(2 * self.size + MAX_RANGE_NAMES, MAX_NODES))
+
     def numbers(self, names: Hostlist) -> Ints:
         """The nodes with these names, in the order given."""
         try:
-            return np.array([self.number_of[name] for name in hostlist.expand(names)], np.intp)
+            return np.array([self.number_of[name] for name in self.expand(names)], np.intp)
         except KeyError as missing:
             raise InputError(f"there is no node {quote(missing.args[0])}") from None
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rackfit.cluster import hostlist
 from rackfit.cluster.arrays import NONE, Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
@@ -102,7 +101,7 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
                 topology.level(f"defaults.{field}", state.settings.defaults[field])
     put = sort_into_racks(topology.levels, entries, state.settings.gpus_per_node)
     with inside("remove"):
-        removed = hostlist.expand(remove)
+        removed = topology.expand(remove)
     if both := set(removed).intersection(name for kinds in put.values() for name in kinds):
         raise InputError(f"node {quote(min(both))} is both in nodes and in remove")
 

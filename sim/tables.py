@@ -138,6 +138,8 @@ def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[
     for line, cells in cut:
         if not any(cells) or cells == titles or cells[0].startswith("#") or _RULE.fullmatch("".join(cells)):
             continue
+        if _key(cells[0]) in ("total", "totals", "sum", "grandtotal"):
+            raise InputError(f"line {line}: this looks like a row of totals. Remove it.")
         if any(cells[len(titles) :]) or len(cells) < width:
             raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
         found = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.lower() not in _BLANKS}

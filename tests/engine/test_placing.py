@@ -114,6 +114,7 @@ def test_a_job_that_never_fits_is_told_so(fields, cause):
         ({"nodes": True}, "whole number"),
         ({"nodes": 1, "within": "racks"}, 'no level "racks". Did you mean "rack"'),
         ({"nodes": 1, "exclude": "nope"}, 'exclude: there is no node "nope"'),
+        ({"nodes": 1, "exclude": "a[1-60000]b[1-60]"}, "3,600,000 names; the limit is 65,544"),
         ({"nodes": 8, "min_nodes": 2}, "Use slice 2"),
         ({"nodes": 1, "grace_s": float("nan")}, "grace_s must be seconds"),
     ],

@@ -104,6 +104,7 @@ def test_the_public_fault_trace_keeps_its_level_and_its_bursts_when_scaled(publi
             "line 2: event 0 ends a fault .* never started",
         ),
         ('[{"node_id": "a", "event_time": "x", "event_type": "fault_start"}]', "event_time must be days"),
+        ("node,start_s,end_s\na,1,4\nTotal,1,4", "line 3: .*row of totals"),
         ("node,start_s,end_s\na,5,4", "line 2: end_s must be at or after start_s"),
     ],
 )
