@@ -76,6 +76,10 @@ class Spec:
     tenant: str
     given: Mapping[str, Any] = field(compare=False)  # the fields as written, for snapshots
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Several times faster than the default, which matters when a server hands its jobs to the planner."""
+        return Spec, _SPEC_VALUES(self)
+
     @property
     def elastic(self) -> bool:
         return self.min_nodes < self.nodes
@@ -84,6 +88,9 @@ class Spec:
     def clout(self) -> float:
         """It may preempt priorities under this. A borrower may preempt none, or it could evict its lender."""
         return -math.inf if self.borrow else self.priority
+
+
+_SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
 
 
 class Specs:

@@ -153,7 +153,10 @@ class Room:
 
     def open(self, nodes: Ints | slice, idle: Ints | None = None) -> Bools:
         """Which of the nodes suit the job and have the GPUs, before any rule about their racks."""
-        suits: Bools = (self.idle[nodes] if idle is None else idle) >= self.need[nodes]
+        if isinstance(nodes, slice):
+            suits: Bools = (self.idle[nodes] if idle is None else idle) >= self.need[nodes]
+        else:
+            suits = (self.idle.take(nodes) if idle is None else idle) >= self.need.take(nodes)
         if self.access.avoids:
             suits &= self.occupancy.kept[nodes] & self.access.avoids == 0
         return suits

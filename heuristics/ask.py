@@ -83,8 +83,10 @@ def worth_of(ask: Ask, nodes: Ints, domains: Ints | slice = slice(None)) -> Ints
     return worth
 
 
-def added(worth: Ints, starts: Ints) -> Ints:
+def added(ask: Ask, worth: Ints, starts: Ints) -> Ints:
     """The worth of each run of domains together."""
+    if not ask.rest:  # there are no odd bits
+        return np.add.reduceat(worth, starts, dtype=worth.dtype)
     total: Ints = np.add.reduceat(worth >> 1, starts, axis=-1, dtype=worth.dtype) << 1
     return cast(Ints, total | np.bitwise_or.reduceat(worth, starts, axis=-1) & 1)
 
@@ -93,7 +95,7 @@ def worth_above(topology: Topology, ask: Ask, worth: Ints, level: int) -> Ints:
     """From the worth of each slice domain, that of each domain of a higher level. Level -1 is the whole cluster."""
     if level >= ask.level:
         return worth
-    return added(worth, first_domains(topology, level, ask.level))
+    return added(ask, worth, first_domains(topology, level, ask.level))
 
 
 def first_domains(topology: Topology, upper: int, lower: int) -> Ints:

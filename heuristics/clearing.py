@@ -37,7 +37,7 @@ class Clearing:
         self.weight = self.jobs.weight[cells.job].astype(np.intp)  # by entry
         self.gpus = cells.gpus
         inside = worth[domains]
-        self.slots_elsewhere = int((worth >> 1).sum() - (inside >> 1).sum())
+        self.slots_elsewhere = int((worth >> 1).sum(dtype=worth.dtype) - (inside >> 1).sum())
         self.odd_elsewhere = int((worth & 1).sum() - (inside & 1).sum()) if ask.rest else 0
 
     def cut_into_units(self, droppable: Mapping[int, list[int]] | None) -> None:

@@ -27,10 +27,10 @@ def choose(room: Room, ask: Ask) -> Choice | None:
     level = ask.level
     while level > max(ask.within, 0) and worths[level].max() < ask.worth:
         level -= 1
-        worths[level] = added(worths[level + 1], topology.first_child[level])
+        worths[level] = added(ask, worths[level + 1], topology.first_child[level])
     candidates = (worths[level] >= ask.worth).nonzero()[0]
     if not len(candidates):
-        if ask.within >= 0 or added(worths[0], np.zeros(1, np.intp))[0] < ask.worth:
+        if ask.within >= 0 or added(ask, worths[0], np.zeros(1, np.intp))[0] < ask.worth:
             return None
         candidates = worths[0].nonzero()[0]
     for upper in range(level, ask.level):

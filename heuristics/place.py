@@ -84,7 +84,7 @@ def _first_nodes(room: Room, racks: Ints, counts: Ints) -> Ints:
         again = np.logical_or.reduceat(shut, starts := offsets(counts))
         racks, counts = racks[again], counts[again]
         candidates = topology.nodes_in(racks)
-        candidates = candidates[room.open(candidates)]
+        candidates = candidates.compress(room.open(candidates))
         nodes[ranges(starts[again], counts)] = candidates[
             ranges(candidates.searchsorted(topology.first_node[racks]), counts)
         ]

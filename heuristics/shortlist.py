@@ -32,7 +32,7 @@ class Shortlist:
         slots = self.worth >> 1
         gain = np.minimum((best >> 1) - slots, ask.slices)
         wanted = (slots + gain) * ask.size + ((gain == 0) * ask.rest if ask.rest else 0)
-        cost = _rough_cost(room, ask, prices, pieces, np.maximum(wanted - now, 1).astype(np.float64))
+        cost = _rough_cost(room, ask, prices, pieces, np.maximum(wanted - now, 1.0))
         self.gain = gain.take(self.domains)
         self.slot_cost = (
             cost.take(self.domains) / np.maximum(self.gain, 1) if ask.slices > 1 else cost.take(self.domains)
@@ -61,10 +61,11 @@ class Shortlist:
 
     def widening(self, candidates: Ints, worth: Ints) -> Iterator[Ints]:
         """Ever longer lists of the cheapest domains, the last of them all the candidates."""
-        lacking = (self.ask.worth + 1 >> 1) - int((worth >> 1).sum())
+        lacking = (self.ask.worth + 1 >> 1) - int((worth >> 1).sum(dtype=worth.dtype))
         size = lacking + lacking // 4 + _EXTRA_DOMAINS
         while size < len(candidates):
-            cheapest = candidates[self.slot_cost[candidates].argpartition(size)[:size]]
+            costs = self.slot_cost if len(candidates) == len(self.slot_cost) else self.slot_cost[candidates]
+            cheapest = candidates[costs.argpartition(size)[:size]]
             if self.gain[cheapest].sum() > 2 * size:  # each gives many slots, so fewer will do
                 cheapest = cheapest[self.slot_cost[cheapest].argsort(kind="stable")]
                 cheapest = cheapest[: self.gain[cheapest].cumsum().searchsorted(size) + _EXTRA_DOMAINS]

@@ -139,7 +139,8 @@ def _cheapest_slots(clearing: Clearing) -> tuple[Bools, Floats]:
     steps = np.clip((best + 1 >> 1) - (have >> 1), 0, lacking) * (best > have)
     useful = np.bincount(unit, frees)[unit]
     if lacking == 1:  # nodes elsewhere, or beyond those lacking, earn a unit no discount
-        _, pair = np.unique(unit * len(now) + domain, return_inverse=True)
+        pair = unit * len(now) + domain
+        pair = pair if len(pair) <= _EXCHANGE_MAX_ENTRIES else np.unique(pair, return_inverse=True)[1]
         useful = np.bincount(pair, frees)[pair]
     price = clearing.cost[unit] / np.minimum(useful, lacking * ask.size - now[domain] % ask.size)
     order = np.lexsort((price, domain))

@@ -20,7 +20,7 @@ from typing import Any, Self
 from rackfit.cluster import Cluster, InputError, Plan
 from rackfit.cluster.topology import Topology
 
-_PIECE = 16
+_PIECE = 6  # racks or jobs
 
 
 class PlannerError(Exception):
@@ -31,8 +31,9 @@ class PlannerProcess:
     def __init__(self, *, background: bool = False) -> None:
         self._background = background
         command = [sys.executable, "-P", "-m", __name__, *["--background"] * background]
-        # In a session of its own, so that Ctrl-C reaches only the parent.
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+        # In its own group, so that Ctrl-C reaches only the parent. Not in its own session: Linux would then give it
+        # a full share of the cores, whatever its priority.
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
 
     def __enter__(self) -> Self:
         return self

@@ -132,7 +132,7 @@ class ChainModel:
         moves = [Move(piece, rack) for piece, rack in sitting if rack != piece.rack]
         gives = {rack: solver.value(self.slots[rack] + self.odd[rack]) for rack in self.slots}
         cost = sum(self.scene.cost[job] for job in {move.piece.job for move in moves})
-        outcome = Outcome(sum(gives.values()), cost, moves, [], [rack for rack in gives if gives[rack]])
+        outcome = Outcome(sum(gives.values()), cost, moves, [], [rack for rack in gives if gives[rack]], True)
         if outcome.merit <= known.outcome.merit:
             proved = optimal and outcome.merit == known.outcome.merit
             return Result(known.outcome, cost, True) if proved else known

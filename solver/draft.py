@@ -29,7 +29,9 @@ class Draft:
 
     def state(self) -> State:
         """The cluster after the steps so far. The jobs waited for are still there."""
-        records = tuple(self.moved.get(record.id, record) for record in self.cluster.records)
+        records = self.cluster.records
+        if self.moved:
+            records = tuple(self.moved.get(record.id, record) for record in records)
         return State.thawed(dataclasses.replace(self.cluster, records=records, applying=None))
 
     def scene(self, state: State, pinned: set[str] | None = None) -> Scene:

@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     moves: list[Move]  # jobs move in the order of their first piece here
     waits: list[Piece]
     racks: list[int]  # where the slots are
+    chained: bool = False  # a move may use nodes that an earlier one frees
 
     @property
     def merit(self) -> tuple[int, float]:

@@ -31,6 +31,10 @@ def within_budget(board: Board, more: float = 0) -> bool:
     return board.cost + more <= board.goal.budget + TRIFLE * (len(board.where) + 32)
 
 
+def _affordable(board: Board, option: Option) -> bool:
+    return board.goal.budget == math.inf or within_budget(board, board.price(option))
+
+
 def complete(board: Board, options: Options, price: Callable[[Option], float] | None = None) -> Board:
     """Take a board as far towards its goal as greed gets."""
     price = price or board.price
@@ -65,7 +69,7 @@ def _cheapest_first(board: Board, options: Options, price: Callable[[Option], fl
             heapq.heappush(heap, now)
             continue
         unpaid = [job for job in option.gangs if not board.paid[job]]
-        if board.goal.budget < math.inf and not within_budget(board, board.price(option)):
+        if not _affordable(board, option):
             continue
         if not board.switch(option.rack, option):
             stuck[number] = option
@@ -79,7 +83,7 @@ def _spend_free_slots(board: Board, options: Options, stuck: list[Option]) -> No
     """One free slot, given up, may hold the pieces of several racks. Whatever does not pay is undone."""
     free = [rack for rack, option in board.chosen.items() if not option.pieces]
     history: list[tuple[int, Option | None]] = []
-    best, kept = board.progress, 0
+    best, kept, size = board.progress, 0, board.goal.size
 
     def switch(rack: int, option: Option | None) -> bool:
         old = board.chosen.get(rack)
@@ -88,15 +92,15 @@ def _spend_free_slots(board: Board, options: Options, stuck: list[Option]) -> No
         return done
 
     for option in stuck:
-        needs = sum(
-            piece.size / options.scene.topology.most_gpus if piece.share else piece.nodes for piece in option.pieces
-        )
         if board.progress >= board.goal.full:
             break
-        if board.gain(option) <= 0 or not within_budget(board, board.price(option)):
+        if board.gain(option) <= 0 or not _affordable(board, option):
             continue
-        worth_it = free and needs < option.slots * board.goal.size
-        if not (history and switch(option.rack, option)) and worth_it:
+        if (
+            not (history and switch(option.rack, option))
+            and free
+            and _nodes_needed(board, option) < option.slots * size
+        ):
             switch(free[-1], None)
             if switch(option.rack, option):
                 free.pop()
@@ -106,6 +110,10 @@ def _spend_free_slots(board: Board, options: Options, stuck: list[Option]) -> No
             best, kept = board.progress, len(history)
     for rack, old in reversed(history[kept:]):
         board.switch(rack, old)
+
+
+def _nodes_needed(board: Board, option: Option) -> float:
+    return sum([piece.share / board.scene.topology.most_gpus or piece.nodes for piece in option.pieces])
 
 
 def trim(board: Board) -> None:

@@ -32,7 +32,7 @@ def name_nodes(scene: Scene, outcome: Outcome) -> list[tuple[Step, Record]]:
     by_job: dict[int, list[Move]] = {}
     for move in outcome.moves:
         by_job.setdefault(move.piece.job, []).append(move)
-    namer, cleared = _Namer(scene), set(outcome.racks)
+    namer, cleared = _Namer(scene, outcome.chained), set(outcome.racks)
     named = []
     for job, moves in by_job.items():
         record = scene.records[job]
@@ -43,8 +43,8 @@ def name_nodes(scene: Scene, outcome: Outcome) -> list[tuple[Step, Record]]:
 
 
 class _Namer:
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, scene: Scene, chained: bool) -> None:
+        self.scene, self.chained = scene, chained
         self.free: dict[int, list[int]] = {}  # by rack: those free at the start come first
         self.shared: dict[int, tuple[int, list[int]]] = {}  # by bin: its node and its idle GPUs
 
@@ -63,11 +63,9 @@ class _Namer:
         held, scene, occupancy = record.held, self.scene, self.scene.state.occupancy
         assert held
         nodes, gpus = held.nodes.copy(), None if held.gpus is None else held.gpus.copy()
-        if (
-            gpus is None and not record.spec.borrow
-        ):  # for a later step, or another slice of this job, where moves do depend on one another
+        if self.chained:  # its nodes are for a later step, or for another of its own slices
             for piece, _, _ in moves:
-                self._free(piece.rack).extend(n for n in scene.nodes_of(piece).tolist() if not occupancy.health.item(n))
+                self._free(piece.rack).extend(scene.nodes_of(piece).tolist())
         for piece, rack, one in moves:
             if gpus is not None and piece.share:
                 if one not in self.shared:
