@@ -8,7 +8,6 @@ Every change is logged by node, so that cached counts can catch up when they are
 """
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
@@ -26,6 +25,7 @@ ANY_FIRM = 0xFF * FIRM
 Claim = tuple[int, int, Allocation]  # the job's number, what it adds to a tally, and where
 
 _MAX_LOG = 4096
+_WEIGHTS = {w: np.int32(w) for w in (CLAIM, CLAIM + FIRM, CLAIM + SEALED, CLAIM + FIRM + SEALED)}  # of a tally's type
 
 
 class Occupancy:
@@ -145,7 +145,7 @@ class Occupancy:
         behind, rack_of = self.version - version, self.topology.rack_of
         if behind > len(self._log):
             return None
-        changes = list(islice(reversed(self._log), behind))
+        changes = self._log[len(self._log) - behind :]
         if behind > 8 or sum(map(len, changes)) > 256:
             seen = np.zeros(len(self.fenced), np.bool_)
             for nodes in [np.concatenate(changes)] if behind > 8 else {id(c): c for c in changes}.values():
@@ -166,7 +166,7 @@ def _merged(claims: Sequence[Claim]) -> list[tuple[Ints, Ints | None, Ints | int
     if len(claims) == 1:
         number, weight, allocation = claims[0]
         allocation = allocation.present()
-        return [(allocation.nodes, allocation.gpus, number, np.int32(weight))]
+        return [(allocation.nodes, allocation.gpus, number, _WEIGHTS[weight])]
     by_share: dict[int, list[Claim]] = {}
     for claim in claims:
         if claim[2].has_lost:

@@ -248,7 +248,7 @@ class Room:
         if self.snug is not None:
             return self.recount(np.array([rack]))
         nodes = slice(*self.topology.bounds[rack : rack + 2])
-        room = is_open = int(np.count_nonzero(self.open(nodes)))
+        room = is_open = self.open(nodes).tobytes().count(1)
         if spares := self.access.spares:
             firm = self.tally[nodes] & ANY_FIRM
             if self.access.avoids:

@@ -54,7 +54,7 @@ def _one_slice(room: Room, ask: Ask) -> Ints | None:
         rack = first + int(room.snug[first:end].argmin())
     else:  # the subtraction is unsigned, so racks with too little room wrap round to the top
         rack = first + int((room.score[first:end] - ask.size * room.step).argmin())
-    if room.nodes[rack] < ask.size:
+    if room.nodes.item(rack) < ask.size:
         return None
     if room.access.gpus_per_node:
         return _snuggest_nodes(room, np.array([rack]), np.array([ask.size]))

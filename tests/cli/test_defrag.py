@@ -46,11 +46,16 @@ def test_the_json_of_a_plan_for_jobs_starts_on_a_server(rackfit, write, serve):
     assert 'jobs: line 2: job "v"' in rackfit("defrag", server, "--for", bad, exits=2).stderr
 
 
+def as_in_a_terminal():
+    """A test run that was started in the background passes on that SIGINT is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_ctrl_c_keeps_the_best_plan(tmp_path):
     save(generate(2000, fill=0.8), tmp_path / "cluster.json")
     command = [sys.executable, "-m", "rackfit.cli", "defrag", "cluster.json", "--time-limit", "600", "--plan", "plan"]
     with subprocess.Popen(
-        command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        command, cwd=tmp_path, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal
     ) as process:
         assert "slots for" in process.stderr.readline()
         process.send_signal(signal.SIGINT)

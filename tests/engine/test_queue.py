@@ -98,7 +98,7 @@ def test_no_more_is_taken_back_than_the_excess():
 
 def test_a_waiting_borrower_does_not_hide_that_an_ordinary_job_could_preempt():
     engine = racks("aaaa", timing={"min_run_s": 10})
-    place(engine, "b", 4, priority=1, borrow=True, queue=True)
+    place(engine, "b", 8, priority=1, borrow=True, queue=True)
     place(engine, "x", 4, priority=1, queue=True)
     engine.advance(10)
     assert (engine.job("b").status, engine.job("x").status) == ("queued", "preempting")

@@ -151,7 +151,7 @@ class Story:
     def apply_plan(self):
         """Made now or a while ago, so that it may be stale."""
         random, engine = self.random, self.engine
-        if not self.plans or random.random() < 0.6:
+        if not self.plans or random.random() < 0.75:
             queued = self.some_job(lambda record: record.status == "queued")
             wishes = [
                 {"slice": random.randint(2, 5)},
@@ -166,11 +166,17 @@ class Story:
             engine.apply_plan(self.plans[-1])
         else:
             start_plan(engine, random.choice(self.plans))
+        if self.state.applying:  # plans are short, so make sure that things happen to them
+            self.check()
+            random.choice([self.refuse, self.outwait, self.fail, self.place, self.vacate])()
+
+    def outwait(self):
+        self.engine.advance(self.engine.now + 61)
 
     def refuse(self):
         if self.random.random() < 0.2:
             self.engine.cancel_plan()
-        elif record := self.some_job(lambda record: record.handover):
+        elif record := self.some_job(lambda record: record.handover and record.handover.target):
             self.engine.decline_step(record.id, record.generation)
 
     def check(self):
