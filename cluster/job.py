@@ -44,7 +44,6 @@ class Job:
 
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
-NO_DEFAULT = ("nodes", "gpus", "min_nodes")
 _SHARED = tuple(name for name in FIELDS if name != "duration_s")  # run times differ from job to job
 _VALUES = attrgetter(*_SHARED)
 

@@ -72,7 +72,7 @@ class JobTable:
 
     def _row(self, record: Record, topology: Topology, now: float, min_run_s: float) -> tuple[float, ...]:
         spec, held, handover, started_at = record.spec, record.held, record.handover, record.started_at or 0.0
-        steady = held is not None and not record.awaiting and not (handover and handover.target)
+        steady = held is not None and not record.awaiting and not record.moving
         nodes = len(held.nodes) if held else 0
         sheltered = min_run_s and not spec.borrow and now < started_at + min_run_s
         return (

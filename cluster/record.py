@@ -51,6 +51,11 @@ class Record(NamedTuple):
         return "preempting" if self.awaiting else "placed"
 
     @property
+    def moving(self) -> bool:
+        """Whether its notice is a step of a plan."""
+        return self.handover is not None and self.handover.target is not None
+
+    @property
     def ends_at(self) -> float:
         """When it is expected to end; inf if that is not known."""
         return float("inf") if self.started_at is None else self.started_at + self.spec.duration_s

@@ -37,7 +37,7 @@ def resize(ledger: Ledger, record: Record, nodes: int) -> str:
         if not grow(ledger, resized, resized.spec, all_or_none=True):
             return f"did not grow: there is no free room for {nodes - len(held.nodes):,} more nodes"
     else:
-        if record.handover and record.handover.target:
+        if record.moving:
             resized = with_nodes(ledger, resized, held, None, "resized")
         ledger.write("updated", [resized])
     if ledger.state.gathering and ledger.state.gathering.job == record.id:

@@ -13,7 +13,7 @@ def with_nodes(
 ) -> Record:
     """The record of a job that now holds `held`, with notice to leave those of `gives_up` that it runs on."""
     state, handover, generation = ledger.state, record.handover, ledger.generation
-    if handover and handover.target:  # a step of a plan lapses when the job changes
+    if record.moving:  # a step of a plan lapses when the job changes
         handover, ledger.stirred = None, True
     if gives_up and record.started_at is not None:
         leaving = gives_up.present()

@@ -76,7 +76,7 @@ def _set_health(ledger: Ledger, nodes: Ints, health: Ints, flaps: dict[str, Flap
         ledger.pools_stale = ledger.stirred = True
     if state.applying:
         for record in state.records_of(state.occupancy.held[nodes[health != 0]]):
-            if record.handover and record.handover.target:
+            if record.moving:
                 plans.call_off(ledger, record, "a node is down or drained")
     ledger.stirred = ledger.stirred or better or state.gathering is not None
     if better and state.gathering and not len(state.gathering.nodes.nodes):

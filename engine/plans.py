@@ -35,7 +35,7 @@ _OVERRUN_S = 300  # how long a plan waits for a job beyond its expected end
 def check(cluster: Cluster, plan: Plan) -> None:
     """Raise InputError, naming the step and the cause, unless the whole plan could be carried out now."""
     state = State.thawed(dataclasses.replace(cluster, applying=None))
-    state.put([record._replace(handover=None) for record in cluster.records if _is_moving(record)])
+    state.put([record._replace(handover=None) for record in cluster.records if record.moving])
     rehearse(state, plan)
     for i, reserve in enumerate(plan.reserves or ()):
         with inside(f"reserves[{i}]"):
@@ -58,10 +58,6 @@ def wishes(ledger: Ledger) -> list[dict[str, Any]]:
     return found if found and state.columns().movable.any() else []
 
 
-def _is_moving(record: Record | None) -> bool:
-    return bool(record and record.handover and record.handover.target)
-
-
 def advise(ledger: Ledger, detail: str) -> None:
     ledger.commit([PlanChanged(ledger.generation, ledger.state.now, "plan_advised", detail)])
 
@@ -77,7 +73,7 @@ def start(ledger: Ledger, plan: Plan) -> None:
 
 def cancel(ledger: Ledger, why: str) -> bool:
     state = ledger.state
-    if moving := [record for record in state.jobs.values() if _is_moving(record)]:
+    if moving := [record for record in state.jobs.values() if record.moving]:
         ledger.write("updated", [with_nodes(ledger, record, record.held, None, "plan") for record in moving])
     if running := state.applying is not None:
         ledger.commit([PlanChanged(ledger.generation, state.now, "plan_ended", why)])
@@ -114,7 +110,8 @@ def carry_on(ledger: Ledger) -> None:
     state, ledger.plan_resumes_at = ledger.state, math.inf
     assert state.applying
     for step in state.applying.moving:
-        if not _is_moving(record := state.jobs.get(step.job)):
+        record = state.jobs.get(step.job)
+        if not (record and record.moving):
             if not record or not record.held or _is_at(state, record, step):
                 _end_step(ledger, step, "done")
             else:

@@ -91,7 +91,7 @@ def _conclude(ledger: Ledger, record: Record, degraded: bool) -> None:
     elif record.started_at is None:  # it has nothing to lose by starting afresh
         evict(ledger, record, "degraded")
     elif record.degraded_until is None:
-        if record.handover and record.handover.target:
+        if record.moving:
             record = with_nodes(ledger, record, record.held, None, "degraded")
             ledger.stirred = True
         ledger.write("degraded", [record._replace(degraded_until=state.now + state.settings.timing.degraded_s)])
