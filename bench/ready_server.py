@@ -8,10 +8,14 @@ import grpc
 from rackfit.cli.serve import calm_the_collector
 from rackfit.cluster import Job, load
 from rackfit.service import wire
+from rackfit.service.keeper import Term
+from rackfit.service.limits import Limits
+from rackfit.service.security import Security
 from rackfit.service.server import Server
 
 if __name__ == "__main__":
-    server = Server(load(sys.argv[1]), "127.0.0.1:0")
+    server = Server("127.0.0.1:0", Security(), Limits())
+    server.keeper.serve(Term.in_memory(load(sys.argv[1]), Limits.history))
     reply = server.keeper.run(lambda engine: wire.job(engine.place(Job(id="large", nodes=50_000), dry_run=True)))
     calls = {"Ready": lambda request, context: reply, "Empty": lambda request, context: b""}
     handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}

@@ -4,18 +4,20 @@ import importlib
 import os
 import platform
 import sys
+from pathlib import Path
 
 import numpy as np
 
 from rackfit.cli.serve import calm_the_collector
 
-PARTS = ("placing", "keeping", "serving", "planning", "pooling", "simulating")
+PARTS = ("placing", "keeping", "serving", "storing", "surviving", "planning", "pooling", "simulating")
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS
     if not set(parts) <= set(PARTS):
         sys.exit(f"The parts are: {', '.join(PARTS)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, numpy {np.__version__}")
+    sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the real servers that the tests start
     calm_the_collector()
     for part in parts:
         importlib.import_module(part).run()

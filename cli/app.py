@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from rackfit.cli import research_commands
-from rackfit.cli.flags import FILES, ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
+from rackfit.cli import research_commands, server_commands
+from rackfit.cli.flags import ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
 
 app = typer.Typer(
     help="Place gangs on GPU clusters built from NVLink racks. Try: rackfit demo",
@@ -40,26 +40,6 @@ def demo(racks: Annotated[int, Option(min=64, max=60_000, help="The size of the 
     from rackfit.cli.demo import run
 
     run(racks)
-
-
-@app.command()
-def serve(
-    cluster: Annotated[str | None, Argument(metavar="[CLUSTER]", help=f"{FILES}. Default: no nodes yet.")] = None,
-    listen: Annotated[str, Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:7272",
-    history: Annotated[int, Option(min=1, max=10_000_000, help="Events kept for watchers to resume from.")] = 100_000,
-    planner: Annotated[
-        str | None, Option(metavar="MODE", help="off, advise or apply. Default: the snapshot's, or advise.")
-    ] = None,
-    floor_slots: Annotated[int | None, Option(metavar="N", help="Plan when fewer slots than this are free.")] = None,
-    spares: Spares = None,
-    levels: Levels = None,
-    topology: Topology = None,
-) -> None:
-    """Run the gRPC server."""
-    from rackfit.cli.serve import run
-    from rackfit.cli.source import Source
-
-    run(Source(cluster or "", spares, levels, topology), listen, history, {"mode": planner, "floor_slots": floor_slots})
 
 
 @app.command()
@@ -258,4 +238,5 @@ def generate(
     write_snapshot(cluster, out, json)
 
 
+app.add_typer(server_commands.app)
 app.add_typer(research_commands.app)

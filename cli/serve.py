@@ -1,42 +1,114 @@
-"""`rackfit serve`."""
+"""`rackfit serve`, `backup` and `restore`."""
 
 import gc
 import logging
+import re
 import signal
+import sys
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
 from rackfit.cli.output import count
-from rackfit.cli.source import Source
+from rackfit.cli.source import Source, check_output
+from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
-from rackfit.cluster.settings import Spares, checked_planning
+from rackfit.cluster.settings import Settings, Spares, checked_planning
+from rackfit.service import address
+from rackfit.service.journal import backup as backups
+from rackfit.service.journal.places import store_at
+from rackfit.service.keeper import Term
+from rackfit.service.leadership import Leadership
+from rackfit.service.limits import Limits
 from rackfit.service.process import READY
+from rackfit.service.security import Security
 from rackfit.service.server import Server
+from rackfit.service.web import Route, Web
+
+log = logging.getLogger("rackfit")
+
+_USUAL_HTTP = "127.0.0.1:7280"
 
 
-def run(source: Source, listen: str, history: int, planning: dict[str, Any]) -> None:
-    logging.basicConfig(level=logging.INFO, format="rackfit: %(message)s")
-    stop = threading.Event()
+def run(
+    source: Source,
+    planning: dict[str, Any],
+    state: str | None,
+    listen: str,
+    http: str | None,
+    security: Security,
+    limits: Limits,
+) -> None:
+    with ExitStack() as stack:
+        server = Server(listen, security, limits)
+        usual = _USUAL_HTTP if address.split(listen)[1] else "0"
+        web = None if http == "off" else Web(http or usual, security, or_any_port=not http)
+        stop = threading.Event()
+        kept = _take_state(stack, server, source, planning, state, limits.history)
+        calm_the_collector()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        server.start()
+        if web:
+            web.routes["/metrics"] = Route(CONTENT_TYPE_PLAIN_0_0_4, lambda _: generate_latest(server.metrics.registry))
+            web.start()
+            stack.callback(web.stop)
+        stack.callback(server.stop)
+        print(f"rackfit: {READY}{server.address} {kept}" + (f"; dashboard at {web.url}" if web else ""), flush=True)
+        log.info("serving", extra={"grpc": server.address, "http": web and web.url, "tls": bool(security.grpc_tls)})
+        stop.wait()
+        log.info("draining")
+    log.info("stopped")
+
+
+def _take_state(
+    stack: ExitStack, server: Server, source: Source, planning: dict[str, Any], state: str | None, history: int
+) -> str:
+    """Returns the words for what the server has, and where it keeps it."""
     if source.name:
-        cluster = source.read(now=time.time())
+        seed = source.read(now=time.time())
     else:
-        spares = Spares.parse(source.spares or "none")
-        cluster = read_snapshot({"levels": source.level_names}, spares, time.time())
+        seed = read_snapshot({"levels": source.level_names}, Spares.parse(source.spares or "none"), time.time())
+    seed = replace(seed, settings=_with_flags(seed.settings, planning))
+    if state is None:
+        server.keeper.serve(Term.in_memory(seed, history))
+        return f"with {_size(seed)}; state is kept in memory only, so nothing survives a restart without --state"
+    store = stack.enter_context(store_at(state, serving=True))
+    leadership = Leadership(store, seed, partial(_settings, source, planning, seed.settings), history)
+    size = _size(leadership.found)
+    if source.name and not leadership.is_new:
+        log.info("the stored nodes and jobs are used; only settings come from the file", extra={"file": source.name})
+        if _settings(source, planning, seed.settings, leadership.found) != seed.settings:
+            log.warning("slice, gpus_per_node, defaults and borrower_grace_s stay as they are stored")
+    leadership.start(server.keeper, server.address)
+    stack.callback(leadership.stop)
+    return f"with {size}; state is kept in {store.name}; role: {leadership.role}"
+
+
+def _size(cluster: Cluster) -> str:
+    return f"{count(int(cluster.topology.gpus.sum()), 'GPU')} and {count(len(cluster.records), 'job')}"
+
+
+def _with_flags(settings: Settings, planning: dict[str, Any]) -> Settings:
     given = {name: value for name, value in planning.items() if value is not None}
-    settings = replace(cluster.settings, planning=checked_planning(replace(cluster.settings.planning, **given)))
-    cluster = replace(cluster, settings=settings)
-    server = Server(cluster, listen, history)
-    size = count(int(cluster.topology.gpus.sum()), "GPU")
-    del cluster
-    calm_the_collector()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    server.start()
-    print(f"rackfit: {READY}{server.address} with {size}; state is kept in memory only", flush=True)
-    stop.wait()
-    server.stop()
+    return replace(settings, planning=checked_planning(replace(settings.planning, **given)))
+
+
+def _settings(source: Source, planning: dict[str, Any], given: Settings, stored: Cluster) -> Settings:
+    """What the file and the flags say, but for what the stored jobs were worked out from."""
+    old = stored.settings
+    if not source.name:
+        return _with_flags(replace(old, spares=given.spares) if source.spares else old, planning)
+    if given.spares.level:
+        stored.topology.level("spares.level", given.spares.level)
+    timing = replace(given.timing, borrower_grace_s=old.timing.borrower_grace_s)
+    return replace(given, gpus_per_node=old.gpus_per_node, slice=old.slice, defaults=old.defaults, timing=timing)
 
 
 def calm_the_collector() -> None:
@@ -44,3 +116,24 @@ def calm_the_collector() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 50, 100)
+
+
+def refuse_passwords_in_arguments() -> None:
+    if any(re.search(r"://[^?@:]*:[^?]*@|://.*[?&](ssl)?password=", argument) for argument in sys.argv):
+        raise InputError(
+            "every user of this machine can see a password in the arguments. Put it in PGPASSWORD or ~/.pgpass, "
+            "or the whole URL in RACKFIT_STATE or the --config file."
+        )
+
+
+def backup(state: str, file: Path) -> None:
+    refuse_passwords_in_arguments()
+    check_output(file)
+    cluster = backups.backup(state, file)
+    print(f"{file} holds {_size(cluster)}, at revision {cluster.revision:,}")
+
+
+def restore(file: Path, state: str) -> None:
+    refuse_passwords_in_arguments()
+    cluster = backups.restore(file, state)
+    print(f"restored {_size(cluster)}; revisions go on from {cluster.revision:,}, so watchers must take a new snapshot")

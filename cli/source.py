@@ -1,5 +1,6 @@
 """A command's CLUSTER: a file, worked on in memory, or a server."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,16 +39,14 @@ class Source:
 
     @property
     def is_server(self) -> bool:
-        return self.name.startswith("grpc://")
+        return self.name.startswith(("grpc://", "grpcs://"))
 
     @property
     def level_names(self) -> list[str] | None:
         return [level.strip() for level in self.levels.split(",")] if self.levels else None
 
     def client(self) -> "Client":
-        from rackfit.service import Client
-
-        return Client(self.name, retry_s=1)
+        return connect(self.name, retry_s=5 if "," in self.name else 1)
 
     def read(self, now: float | None = None) -> Cluster:
         if self.is_server:
@@ -74,6 +73,19 @@ class Source:
             save(engine.snapshot(), self.out)
         elif changing and sys.stderr.isatty():
             note(f"{self.name} is unchanged. To keep the result, add --out FILE.")
+
+
+def connect(address: str, retry_s: float) -> "Client":
+    """Credentials come from the environment, where other users can't see them."""
+    from rackfit.service import Client
+    from rackfit.service.access import read_token
+
+    token, file, ca, cert, key = (
+        os.environ.get(f"RACKFIT_{name}") or None for name in ("TOKEN", "TOKEN_FILE", "CA", "CERT", "KEY")
+    )
+    return Client(
+        address, retry_s=retry_s, token=token or (read_token(Path(file)) if file else None), ca=ca, cert=cert, key=key
+    )
 
 
 def check_output(out: Path, *inputs: Path) -> None:

@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 from rackfit.cli import output
+from rackfit.cli.source import connect
 from rackfit.engine import Event
-from rackfit.service import Client
 
 _LISTS = ("down", "drained", "up", "nodes")
 
 
 def run(server: str, after: int | None, as_json: bool) -> None:
-    with Client(server) as client, suppress(KeyboardInterrupt):
+    with connect(server, retry_s=10) as client, suppress(KeyboardInterrupt):
         events = client.watch(after)
         output.note(f"watching {server}; Ctrl-C stops")
         for event in events:

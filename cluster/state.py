@@ -75,14 +75,17 @@ class State:
     @classmethod
     def thawed(cls, frozen: Cluster) -> "State":
         state = cls(frozen.topology, frozen.settings, frozen.now, frozen.revision)
-        state.flaps = dict(frozen.flaps)
-        state.lent = {tenant: (gpu_s, 0, frozen.now) for tenant, gpu_s in frozen.lent_gpu_s.items()}
-        state._fill(frozen.health, frozen.records, frozen.gathering)
-        state.spent = list(frozen.spent)
-        state.set_plan(frozen.applying)
-        state.standbys.want(dict(frozen.pools), frozen.pools_planned)
-        state.hold(frozen.standbys, True)
+        state._thaw(frozen)
         return state
+
+    def _thaw(self, frozen: Cluster) -> None:
+        self.flaps = dict(frozen.flaps)
+        self.lent = {tenant: (gpu_s, 0, frozen.now) for tenant, gpu_s in frozen.lent_gpu_s.items()}
+        self._fill(frozen.health, frozen.records, frozen.gathering)
+        self.spent = list(frozen.spent)
+        self.set_plan(frozen.applying)
+        self.standbys.want(dict(frozen.pools), frozen.pools_planned)
+        self.hold(frozen.standbys, True)
 
     def frozen(self) -> Cluster:
         health, records = self.occupancy.health.copy(), tuple(self.jobs.values())
@@ -236,6 +239,12 @@ class State:
         self.occupancy.fence(self.topology.racks_at(steps[index].clears), -1)
         rest = steps[:index] + steps[index + 1 :]
         self.applying = plan._replace(moving=rest) if field == "moving" else plan._replace(pending=rest)
+
+    def set_settings(self, settings: Settings) -> None:
+        """Not those from which a job's Spec is worked out."""
+        before, self.settings = self.frozen(), settings
+        self._reset(self.topology)
+        self._thaw(before)
 
     def set_topology(self, topology: Topology) -> None:
         """A node that is gone, in another rack or has other GPUs is LOST to its jobs. Health follows the name."""

@@ -1,6 +1,6 @@
 """A cluster in figures, and what each node is doing."""
 
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -46,6 +46,26 @@ def node_states(state: State) -> Ints:
     rack = topology.rack_of[free]
     states[free[np.arange(len(free)) - rack.searchsorted(rack) >= _allowed(state, occupancy.tally)[rack]]] = SPARE
     return states
+
+
+class Room(NamedTuple):
+    nodes: dict[str, int]  # by state
+    slots: int
+    fragmentation: float  # the share of the free nodes, spares aside, that are in no slot
+    lent: int  # spares and nodes of standbys on which borrowers run
+
+
+def room_figures(state: State) -> Room:
+    states, size, topology = node_states(state), state.settings.slice, state.topology
+    nodes = dict(zip(NODE_STATES, np.bincount(states, minlength=len(NODE_STATES)).tolist(), strict=True))
+    slots, borrowed, pooled = (
+        int(slots_by_rack(state, size).sum()),
+        states == BORROWED,
+        state.occupancy.kept & STANDBY != 0,
+    )
+    beyond = topology.count_by_rack(borrowed & ~pooled) - _allowed(state, state.occupancy.tally)
+    lent = int(np.maximum(beyond, 0).sum() + np.count_nonzero(borrowed & pooled))
+    return Room(nodes, slots, 1 - slots * size / nodes["free"] if nodes["free"] else 0.0, lent)
 
 
 def summary(state: State, size: int | None = None) -> dict[str, Any]:

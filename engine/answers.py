@@ -18,6 +18,7 @@ from rackfit.engine.events import (
     NodesChanged,
     PlanChanged,
     PoolsSized,
+    SettingsChanged,
     StandbysChanged,
 )
 
@@ -213,6 +214,8 @@ def event_of(change: Change) -> Event:
     elif isinstance(change, StandbysChanged):
         event.kind = "held_back" if change.held else "let_go"
         event.nodes = [name for standby in change.standbys for name in names_of(change.topology, standby.nodes)]
+    elif isinstance(change, SettingsChanged):
+        event.kind = "settings"
     elif isinstance(change, PlanChanged):
         event.kind, event.detail = change.kind, change.detail
     else:

@@ -8,12 +8,13 @@ from rackfit.cluster import checks
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job
 from rackfit.cluster.plan import Plan
+from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.topology import Nodes
 from rackfit.engine import changes, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
-from rackfit.engine.events import Change
+from rackfit.engine.events import Change, PoolsSized, SettingsChanged
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.queue import wake
 from rackfit.engine.repairs import repair_damaged
@@ -152,6 +153,20 @@ def start_plan(engine: Engine, plan: Plan) -> None:
     """Without checking the whole first. Each step is checked as it starts in any case."""
     plans.start(engine._ledger, plan)
     wake(engine._ledger)
+
+
+def reconfigure(engine: Engine, settings: Settings) -> None:
+    """Another spare policy ends any plan, and starts its pools afresh."""
+    ledger = engine._ledger
+    state = ledger.state
+    if settings == state.settings:
+        return
+    if settings.spares != state.settings.spares:
+        plans.cancel(ledger, "the spare policy has changed")
+        if state.standbys.wanted or state.standbys.planned:
+            ledger.commit([PoolsSized(ledger.generation, state.now, {}, False)])
+    ledger.commit([SettingsChanged(ledger.generation, state.now, settings)])
+    ledger.reindex()
 
 
 def with_standbys(cluster: Cluster) -> Cluster:

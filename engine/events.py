@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from rackfit.cluster.arrays import Ints
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Flaps, Gathering, Record
+from rackfit.cluster.settings import Settings
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
@@ -84,7 +85,22 @@ class StandbysChanged(NamedTuple):
     topology: Topology
 
 
-Change = JobChanged | HealthChanged | NodesChanged | RoomGathered | PlanChanged | PoolsSized | StandbysChanged
+class SettingsChanged(NamedTuple):
+    revision: int
+    at: float
+    settings: Settings
+
+
+Change = (
+    JobChanged
+    | HealthChanged
+    | NodesChanged
+    | RoomGathered
+    | PlanChanged
+    | PoolsSized
+    | StandbysChanged
+    | SettingsChanged
+)
 
 
 def apply(state: State, events: Sequence[Change]) -> None:
@@ -115,6 +131,8 @@ def apply(state: State, events: Sequence[Change]) -> None:
         state.standbys.want(first.wanted, first.planned)
     elif isinstance(first, StandbysChanged):
         state.hold(first.standbys, first.held)
+    elif isinstance(first, SettingsChanged):
+        state.set_settings(first.settings)
     elif first.kind == "step_started":
         state.start_step(first.cost)
     elif first.kind == "step_ended":

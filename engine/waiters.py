@@ -38,6 +38,10 @@ class Waiters:
         self._shapes: dict[object, int] = {}
         self._head: str | None = None  # "" if there is none; None if it must be found again
 
+    def queued(self) -> int:
+        """How many of them have no nodes at all."""
+        return int(np.count_nonzero(self._table[_RANK, : len(self.ids)] % 2 == 0))
+
     def add(self, record: Record) -> None:
         spec, growing, row = record.spec, record.held is not None, len(self.ids)
         if row == self._table.shape[1]:

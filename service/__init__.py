@@ -1,5 +1,6 @@
 """The gRPC service. Its client is public; the server is run with `rackfit serve`."""
 
-from rackfit.service.client import Client, ServerError
+from rackfit.service.client import Client
+from rackfit.service.connection import ServerError
 
 __all__ = ["Client", "ServerError"]

@@ -1,13 +1,12 @@
 """A typed client, with the same methods and answers as Engine."""
 
 import os
-import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
 
-from rackfit.cluster import Cluster, InputError, Job, JobExistsError, Nodes, Plan, UnknownJobError
+from rackfit.cluster import Cluster, InputError, Job, Nodes, Plan, UnknownJobError
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
@@ -15,26 +14,9 @@ from rackfit.cluster.hostlist import Hostlist
 from rackfit.engine import Event, JobState, Repair
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import messages
-from rackfit.service.address import DEFAULT_ADDRESS, is_loopback, split
-
-_INPUT_ERRORS = {
-    grpc.StatusCode.INVALID_ARGUMENT: InputError,
-    grpc.StatusCode.NOT_FOUND: UnknownJobError,
-    grpc.StatusCode.ALREADY_EXISTS: JobExistsError,
-}
-
-
-class ServerError(Exception):
-    """A call failed for some other reason than bad input. `code` is gRPC's name for it, such as "UNAVAILABLE"."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
-        self.code = code
-
-    def __str__(self) -> str:
-        return str(self.args[1])
+from rackfit.service.address import DEFAULT_ADDRESS
+from rackfit.service.connection import Connection, translated
 
 
 def _request_id() -> str:
@@ -44,24 +26,29 @@ def _request_id() -> str:
 class Client:
     """A connection to a server, which threads may share. See Engine for what each method does.
 
-    A call gets `timeout_s` to finish. While the server can't be reached it is tried again, for up to `retry_s`, under
-    one request id: so it takes effect at most once.
+    `address` may be several, in a list or with commas between: calls go to whichever leads. A call gets `timeout_s` to
+    finish. While no server takes it, it is tried again for up to `retry_s`, under one request id: so it takes effect at
+    most once.
+
+    TLS is used if an address starts with `grpcs://` or a file is given: `ca` to trust in place of the public
+    authorities, and `cert` with `key` for mutual TLS.
     """
 
-    def __init__(self, address: str = DEFAULT_ADDRESS, *, timeout_s: float = 60, retry_s: float = 5) -> None:
-        host, port = split(address)
-        self._address, self._timeout_s, self._retry_s = f"{host}:{port}", timeout_s, retry_s
-        options = [
-            ("grpc.max_receive_message_length", -1),
-            ("grpc.enable_http_proxy", int(not is_loopback(host))),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 500),
-        ]
-        self._channel = grpc.insecure_channel(f"dns:///{self._address}", options)
-        self._stub: Any = SchedulerStub(self._channel)  # type: ignore[no-untyped-call]
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        *,
+        timeout_s: float = 60,
+        retry_s: float = 10,
+        token: str | None = None,
+        ca: str | os.PathLike[str] | None = None,
+        cert: str | os.PathLike[str] | None = None,
+        key: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._connection, self._timeout_s = Connection(address, retry_s, token, (ca, cert, key)), timeout_s
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -139,12 +126,12 @@ class Client:
 
     def _plan(self, request: pb.PlanRequest) -> Plan:
         more_s = request.time_limit_s or 3600
-        return messages.plan(self._call(lambda request, timeout: self._stub.Plan(request, timeout + more_s), request))
+        return messages.plan(self._call("Plan", request, more_s))
 
     def advised_plan(self) -> Plan | None:
         """The latest plan that the server made unasked."""
         try:
-            return messages.plan(self._call(self._stub.Plan, pb.PlanRequest(advised=True)))
+            return messages.plan(self._call("Plan", pb.PlanRequest(advised=True)))
         except UnknownJobError:
             return None
 
@@ -158,23 +145,24 @@ class Client:
         return bool(self._change("CancelPlan").changed)
 
     def job(self, id: str) -> JobState:
-        return messages.job_state(self._call(self._stub.GetJob, pb.GetJobRequest(id=id)))
+        return messages.job_state(self._call("GetJob", pb.GetJobRequest(id=id)))
 
     def jobs(self) -> list[JobState]:
         """Every known job, oldest first. The list is read in pages, so it is not of one revision."""
         states: list[JobState] = []
         token = None
         while token != "":
-            page = self._call(self._stub.ListJobs, pb.ListJobsRequest(page_token=token))
+            page = self._call("ListJobs", pb.ListJobsRequest(page_token=token))
             states += [self.job(job.id) if job.abridged else messages.job_state(job) for job in page.jobs]
             token = page.next_page_token
         return states
 
     def snapshot(self) -> Cluster:
-        def whole(request: pb.GetSnapshotRequest, timeout: float) -> bytes:
-            return b"".join(chunk.data for chunk in self._stub.GetSnapshot(request, timeout=timeout))
+        def whole(stub: Any) -> bytes:
+            chunks = stub.GetSnapshot(pb.GetSnapshotRequest(), self._timeout_s, self._connection.metadata)
+            return b"".join(chunk.data for chunk in chunks)
 
-        data = self._call(whole, pb.GetSnapshotRequest())
+        data = self._connection.call(whole)
         with gc_paused():
             return read_snapshot(documents.parse(data.decode())[0])
 
@@ -183,14 +171,17 @@ class Client:
 
         It raises ServerError with the code "OUT_OF_RANGE" if it has fallen too far behind.
         """
-        return self._follow(*self._call(self._open_watch, pb.WatchRequest(after_revision=after_revision)))
+        return self._follow(*self._open_watch(after_revision))
 
-    def _open_watch(self, request: pb.WatchRequest, timeout: float) -> tuple[Any, int]:
-        stream = self._stub.Watch(request)
-        metadata = dict(stream.initial_metadata() or ())
-        if "rackfit-revision" not in metadata:
-            next(stream)  # raises the cause
-        return stream, int(metadata["rackfit-revision"])
+    def _open_watch(self, after_revision: int | None) -> tuple[Any, int]:
+        def opened(stub: Any) -> tuple[Any, int]:
+            stream = stub.Watch(pb.WatchRequest(after_revision=after_revision), None, self._connection.metadata)
+            metadata = dict(stream.initial_metadata() or ())
+            if "rackfit-revision" not in metadata:
+                next(stream)  # raises the cause
+            return stream, int(metadata["rackfit-revision"])
+
+        return self._connection.call(opened)
 
     def _follow(self, stream: Any, revision: int) -> Generator[Event, None, None]:
         while True:
@@ -199,11 +190,11 @@ class Client:
                     revision = message.revision
                     yield messages.event(message)
             except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE:
-                    raise self._translated(error) from None
+                if not self._connection.may_retry(error):
+                    raise translated(error) from None
             finally:
                 stream.cancel()
-            stream, _ = self._call(self._open_watch, pb.WatchRequest(after_revision=revision))
+            stream, _ = self._open_watch(revision)
 
     def _job(self, method: str, **fields: Any) -> JobState:
         return messages.job_state(self._change(method, **fields))
@@ -213,22 +204,8 @@ class Client:
             request = getattr(pb, f"{method}Request")(request_id=_request_id(), **fields)
         except (TypeError, ValueError) as error:
             raise InputError(f"{method}: {error}") from None
-        return self._call(getattr(self._stub, method), request)
+        return self._call(method, request)
 
-    def _call(self, method: Any, request: Any) -> Any:
-        give_up_at = time.monotonic() + self._retry_s
-        while True:
-            try:
-                return method(request, timeout=self._timeout_s)
-            except grpc.RpcError as error:
-                if error.code() != grpc.StatusCode.UNAVAILABLE or time.monotonic() >= give_up_at:
-                    raise self._translated(error) from None
-            time.sleep(0.05)
-
-    def _translated(self, error: grpc.RpcError) -> Exception:
-        code, details = error.code(), error.details() or ""
-        if code in _INPUT_ERRORS:
-            return _INPUT_ERRORS[code](details)
-        if code == grpc.StatusCode.UNAVAILABLE:
-            details = f"no rackfit server answers at {self._address}: {details}"
-        return ServerError(code.name, details)
+    def _call(self, method: str, request: Any, more_s: float = 0) -> Any:
+        timeout_s, metadata = self._timeout_s + more_s, self._connection.metadata
+        return self._connection.call(lambda stub: getattr(stub, method)(request, timeout_s, metadata))

@@ -1,7 +1,8 @@
 """Recent events, for watchers.
 
 The engine only drops its events here. Each watcher encodes and sends them on its own thread and at its own pace, so a
-slow one holds up nobody; when the events that it needs have been forgotten, it is told so.
+slow one holds up nobody; when the events that it needs have been forgotten, it is told so. Events from
+before a restart are read from the journal, and only if a watcher asks.
 """
 
 import threading
@@ -10,13 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from rackfit.engine.answers import event_of
 from rackfit.engine.events import Change, HealthChanged, JobChanged, NodesChanged
 from rackfit.service import wire
+from rackfit.service.refusals import BehindError
 
-MAX_EVENTS = 100_000
 _MAX_NODES = 8_000_000  # in all the events kept
-
-
-class BehindError(Exception):
-    """The events after a revision are not to be had."""
 
 
 def _nodes_in(event: Change) -> int:
@@ -28,8 +25,16 @@ def _nodes_in(event: Change) -> int:
     return len(event.names) if type(event) is NodesChanged else 0
 
 
+def _tenant_of(event: Change) -> str | None:
+    return event.record.spec.tenant if type(event) is JobChanged else None
+
+
 class History:
-    def __init__(self, revision: int, max_events: int = MAX_EVENTS) -> None:
+    def __init__(self, revision: int, max_events: int, older: Callable[[int], list[Change]] | None = None) -> None:
+        """`older` gives the events after some revision and up to this one, or those of them that it has."""
+        self.listeners: list[Callable[[Sequence[Change]], None]] = []
+        self._older, self._first, self._closed = older, revision, False
+        self._tenants: list[str | None] = [None] * max_events  # of each event's job
         self._max_events = max_events
         self._events: list[Change | bytes | None] = [None] * max_events  # a ring, indexed by revision
         self._nodes = [0] * max_events
@@ -44,6 +49,7 @@ class History:
                 slot, nodes = event.revision % size, _nodes_in(event)
                 self._total_nodes += nodes - weights[slot]
                 ring[slot], weights[slot] = event, nodes
+                self._tenants[slot] = _tenant_of(event)
                 if type(event) is NodesChanged:
                     threading.Thread(target=self._encode_up_to, args=(event.revision,), daemon=True).start()
             self._published = events[-1].revision
@@ -53,7 +59,15 @@ class History:
                 slot = self._forgotten % size
                 self._total_nodes -= weights[slot]
                 ring[slot], weights[slot] = None, 0
+            if self._forgotten > self._first:
+                self._older = None  # with it goes a topology
             self._changed.notify_all()
+        for listener in self.listeners:
+            listener(events)
+
+    def unwanted(self) -> int:
+        """No watcher may ask for the events up to this revision."""
+        return self._forgotten if self._forgotten > self._first else self._published - self._max_events
 
     def _encode_up_to(self, revision: int) -> None:
         """An event holds on to its topology, which is large, until it has been encoded."""
@@ -72,11 +86,15 @@ class History:
                 self._events[slot] = encoded
         return encoded
 
-    def start(self, after: int | None) -> int:
-        """The revision that a new watcher starts after."""
-        if after is not None and not self._forgotten <= after <= self._published:
+    def start(self, after: int | None) -> tuple[int, list[Change]]:
+        """The revision that a new watcher starts after, and the events that it needs from before these."""
+        if after is None or self._forgotten <= after <= self._published:
+            return self._published if after is None else after, []
+        older = self._older
+        events = older(after) if older and self.unwanted() <= after < self._first else []
+        if not events or len(events) != self._first - after:
             raise self._behind(after)
-        return self._published if after is None else after
+        return after, events
 
     def _behind(self, revision: int) -> BehindError:
         return BehindError(
@@ -84,17 +102,30 @@ class History:
             f"{self._published}. Take a snapshot, and watch from its revision."
         )
 
-    def follow(self, revision: int, active: Callable[[], bool]) -> Iterator[bytes]:
+    def follow(
+        self, revision: int, older: list[Change], active: Callable[[], bool], tenant: str | None = None
+    ) -> Iterator[bytes]:
+        """With a `tenant`, only the events about its jobs."""
+        yield from (wire.event(event_of(event)) for event in older if tenant in (None, _tenant_of(event)))
+        revision += len(older)
+        older.clear()
         while True:
             with self._changed:
                 while revision == self._published:
-                    if not active():
+                    if self._closed or not active():
                         return
                     self._changed.wait()
-            if (encoded := self._encoded(revision + 1)) is None:
-                raise self._behind(revision)
-            revision += 1
+                revision += 1
+                if revision > self._forgotten and tenant not in (None, self._tenants[revision % self._max_events]):
+                    continue
+            if (encoded := self._encoded(revision)) is None:
+                raise self._behind(revision - 1)
             yield encoded
+
+    def close(self) -> None:
+        """No more events will come."""
+        self._closed = True
+        self.rouse()
 
     def rouse(self) -> None:
         """Have every waiting watcher look at whether it is still wanted."""

@@ -1,17 +1,25 @@
-"""The engine, shared by the server's threads: one call at a time, on the wall clock."""
+"""The engine, shared by the server's threads: one call at a time, on the wall clock.
+
+Whatever a call has seen or changed is stored before it returns, so nobody learns of what a crash could undo.
+"""
 
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import NoReturn, TypeVar, cast
 
-from rackfit.cluster.errors import InputError
+from rackfit.cluster import Cluster, InputError
 from rackfit.engine import Engine
 from rackfit.engine.events import Change
+from rackfit.service import wire
 from rackfit.service.history import History
-from rackfit.service.receipts import AnswerGoneError, Receipt, Receipts
+from rackfit.service.journal.store import FullError, StoreError
+from rackfit.service.journal.writer import Writer
+from rackfit.service.receipts import Call, Receipt, Receipts
+from rackfit.service.refusals import ExhaustedError, ExpiredError, RefusedError, UnavailableError
 
 T = TypeVar("T")
 log = logging.getLogger("rackfit")
@@ -19,58 +27,145 @@ log = logging.getLogger("rackfit")
 _TICK_S = 0.05  # how late a deadline may be acted on
 
 
+class Term:
+    """An engine for as long as it agrees with the store. With `fault` set, it can only be read."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        history: History,
+        receipts: Receipts,
+        writer: Writer | None = None,
+        fault: StoreError | None = None,
+    ) -> None:
+        self.engine, self.history, self.receipts, self.writer, self.fault = engine, history, receipts, writer, fault
+        self.batches: list[Sequence[Change]] = []  # of the call that is running
+        self.call: Call | None = None
+        engine._ledger.listeners.append(self.batches.append)
+        wire.names_for(engine._ledger.state.topology)
+
+    @classmethod
+    def in_memory(cls, cluster: Cluster, history: int) -> "Term":
+        return cls(Engine(cluster), History(cluster.revision, history), Receipts())
+
+
+def crash() -> NoReturn:
+    """The state may be half changed, and a wrong placement is worse than none."""
+    log.critical("stopping: an invariant is broken", exc_info=True)
+    os._exit(70)
+
+
+@contextmanager
+def crashing_on_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        crash()
+
+
+def _refusal(error: StoreError, changing: bool) -> RefusedError:
+    if changing and isinstance(error, FullError):
+        return ExhaustedError(f"nothing was changed, as the state can't be stored: {error}")
+    return UnavailableError(f"the state can't be stored: {error}")
+
+
 class Keeper:
-    def __init__(self, engine: Engine, history: History) -> None:
-        self.history = history
-        self._engine = engine
+    def __init__(self) -> None:
+        self.listeners: list[Callable[[Term | None], None]] = []
+        self.current: Term | None = None
+        self._why_none = "the server is starting"
         self._lock = threading.Lock()
-        self._receipts = Receipts()
-        self._events: list[Change] = []
         self._stopped = threading.Event()
         self._clock = threading.Thread(target=self._keep_time, name="deadlines", daemon=True)
-        engine._ledger.listeners.append(self._events.extend)
 
     def start(self) -> None:
-        self.run(lambda engine: None)
+        with suppress(RefusedError):
+            self.run(lambda engine: None)
         self._clock.start()
 
     def stop(self) -> None:
         self._stopped.set()
         self._clock.join()
 
-    def run(self, command: Callable[[Engine], T]) -> T:
+    def serve(self, term: Term | None, why_none: str = "") -> None:
         with self._lock:
-            try:
-                self._engine.advance(time.time())
-                return command(self._engine)
-            except (InputError, AnswerGoneError):
-                raise
-            except Exception:
-                # The state may be half changed, and a wrong placement is worse than none.
-                log.critical("stopping: the engine broke an invariant", exc_info=True)
-                os._exit(70)
-            finally:
-                if self._events:
-                    self.history.publish(self._events)
-                    self._events.clear()
+            old, self.current, self._why_none = self.current, term, why_none or self._why_none
+        if old and not (term and term.history is old.history):
+            old.history.close()
+        for listener in self.listeners if term is not old else ():
+            listener(term)
 
-    def change(self, request_id: str, digest: bytes, command: Callable[[Engine], bytes]) -> bytes:
-        """Run a changing call, unless it has been run before."""
+    @property
+    def term(self) -> Term:
+        if (term := self.current) is None:
+            raise UnavailableError(self._why_none)
+        return term
 
-        def once(engine: Engine) -> bytes:
-            if (reply := self._receipts.find(request_id, digest)) is None:
-                reply = command(engine)
-                self._receipts.keep(request_id, Receipt(engine.now, digest), reply)
+    def run(self, command: Callable[[Engine], T]) -> T:
+        """A command of the server's own, or one that changes nothing."""
+        return self.run_in_term(lambda term: command(term.engine))
+
+    def change(
+        self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float = float("inf")
+    ) -> bytes:
+        """Run a changing call, unless it has been run before or its caller has given up."""
+
+        changing: list[bool] = []
+
+        def once(term: Term) -> bytes:
+            if request_id and (reply := term.receipts.find(request_id, digest)) is not None:
+                return reply
+            changing.append(True)
+            if term.fault:
+                raise _refusal(term.fault, changing=True)
+            if time.monotonic() >= expires_at:
+                raise ExpiredError("the deadline passed while the call waited its turn, so it was not run")
+            reply = command(term.engine)
+            if request_id:
+                seq = term.writer.seq + 1 if term.writer else 0
+                term.call = (request_id, Receipt(term.engine.now, digest, seq), reply)
+                term.receipts.keep_all([term.call])
             return reply
 
-        return self.run(once if request_id else command)
+        return self.run_in_term(once, changing)
 
-    def has_run(self, request_id: str) -> bool:
-        return request_id in self._receipts.calls
+    def run_in_term(self, command: Callable[[Term], T], changing: Sequence[bool] = ()) -> T:
+        """The command puts an item in `changing` once it knows that it is a change which has not been made before."""
+        refusal: Exception | None = None
+        result, ticket = None, 0
+        with self._lock:
+            term = self.term
+            try:
+                if not term.fault:
+                    term.engine.advance(time.time())
+                result = command(term)
+            except (InputError, RefusedError) as error:
+                refusal = error
+            except Exception:
+                crash()
+            if term.writer:
+                ticket = term.writer.add(term.batches, term.call)
+            else:
+                for batch in term.batches:
+                    term.history.publish(batch)
+            term.batches.clear()
+            term.call = None
+        if term.writer:
+            try:
+                term.writer.wait(ticket)
+            except StoreError as error:
+                raise _refusal(error, bool(changing)) from None
+            except Exception:
+                crash()
+        if refusal:
+            raise refusal
+        return cast(T, result)
 
     def _keep_time(self) -> None:
         while not self._stopped.wait(_TICK_S):
             with self._lock:
-                deadline = self._engine.next_deadline()
+                term = self.current
+                deadline = term.engine.next_deadline() if term and not term.fault else None
             if deadline is not None and deadline <= time.time():
-                self.run(lambda engine: None)
+                with suppress(RefusedError):  # the next term finds the same deadline
+                    self.run(lambda engine: None)

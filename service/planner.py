@@ -4,16 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.errors import quote
-from rackfit.cluster.settings import Planning
 from rackfit.engine import Engine, plans
 from rackfit.engine.api import start_plan
-from rackfit.service.keeper import Keeper
+from rackfit.service.keeper import Keeper, Term
+from rackfit.service.limits import one_of
 from rackfit.service.planner_process import PlannerError, PlannerProcess
+from rackfit.service.refusals import RefusedError
 
 log = logging.getLogger("rackfit")
 
@@ -25,14 +27,10 @@ _LATE_S = 60  # beyond its time limit, after which a planner counts as hung
 Wish = dict[str, Any]
 
 
-class PlannerBusyError(Exception):
-    """As many plans are being made as is allowed."""
-
-
 class Planner:
-    def __init__(self, keeper: Keeper, settings: Planning) -> None:
+    def __init__(self, keeper: Keeper, made: Callable[[Plan], None]) -> None:
         self.advised: Plan | None = None
-        self._keeper, self._settings = keeper, settings
+        self._keeper, self._made = keeper, made
         self._advice = 0  # events of its own, which are no reason to plan again
         self._asked = threading.Semaphore(MAX_ASKED)
         self._stopped = threading.Event()
@@ -48,59 +46,51 @@ class Planner:
     def plan(self, wish: Wish, still_wanted: Callable[[], bool]) -> Plan:
         if checks.seconds("time_limit_s", wish.get("time_limit_s", 0)) > MAX_TIME_LIMIT_S:
             raise InputError(f"time_limit_s may be at most {MAX_TIME_LIMIT_S:,}")
-        if not self._asked.acquire(blocking=False):
-            raise PlannerBusyError(f"{MAX_ASKED} plans are being made already, which is the limit")
-        try:
+        with one_of(self._asked, f"{MAX_ASKED} plans are being made already"):
             return self._solve(self._keeper.run(Engine.snapshot), wish, still_wanted)
-        finally:
-            self._asked.release()
 
-    def _solve(self, cluster: Cluster, wish: Wish, still_wanted: Callable[[], bool] = lambda: True) -> Plan:
+    def _solve(self, cluster: Cluster, wish: Wish, still_wanted: Callable[[], bool]) -> Plan:
         """If the process dies, its best plan so far will do. If it had none, it gets one more go."""
-        wish = {"time_limit_s": self._settings.time_limit_s} | wish
-        for _ in range(2):
-            best, done, late_at = None, threading.Event(), time.monotonic() + wish["time_limit_s"] + _LATE_S
-            with PlannerProcess(background=True) as process:
+        wish = {"time_limit_s": cluster.settings.planning.time_limit_s} | wish
 
-                def watch(
-                    process: PlannerProcess = process, done: threading.Event = done, late_at: float = late_at
-                ) -> None:
-                    while not done.wait(_LOOK_S):
-                        if self._stopped.is_set() or not still_wanted() or time.monotonic() > late_at:
-                            process.kill()
+        def wanted() -> bool:
+            return still_wanted() and not self._stopped.is_set()
 
-                threading.Thread(target=watch, daemon=True).start()
-                try:
-                    for plan in process.plans(cluster, wish):
-                        best = plan
-                except PlannerError as error:
-                    if self._stopped.is_set() or not still_wanted():
-                        break
-                    log.warning("%s", error)
-                finally:
-                    done.set()
-            if best:
-                return best()
-        raise PlannerError("the planner's process died before it had a plan")
+        if (plan := _attempt(cluster, wish, wanted) or (_attempt(cluster, wish, wanted) if wanted() else None)) is None:
+            raise PlannerError("the planner's process died before it had a plan")
+        self._made(plan)
+        return plan
 
     def _keep_planning(self) -> None:
+        while not self._stopped.wait(_LOOK_S):
+            if (term := self._keeper.current) and not term.fault:
+                with suppress(RefusedError):
+                    self._plan_during(term)
+                self.advised = None
+
+    def _plan_during(self, term: Term) -> None:
         """Each wish rests for `pause_s` after a plan, and for twenty times that if nothing has happened since."""
         tried: dict[str, tuple[float, int]] = {}  # by wish: when, and at which count of events
-        looked, wishes = None, list[Wish]()
-        while self._settings.mode != "off" and not self._stopped.wait(_LOOK_S):
-            moment, pause_s = self._keeper.run(lambda engine: engine.revision) - self._advice, self._settings.pause_s
+        looked, wishes, settings = None, list[Wish](), term.engine._ledger.state.settings.planning
+
+        def lasts() -> bool:
+            return self._keeper.current is term
+
+        while settings.mode != "off" and not self._stopped.wait(_LOOK_S) and lasts():
+            moment = self._keeper.run(lambda engine: engine.revision) - self._advice
             if moment != looked or wishes:
                 looked, wishes = moment, self._keeper.run(self._wishes)
             tried = {
                 key: (at, seen)
                 for key, (at, seen) in tried.items()
-                if time.monotonic() < at + pause_s * (20 if seen == moment or "spares" in key else 1)
+                if time.monotonic() < at + settings.pause_s * (20 if seen == moment or "spares" in key else 1)
             }
             if wish := next((wish for wish in wishes if repr(wish) not in tried), None):
                 try:
-                    self._keeper.run(partial(self._offer, plan=self._solve(self._keeper.run(Engine.snapshot), wish)))
+                    plan = self._solve(self._keeper.run(Engine.snapshot), wish, lasts)
+                    self._keeper.run(partial(self._offer, plan=plan))
                 except (PlannerError, InputError) as error:
-                    log.warning("no plan was made: %s", error)
+                    log.warning("no plan was made", extra={"cause": str(error)})
                 tried[repr(wish)] = (time.monotonic(), moment)
 
     def _wishes(self, engine: Engine) -> list[Wish]:
@@ -119,7 +109,9 @@ class Planner:
         waiting = [record for record in map(state.jobs.get, plan.for_jobs) if record and not record.held]
         if not (plan.steps or plan.reserves) or state.applying or (plan.for_jobs and not waiting):
             return
-        if self._settings.mode == "apply":
+        if self._keeper.term.fault:
+            return
+        if state.settings.planning.mode == "apply":
             start_plan(engine, plan)
             return
         self.advised, self._advice = plan, self._advice + 1
@@ -129,3 +121,24 @@ class Planner:
         plans.advise(
             engine._ledger, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours"
         )
+
+
+def _attempt(cluster: Cluster, wish: Wish, wanted: Callable[[], bool]) -> Plan | None:
+    best, done, late_at = None, threading.Event(), time.monotonic() + wish["time_limit_s"] + _LATE_S
+    with PlannerProcess(background=True) as process:
+
+        def watch() -> None:
+            while not done.wait(_LOOK_S):
+                if not wanted() or time.monotonic() > late_at:
+                    process.kill()
+
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            for plan in process.plans(cluster, wish):
+                best = plan
+        except PlannerError as error:
+            if wanted():
+                log.warning(str(error))
+        finally:
+            done.set()
+    return best() if best and wanted() else None

@@ -19,11 +19,12 @@ from typing import Any, Self
 
 from rackfit.cluster import Cluster, InputError, Plan
 from rackfit.cluster.topology import Topology
+from rackfit.service.refusals import UnavailableError
 
 _PIECE = 6  # racks or jobs
 
 
-class PlannerError(Exception):
+class PlannerError(UnavailableError):
     """The planner's process ended before its plan was final."""
 
 

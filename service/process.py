@@ -5,15 +5,17 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 READY = "listening on "
 
 
 @contextmanager
-def running_server(*arguments: str | os.PathLike[str]) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
+def running_server(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
     """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
-    command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0"]
+    command += ["--log-level", "warning", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             assert process.stdout
             line = process.stdout.readline()

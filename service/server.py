@@ -1,162 +1,202 @@
 """The gRPC server: it ties calls to the keeper, and errors to status codes."""
 
+import logging
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import grpc
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rackfit.cluster import Cluster, InputError, JobExistsError, UnknownJobError, checks
+from rackfit.cluster import InputError, JobExistsError, UnknownJobError, checks
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import address, calls, messages, wire
-from rackfit.service.history import MAX_EVENTS, BehindError, History
-from rackfit.service.keeper import Keeper
-from rackfit.service.planner import Planner, PlannerBusyError
-from rackfit.service.planner_process import PlannerError
-from rackfit.service.receipts import AnswerGoneError, digest_of
+from rackfit.service import address, calls, messages
+from rackfit.service.access import ANYBODY, User
+from rackfit.service.keeper import Keeper, Term
+from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_WATCHERS, Limits, one_of
+from rackfit.service.metrics import Metrics
+from rackfit.service.planner import Planner
+from rackfit.service.receipts import digest_of
+from rackfit.service.refusals import ExhaustedError, RefusedError
+from rackfit.service.security import Security
+
+log = logging.getLogger("rackfit")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
-MAX_REQUEST_BYTES = 64 << 20
-MAX_WATCHERS = 64
 _CHUNK_BYTES = 1 << 20
-
-_UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
-    "Place": calls.place,
-    "PlaceBatch": calls.place_batch,
-    "Release": calls.release_one,
-    "ReleaseBatch": calls.release_batch,
-    "Vacate": calls.vacate,
-    "Resize": calls.resize,
-    "UpdateJob": calls.update_job,
-    "ReportNodes": calls.report_nodes,
-    "UpdateNodes": calls.update_nodes,
-    "ApplyPlan": calls.apply_plan,
-    "DeclineStep": calls.decline_step,
-    "CancelPlan": calls.cancel_plan,
-    "GetJob": calls.get_job,
-    "ListJobs": calls.list_jobs,
-}
-_CODES: dict[type[Exception], grpc.StatusCode] = {
-    InputError: grpc.StatusCode.INVALID_ARGUMENT,
-    DecodeError: grpc.StatusCode.INVALID_ARGUMENT,
+_MAX_SNAPSHOTS = 4  # being sent at once
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),  # or a second server could take the same port unnoticed
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.http2.max_ping_strikes", 0),  # clients ping to find a frozen leader
+    ("grpc.keepalive_time_ms", 30_000),  # and the server to find watchers that are gone
+]
+_INPUT_CODES: dict[type, grpc.StatusCode] = {
     UnknownJobError: grpc.StatusCode.NOT_FOUND,
     JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
-    BehindError: grpc.StatusCode.OUT_OF_RANGE,
-    PlannerError: grpc.StatusCode.UNAVAILABLE,
-    PlannerBusyError: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    AnswerGoneError: grpc.StatusCode.ABORTED,
 }
-_REFUSALS = tuple(_CODES)
-
-
-def _refuse(context: grpc.ServicerContext, error: Exception) -> None:
-    # The text travels in a header, which clients limit to 8 KiB once it is percent-encoded.
-    context.abort(_CODES[type(error)], str(error).encode()[:2000].decode(errors="ignore"))
+_REFUSALS = (InputError, DecodeError, RefusedError)
 
 
 class Server:
-    def __init__(self, cluster: Cluster, listen: str = address.DEFAULT_ADDRESS, history: int = MAX_EVENTS) -> None:
+    def __init__(self, listen: str, security: Security, limits: Limits) -> None:
         host, port = address.split(listen)
-        self.keeper = Keeper(Engine(cluster), History(cluster.revision, history))
-        self.planner = Planner(self.keeper, cluster.settings.planning)
-        wire.names_for(cluster.topology)
-        self._watchers = threading.Semaphore(MAX_WATCHERS)
-        self._stopping = False
-        # With so_reuseport, a second server could take the same port unnoticed.
-        options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
-        self.grpc = grpc.server(ThreadPoolExecutor(MAX_WATCHERS + 48), options=options)
+        security.check_host(host)
+        self.keeper = Keeper()
+        self.metrics = Metrics(self.keeper)
+        self.planner = Planner(self.keeper, self.metrics.planned)
+        self._access, self._limits, self._stopping = security.access, limits, False
+        self._calls = [None] * limits.calls  # tickets: taking one from a list is atomic, and cheaper than a semaphore
+        self._watchers, self._snapshots = threading.Semaphore(MAX_WATCHERS), threading.Semaphore(_MAX_SNAPSHOTS)
+        # The threads to spare refuse calls, and answer health checks.
+        threads = limits.calls + MAX_WATCHERS + 32
+        self.grpc = grpc.server(ThreadPoolExecutor(threads), options=_OPTIONS, maximum_concurrent_rpcs=threads + 1024)
+        self._add_services()
+        try:
+            target, tls = f"{host}:{port}", security.grpc_tls
+            port = self.grpc.add_secure_port(target, tls) if tls else self.grpc.add_insecure_port(target)
+        except RuntimeError:
+            raise address.not_listening(host, port) from None
+        self.address = f"{host}:{port}"
+
+    def _add_services(self) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in _UNARY
+            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in (*calls.UNARY, "Plan")
         }
-        handlers["Plan"] = grpc.unary_unary_rpc_method_handler(self._plan, pb.PlanRequest.FromString)
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch, pb.WatchRequest.FromString)
         self.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
         self._health = health.HealthServicer()
-        self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        self._show_health(None)
+        self.keeper.listeners.append(self._show_health)
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.grpc)
         reflection.enable_server_reflection(
             [SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], self.grpc
         )
-        try:
-            self.address = f"{host}:{self.grpc.add_insecure_port(f'{host}:{port}')}"
-        except RuntimeError:
-            raise InputError(
-                f"can't listen on {host}:{port}: the port is in use, or the host is not this one"
-            ) from None
+
+    def _show_health(self, term: Term | None) -> None:
+        """The scheduler's is for finding the leader. The server's own, under the empty name, says that it is alive."""
+        statuses = health_pb2.HealthCheckResponse
+        self._health.set(SERVICE.full_name, statuses.SERVING if term and not term.fault else statuses.NOT_SERVING)
 
     def start(self) -> None:
         self.keeper.start()
         self.planner.start()
         self.grpc.start()
 
-    def stop(self, grace_s: float = 5) -> None:
+    def stop(self, grace_s: float = 10) -> None:
         """Finish the calls under way, and end the watches."""
         self._health.enter_graceful_shutdown()
         stopped, self._stopping = self.grpc.stop(grace_s), True
-        self.keeper.history.rouse()
+        if term := self.keeper.current:
+            term.history.rouse()
         self.planner.stop()
         stopped.wait()
         self.keeper.stop()
 
+    def _user(self, context: grpc.ServicerContext) -> User:
+        if not self._access:
+            return ANYBODY
+        token = next((str(value) for key, value in context.invocation_metadata() if key == "authorization"), None)
+        names: Any = context.auth_context().get("x509_common_name", ()) if token is None else ()
+        return self._access.user(token, next((name.decode(errors="replace") for name in names), None))
+
+    def _refuse(self, context: grpc.ServicerContext, method: str, error: Exception) -> NoReturn:
+        code = grpc.StatusCode.INVALID_ARGUMENT
+        code = error.code if isinstance(error, RefusedError) else _INPUT_CODES.get(type(error), code)
+        self.metrics.refusals.labels(method, code.name).inc()
+        denied = code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+        facts = {"method": method, "code": code.name, "peer": context.peer(), "cause": str(error)}
+        log.log(logging.WARNING if denied else logging.DEBUG, "refused a call", extra=facts)
+        # The text travels in a header, which clients limit to 8 KiB once it is percent-encoded.
+        context.abort(code, str(error).encode()[:2000].decode(errors="ignore"))
+
     def _unary(self, name: str) -> Callable[[bytes, grpc.ServicerContext], bytes]:
-        call, request_type = _UNARY[name], getattr(pb, SERVICE.methods_by_name[name].input_type.name)
+        parse = getattr(pb, SERVICE.methods_by_name[name].input_type.name).FromString
+        answer = self._plan if name == "Plan" else partial(self._answer, name)
+        observe, tickets = self.metrics.call_seconds.labels(name).observe, self._calls
 
         def handle(data: bytes, context: grpc.ServicerContext) -> bytes:
+            started = time.monotonic()
             try:
-                request = request_type.FromString(data)
-                request_id, digest = getattr(request, "request_id", ""), b""
-                if request_id:
-                    checks.text("request_id", request_id)
-                    digest = digest_of(name, request.SerializeToString(deterministic=True))
-                if name == "ApplyPlan" and not self.keeper.has_run(request_id):  # slow, so on a copy
-                    plans.check(self.keeper.run(Engine.snapshot), messages.plan(request.plan))
-                return self.keeper.change(request_id, digest, lambda engine: call(engine, request))
+                user = self._user(context)
+                try:
+                    tickets.pop()
+                except IndexError:
+                    limit = self._limits.calls
+                    raise ExhaustedError(f"{limit:,} calls are under way, which is the limit. Try again.") from None
+                try:
+                    return answer(user, parse(data), context)
+                finally:
+                    tickets.append(None)
+                    observe(time.monotonic() - started)
             except _REFUSALS as error:
-                _refuse(context, error)
-                raise
+                self._refuse(context, name, error)
 
         return handle
 
-    def _plan(self, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
+    def _answer(self, name: str, user: User, request: Any, context: grpc.ServicerContext) -> bytes:
+        user.check_call(name)
+
+        def command(engine: Engine) -> bytes:
+            if user.tenant is not None:
+                user.check_jobs(name, request, engine._ledger.state)
+            return calls.answer(name, engine, request, user.tenant, self._limits.queue)
+
+        if name in ("GetJob", "ListJobs") or (name == "Place" and request.dry_run):
+            return self.keeper.run(command)
+        request_id, digest = request.request_id, 0
+        expires_at = time.monotonic() + context.time_remaining()
+        if request_id:
+            checks.text("request_id", request_id)
+            digest = digest_of(f"{name} {user.tenant or ''}\n", request.SerializeToString(deterministic=True))
+        if name == "ApplyPlan" and request_id not in self.keeper.term.receipts.calls:  # slow, so on a copy
+            plans.check(self.keeper.run(Engine.snapshot), messages.plan(request.plan))
+        return self.keeper.change(request_id, digest, command, expires_at)
+
+    def _plan(self, user: User, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
+        user.check_call("Plan (advised)" if request.advised else "Plan")
         wish: dict[str, Any] = {field.name: value for field, value in request.ListFields()}
         if "jobs" in wish:
             wish["jobs"] = list(map(calls.job_of, request.jobs))
-        try:
-            plan = self.planner.advised if request.advised else self.planner.plan(wish, context.is_active)
-        except _REFUSALS as error:
-            _refuse(context, error)
-            raise
+        plan = (
+            self.keeper.run(lambda _: self.planner.advised)
+            if request.advised
+            else self.planner.plan(wish, context.is_active)
+        )
         if plan is None:
-            context.abort(grpc.StatusCode.NOT_FOUND, "the server has advised no plan")
+            raise UnknownJobError("the server has advised no plan")
         return messages.plan_message(plan).SerializeToString()
 
     def _snapshot(self, request: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        cluster = self.keeper.run(Engine.snapshot)
-        data = documents.dump(snapshot_of(cluster), as_json=True).encode()
+        try:
+            self._user(context).check_call("GetSnapshot")
+            with one_of(self._snapshots, f"{_MAX_SNAPSHOTS} snapshots are being made"):
+                cluster = self.keeper.run(Engine.snapshot)
+                data = documents.dump(snapshot_of(cluster), as_json=True).encode()
+        except RefusedError as error:
+            self._refuse(context, "GetSnapshot", error)
         for start in range(0, len(data), _CHUNK_BYTES):
-            yield pb.SnapshotChunk(
-                data=data[start : start + _CHUNK_BYTES], revision=cluster.revision
-            ).SerializeToString()
+            chunk = pb.SnapshotChunk(data=data[start : start + _CHUNK_BYTES], revision=cluster.revision)
+            yield chunk.SerializeToString()
 
     def _watch(self, request: pb.WatchRequest, context: grpc.ServicerContext) -> Iterator[bytes]:
-        if not self._watchers.acquire(blocking=False):
-            context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, f"there are {MAX_WATCHERS} watchers, which is the limit")
-        history = self.keeper.history
         try:
-            after = history.start(request.after_revision if request.HasField("after_revision") else None)
-            context.add_callback(history.rouse)
-            context.send_initial_metadata((("rackfit-revision", str(after)),))
-            yield from history.follow(after, lambda: context.is_active() and not self._stopping)
-            context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping")
-        except BehindError as error:
-            _refuse(context, error)
-        finally:
-            self._watchers.release()
+            user = self._user(context)
+            with one_of(self._watchers, f"there are {MAX_WATCHERS} watchers"), self.metrics.watchers.track_inprogress():
+                history = self.keeper.run_in_term(lambda term: term.history)
+                after, older = history.start(request.after_revision if request.HasField("after_revision") else None)
+                context.add_callback(history.rouse)
+                context.send_initial_metadata((("rackfit-revision", str(after)),))
+                yield from history.follow(after, older, lambda: context.is_active() and not self._stopping, user.tenant)
+        except RefusedError as error:
+            self._refuse(context, "Watch", error)
+        context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping or reloading. Resume the watch.")

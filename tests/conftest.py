@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -47,10 +48,10 @@ def serve(write):
     """Starts a server process for a snapshot document or a file, and returns a client with its `address`."""
     with ExitStack() as stack:
 
-        def serve(cluster=None, *flags):
+        def serve(cluster=None, *flags, client=None, **popen):
             file = [] if cluster is None else [cluster if isinstance(cluster, Path) else write(cluster, "served")]
-            address, process = stack.enter_context(running_server(*file, *flags))
-            client = stack.enter_context(Client(address))
+            address, process = stack.enter_context(running_server(*file, *flags, **popen))
+            client = stack.enter_context(Client(address, **client or {}))
             client.address, client.process = address, process
             return client
 
@@ -61,12 +62,33 @@ def serve(write):
 def rackfit(tmp_path):
     """Runs the command, and checks its exit status."""
 
-    def run(*arguments, exits=0):
+    def run(*arguments, exits=0, **env):
         command = [sys.executable, "-m", "rackfit.cli", *map(str, arguments)]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=120)
+        result = subprocess.run(
+            command, capture_output=True, text=True, cwd=tmp_path, timeout=120, env=os.environ | env
+        )
         assert result.returncode == exits, result.stdout + result.stderr
         assert "Traceback" not in result.stderr
         result.json = json.loads(result.stdout) if "--json" in arguments and result.stdout else None
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from support.postgres import Postgres, find_programs
+    from support.programs import missing
+
+    if not find_programs():
+        missing("PostgreSQL is not installed. On Debian: apt-get install postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def state(request, tmp_path):
+    """A place for --state, with nothing in it yet."""
+    return (
+        request.getfixturevalue("postgres").new_database() if request.param == "postgres" else str(tmp_path / "state")
+    )

@@ -1,0 +1,111 @@
+"""What durability costs on 1M GPUs: latency, throughput, restarts, and growth over a million calls."""
+
+import os
+import sqlite3
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+from clusters import RACKS_1M, cluster
+from harness import Case, Timing, at_most, duration, heading, measure, row
+from serving import fresh_id, memory_mb, placing
+from support.havoc import Process
+
+from rackfit.cluster import save
+from rackfit.proto import scheduler_pb2 as pb
+from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
+
+CLIENTS = 32
+
+
+def _stub(server):
+    return SchedulerStub(grpc.insecure_channel(server.address, [("grpc.use_local_subchannel_pool", 1)]))
+
+
+def _bare_commit(folder: Path) -> Case:
+    database = sqlite3.connect(folder / "bare.sqlite", isolation_level=None)
+    database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE rows (data BLOB)")
+    return Case(lambda: database.execute("INSERT INTO rows VALUES (?)", [bytes(500)]), 2000)
+
+
+def _calls_a_second(server, calls: int) -> float:
+    """Each client has a connection of its own, and places and releases one slice at a time."""
+
+    def work(stub):
+        case = placing(stub, 16, 1)
+        for _ in range(calls // CLIENTS // 2):
+            case.after(case.run())
+
+    stubs, start = [_stub(server) for _ in range(CLIENTS)], time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(work, stubs))
+    return calls / (time.perf_counter() - start)
+
+
+def _until_it_answers(*arguments) -> float:
+    start = time.perf_counter()
+    with Process(*arguments) as server:
+        _stub(server).Place(pb.PlaceRequest(job=pb.Job(id=fresh_id(), nodes=16), dry_run=True))
+        return time.perf_counter() - start
+
+
+def _restart(name: str, snapshot: Path, state: Path) -> None:
+    restarts, loads = zip(
+        *((_until_it_answers("--state", state), _until_it_answers(snapshot)) for _ in range(3)), strict=True
+    )
+    at_most(
+        f"restart after `kill -9`, {name}", Timing.of(restarts), "starting on the snapshot as JSON", Timing.of(loads), 2
+    )
+
+
+def _growth(server, state: Path) -> None:
+    """Request ids and the watchers' history fill up in the first quarter."""
+    sizes = []
+    for _ in range(4):
+        _calls_a_second(server, 250_000)
+        sizes.append((memory_mb(server.process.pid, "VmRSS"), sum(map(os.path.getsize, state.iterdir())) / 1e6))
+    for name, series in zip(("memory", "disk"), zip(*sizes, strict=True), strict=True):
+        shown, ratio = ", ".join(f"{size:.0f}" for size in series), series[-1] / series[1]
+        row(
+            f"{name} after each quarter of a million calls",
+            f"{shown} MB",
+            "",
+            f"{ratio:.2f}× in the second half",
+            "flat",
+            ratio < 1.05,
+        )
+
+
+def run() -> None:
+    heading("Durable state")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        save(cluster(RACKS_1M, 0.7), snapshot := folder / "cluster.json")
+        state = folder / "state"
+        with (
+            Process(snapshot, "--planner", "off") as volatile,
+            Process(snapshot, "--state", state, "--planner", "off") as durable,
+        ):
+            stored, kept, bare = measure(
+                placing(_stub(durable), 16, 2000), placing(_stub(volatile), 16, 2000), _bare_commit(folder)
+            )
+            beside = f"in memory, {duration(kept.p50)}, plus a bare commit, {duration(bare.p50)}"
+            ratio = stored.p50 / (kept.p50 + bare.p50)
+            row("durable `Place`", stored, beside, f"{ratio:.2f}×", "≤ 1.5×", ratio <= 1.5)
+            rates = [[_calls_a_second(server, 16_000) for server in (durable, volatile)] for _ in range(3)]
+            on_disk, in_memory = (sorted(series)[1] for series in zip(*rates, strict=True))
+            share = on_disk / in_memory
+            row(
+                f"{CLIENTS} clients",
+                f"{on_disk:,.0f} calls a second",
+                f"in memory, {in_memory:,.0f}",
+                f"{share:.0%}",
+                "≥ 70%",
+                share >= 0.7,
+            )
+        _restart("50,000 calls", snapshot, state)
+        with Process("--state", state) as durable:
+            _growth(durable, state)
+        _restart("a million calls", snapshot, state)

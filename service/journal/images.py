@@ -1,0 +1,80 @@
+"""A whole cluster as bytes: its racks and its jobs, each compressed lines of JSON."""
+
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from rackfit.cluster import Cluster
+from rackfit.cluster.topology import Topology
+from rackfit.service.journal import changes, values
+from rackfit.service.journal.store import Image, opened, sealed
+
+T = TypeVar("T")
+
+_PIECE = 16  # racks or jobs
+_RACKS: WeakKeyDictionary[Topology, bytes] = WeakKeyDictionary()
+
+
+def _packed(head: Any, items: Sequence[T], encode: Callable[[T], Any], pause: Callable[[], object]) -> bytes:
+    lines = [values.dumps(head)]
+    for start in range(0, len(items), _PIECE):
+        lines.append(values.dumps(list(map(encode, items[start : start + _PIECE]))))
+        pause()
+    return zlib.compress("\n".join(lines).encode(), 1)
+
+
+def _unpacked(data: bytes, decode: Callable[[Any], T]) -> tuple[Any, list[T]]:
+    head, *pieces = zlib.decompress(data).decode().split("\n")
+    return json.loads(head), [decode(item) for piece in pieces for item in json.loads(piece)]
+
+
+def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Image:
+    """Encoding holds the GIL, so a server gives a `pause` in which its calls go first."""
+    topology, unwell = cluster.topology, cluster.health.nonzero()[0]
+    if topology not in _RACKS:
+        _RACKS[topology] = _packed(topology.levels, topology.racks, values.of_rack, pause)
+    head = {
+        "now": cluster.now,
+        "settings": values.of_settings(cluster.settings),
+        "unwell": unwell,
+        "health": cluster.health[unwell],
+        "flaps": values.of_flaps(cluster.flaps),
+        "lent_gpu_s": cluster.lent_gpu_s,
+        "gathering": values.of_gathering(cluster.gathering),
+        "applying": changes.of_applying(cluster.applying),
+        "spent": cluster.spent,
+        "pools": values.of_pools(cluster.pools),
+        "pools_planned": cluster.pools_planned,
+        "standbys": values.of_standbys(cluster.standbys),
+    }
+    jobs, revision = _packed(head, cluster.records, values.of_record, pause), cluster.revision
+    return Image(revision, sealed(_RACKS[topology], revision), sealed(jobs, revision))
+
+
+def cluster_of(image: Image) -> Cluster:
+    racks = opened(image.racks, image.revision, "the image of the racks")
+    topology = Topology(*_unpacked(racks, values.rack))
+    _RACKS[topology] = racks
+    head, records = _unpacked(opened(image.jobs, image.revision, "the image of the jobs"), values.record)
+    health = np.zeros(topology.size, np.uint8)
+    health[head["unwell"]] = head["health"]
+    return Cluster(
+        topology,
+        values.settings(head["settings"]),
+        head["now"],
+        image.revision,
+        health,
+        tuple(records),
+        values.flaps(head["flaps"]),
+        head["lent_gpu_s"],
+        values.gathering(head["gathering"]),
+        changes.applying(head["applying"]),
+        tuple(map(tuple, head["spent"])),
+        values.pools(head["pools"]),
+        head["pools_planned"],
+        values.standbys(head["standbys"]),
+    )

@@ -1,0 +1,91 @@
+"""Prometheus metrics. Calls and events are counted as they pass; the rest is read from the state at each scrape."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from rackfit.cluster import Cluster, Plan
+from rackfit.cluster.settings import REMEDIES
+from rackfit.cluster.summary import Room, room_figures
+from rackfit.engine import Engine
+from rackfit.engine.events import Change, JobChanged
+from rackfit.service.keeper import Keeper, Term
+from rackfit.service.refusals import RefusedError
+
+_BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+_STATUSES = ("queued", "preempting", "placed", "degraded", "vacating")
+
+
+class Metrics:
+    def __init__(self, keeper: Keeper) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._keeper = keeper
+        self.registry = registry = CollectorRegistry()
+        self.call_seconds = Histogram(
+            "rackfit_call_seconds",
+            "From a call's start to its reply.",
+            ["method"],
+            buckets=_BUCKETS_S,
+            registry=registry,
+        )
+        self.refusals = Counter("rackfit_refusals", "Calls that failed.", ["method", "code"], registry=registry)
+        self.watchers = Gauge("rackfit_watchers", "Open watches.", registry=registry)
+        self._repairs = Counter("rackfit_repairs", "Damaged slices, by remedy.", ["remedy"], registry=registry)
+        self._gap = Gauge(
+            "rackfit_planner_gap_ratio", "The last plan's cost over its bound, less 1.", registry=registry
+        )
+        self._gap.set(float("nan"))
+        for remedy in (*REMEDIES, "degraded"):
+            self._repairs.labels(remedy)
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        keeper.listeners.append(self._follow)
+
+    def _follow(self, term: Term | None) -> None:
+        if term and self._count not in term.history.listeners:
+            term.history.listeners.append(self._count)
+
+    def _count(self, events: Sequence[Change]) -> None:
+        for event in events:
+            if type(event) is JobChanged and (event.mended or event.kind == "degraded"):
+                self._repairs.labels(event.mended.action if event.mended else "degraded").inc()
+
+    def planned(self, plan: Plan) -> None:
+        if plan.bound is not None and (plan.bound or not plan.cost + plan.held_cost):
+            self._gap.set(max(0.0, (plan.cost + plan.held_cost) / plan.bound - 1) if plan.bound else 0)
+
+    def collect(self) -> Iterator[Metric]:
+        writable = False
+        with suppress(RefusedError):
+            room, cluster = self._keeper.run(_figures_and_cluster)
+            writable = not self._keeper.term.fault
+            yield GaugeMetricFamily("rackfit_revision", "The latest event.", cluster.revision)
+            yield from _of_room(room)
+            statuses = Tally[str](record.status for record in cluster.records)
+            yield _family("rackfit_jobs", "Known jobs.", "status", {name: statuses[name] for name in _STATUSES})
+            plan = cluster.applying
+            left = len(plan.pending) + len(plan.moving) if plan else 0
+            yield GaugeMetricFamily("rackfit_plan_steps_left", "Of the plan under way.", left)
+        yield GaugeMetricFamily("rackfit_leader", "1 if this server takes changes.", writable)
+
+
+def _figures_and_cluster(engine: Engine) -> tuple[Room, Cluster]:
+    return room_figures(engine._ledger.state), engine.snapshot()
+
+
+def _of_room(room: Room) -> Iterator[Metric]:
+    yield _family("rackfit_nodes", "Nodes, by what they are doing.", "state", room.nodes)
+    yield GaugeMetricFamily("rackfit_slots", "Room for slices of the cluster's size.", room.slots)
+    yield GaugeMetricFamily("rackfit_fragmentation_ratio", "The share of free nodes in no slot.", room.fragmentation)
+    spares = {"held": room.nodes["spare"] + room.nodes["standby"], "lent": room.lent}
+    yield _family("rackfit_spare_nodes", "Spares and standbys: idle, or lent to borrowers.", "use", spares)
+
+
+def _family(name: str, words: str, label: str, values: dict[str, int]) -> Metric:
+    family = GaugeMetricFamily(name, words, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family

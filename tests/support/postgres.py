@@ -1,0 +1,48 @@
+"""A real PostgreSQL on loopback, in a temporary folder."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from itertools import count
+from pathlib import Path
+
+from support.programs import free_port
+
+
+def find_programs():
+    debian, on_path = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), shutil.which("initdb")
+    return debian[-1].parent if debian else on_path and Path(on_path).resolve().parent
+
+
+class Postgres:
+    def __enter__(self):
+        self.folder, self.port, self._names = Path(tempfile.mkdtemp()), free_port(), count()
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=rackfit", "--encoding=UTF8", "--locale=C", "data")
+        self.start()
+        return self
+
+    def __exit__(self, *error):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def _run(self, program, *arguments):
+        subprocess.run(
+            [find_programs() / program, *arguments], cwd=self.folder, user=self._user, check=True, capture_output=True
+        )
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        self._run("pg_ctl", "start", "--wait", "--pgdata=data", "--log=log", "--options", options)
+
+    def stop(self):
+        """As in a crash."""
+        self._run("pg_ctl", "stop", "--wait", "--pgdata=data", "--mode=immediate")
+
+    def new_database(self):
+        name = f"cluster{next(self._names)}"
+        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=rackfit", name)
+        return f"postgresql://rackfit@127.0.0.1:{self.port}/{name}"
