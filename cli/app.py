@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from rackfit.cli import research_commands, server_commands
+from rackfit.cli import research_commands, server_commands, slurm_commands
 from rackfit.cli.flags import ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
 
 app = typer.Typer(
@@ -240,3 +240,4 @@ def generate(
 
 app.add_typer(server_commands.app)
 app.add_typer(research_commands.app)
+app.add_typer(slurm_commands.app, name="slurm")

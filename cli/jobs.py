@@ -27,7 +27,7 @@ def _print_jobs(jobs: Sequence[JobState], as_json: bool) -> None:
         print_table(("job", "status", "nodes", "priority", "tenant", "where, or why not"), rows)
 
 
-def place(source: Source, path: Path, queue: bool, as_json: bool) -> int:
+def place_all(source: Source, path: Path, queue: bool) -> list[JobState]:
     if source.out:
         check_output(source.out, path)
     with jobs_in(path) as jobs, source.opened(changing=True) as scheduler:
@@ -37,7 +37,11 @@ def place(source: Source, path: Path, queue: bool, as_json: bool) -> int:
             if error.at:
                 raise
             raise InputError(f"{path}: {error}") from None
-    _print_jobs(states, as_json)
+    return states
+
+
+def place(source: Source, path: Path, queue: bool, as_json: bool) -> int:
+    _print_jobs(states := place_all(source, path, queue), as_json)
     return int(any(state.status == "unplaced" for state in states))
 
 

@@ -18,6 +18,12 @@ def _setting(name: str, words: str, metavar: str | None = None, **more: Any) -> 
     return Option(f"--{name}", envvar=variable, show_envvar=False, metavar=metavar, help=words, **more)
 
 
+LogFormat = Annotated[
+    Literal["text", "json"] | None, _setting("log-format", "Default: text on a terminal, or else json.")
+]
+LogLevel = Annotated[Literal["debug", "info", "warning", "error"], _setting("log-level", "The least that is logged.")]
+
+
 def _read_config(context: typer.Context, path: Path | None) -> None:
     if path:
         from rackfit.cli.config import read_config
@@ -67,12 +73,8 @@ def serve(
     ] = 100_000,
     max_calls: Annotated[int, _setting("max-calls", "Calls under way at once.", "N", min=1, max=4096)] = 256,
     max_queue: Annotated[int, _setting("max-queue", "Queued jobs.", "N", min=0, max=2_000_000)] = 100_000,
-    log_format: Annotated[
-        Literal["text", "json"] | None, _setting("log-format", "Default: text on a terminal, or else json.")
-    ] = None,
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], _setting("log-level", "debug logs every refused call.")
-    ] = "info",
+    log_format: LogFormat = None,
+    log_level: LogLevel = "info",
     config: Annotated[
         Path | None, _setting("config", "A YAML file of these settings.", "FILE", is_eager=True, callback=_read_config)
     ] = None,
@@ -93,6 +95,31 @@ def serve(
     security = Security.of(tls_cert, tls_key, tls_client_ca, access, insecure)
     source, planning = Source(cluster or "", spares, levels, topology), {"mode": planner, "floor_slots": floor_slots}
     serve.run(source, planning, state, listen, http, security, Limits(max_calls, max_queue, history))
+
+
+@app.command()
+def kube(
+    server: Annotated[
+        str, Argument(metavar="[SERVER]", help="As grpc://HOST:PORT, with commas between several.")
+    ] = "grpc://127.0.0.1:7272",
+    kubeconfig: Annotated[
+        Path | None, Option(metavar="FILE", help="Default: the pod's own account, or as for kubectl.")
+    ] = None,
+    levels: Annotated[
+        str | None, Option(metavar="A,B", help="Node labels, from the top. Default: those of NVIDIA or the cloud.")
+    ] = None,
+    bind_timeout: Annotated[
+        float, Option(metavar="S", min=0.1, help="A pod that is not bound by then rolls its gang back.")
+    ] = 120,
+    log_format: LogFormat = None,
+    log_level: LogLevel = "info",
+) -> None:
+    """Place Kubernetes gangs: run the controller, beside a server."""
+    from rackfit.cli import kube
+    from rackfit.service.logs import start_logging
+
+    start_logging(log_format, log_level)
+    kube.run(server, kubeconfig, levels, bind_timeout)
 
 
 @app.command()

@@ -84,8 +84,16 @@ class Engine:
         told.reason = failure or told.reason
         return told
 
-    def update_job(self, id: str, *, priority: int | None = None, checkpoint_at: float | None = None) -> JobState:
-        changes.update(self._ledger, self._ledger.record(id), priority, checkpoint_at)
+    def update_job(
+        self,
+        id: str,
+        *,
+        priority: int | None = None,
+        checkpoint_at: float | None = None,
+        exclude: Hostlist | None = None,
+    ) -> JobState:
+        """`exclude` replaces the job's own. It bears on the nodes that it is given later, not on those it holds."""
+        changes.update(self._ledger, self._ledger.record(id), priority, checkpoint_at, exclude)
         return self._afterwards(id)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:

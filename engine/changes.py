@@ -1,9 +1,10 @@
-"""Changes that a job's owner asks for: its size, its priority, its checkpoint."""
+"""Changes that a job's owner asks for: its size, its priority, the nodes that it avoids, its checkpoint."""
 
 from typing import Any
 
 from rackfit.cluster import checks
 from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.record import Record
@@ -56,16 +57,28 @@ def _check_size(spec: Spec, record: Record, nodes: int) -> None:
         raise InputError(f"nodes {nodes} is under its min_nodes {spec.min_nodes}")
 
 
-def update(ledger: Ledger, record: Record, priority: int | None, checkpoint_at: float | None) -> None:
+def update(
+    ledger: Ledger, record: Record, priority: int | None, checkpoint_at: float | None, exclude: Hostlist | None
+) -> None:
     updated = record
     with inside(f"job {quote(record.id)}"):
         if priority is not None and priority != record.spec.priority:
             updated = _respecified(ledger, updated, priority=priority)
+        if exclude is not None:
+            with inside("exclude"):
+                names = ledger.state.topology.names[ledger.state.topology.numbers(exclude)].tolist()
+            if set(names) != set(record.spec.exclude):
+                updated = _respecified(ledger, updated, exclude=names)
         if checkpoint_at is not None:
             # The reporter's clock may run ahead of ours, and reports may come out of order.
             at = min(checks.seconds("checkpoint_at", checkpoint_at), ledger.state.now)
             if record.checkpoint_at is None or at > record.checkpoint_at:
                 updated = updated._replace(checkpoint_at=at)
+    if updated.spec.exclude != record.spec.exclude:
+        if record.moving:  # its target may be among them
+            updated = with_nodes(ledger, updated, record.held, None, "plan")
+        if ledger.state.gathering and ledger.state.gathering.job == record.id:
+            ledger.gather(None)
     if updated is not record:
         stirred = ledger.stirred
         ledger.write("updated", [updated])

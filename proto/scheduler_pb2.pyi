@@ -217,16 +217,18 @@ class ResizeRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class UpdateJobRequest(_message.Message):
-    __slots__ = ("id", "priority", "checkpoint_at", "request_id")
+    __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude")
     ID_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
     id: str
     priority: int
     checkpoint_at: float
     request_id: str
-    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ...) -> None: ...
+    exclude: str
+    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ...) -> None: ...
 
 class ReportNodesRequest(_message.Message):
     __slots__ = ("down", "drained", "up", "request_id")

@@ -166,7 +166,7 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateJob(self, request, context):
-        """Changes a job's priority, or reports a checkpoint.
+        """Changes a job's priority or the nodes that it avoids, or reports a checkpoint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

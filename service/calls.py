@@ -66,7 +66,9 @@ def resize(engine: Engine, request: pb.ResizeRequest) -> bytes:
 
 
 def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
-    given = {name: getattr(request, name) for name in ("priority", "checkpoint_at") if request.HasField(name)}
+    given = {
+        name: getattr(request, name) for name in ("priority", "checkpoint_at", "exclude") if request.HasField(name)
+    }
     return wire.job(engine.update_job(request.id, **given))
 
 

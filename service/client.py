@@ -77,8 +77,16 @@ class Client:
     def resize(self, id: str, nodes: int) -> JobState:
         return self._job("Resize", id=id, nodes=nodes)
 
-    def update_job(self, id: str, *, priority: int | None = None, checkpoint_at: float | None = None) -> JobState:
-        return self._job("UpdateJob", id=id, priority=priority, checkpoint_at=checkpoint_at)
+    def update_job(
+        self,
+        id: str,
+        *,
+        priority: int | None = None,
+        checkpoint_at: float | None = None,
+        exclude: Hostlist | None = None,
+    ) -> JobState:
+        names = None if exclude is None else ",".join(messages.names(exclude))
+        return self._job("UpdateJob", id=id, priority=priority, checkpoint_at=checkpoint_at, exclude=names)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
         lists = {name: messages.names(value) for name, value in (("down", down), ("drained", drained), ("up", up))}

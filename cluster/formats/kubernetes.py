@@ -1,6 +1,6 @@
 """What `kubectl get nodes` prints as JSON or YAML: a list, or separate documents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Required
 
 from typing_extensions import TypedDict
@@ -17,7 +17,7 @@ _TYPE_LABELS = (
     "gpu.nvidia.com/class",
     "node.kubernetes.io/instance-type",
 )
-_GPU = "nvidia.com/gpu"
+GPU = "nvidia.com/gpu"
 
 
 class _Metadata(TypedDict, total=False):
@@ -68,7 +68,8 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     if any(node.gpus for node in nodes):
         bare = [node for node in nodes if not node.gpus and not (node.gpus is None and _has_gpu_labels(node))]
         _leave_out(nodes, bare, "no GPUs", warn)
-    keys = _named_levels(levels, nodes) if levels else find_levels([node.labels for node in nodes], warn)
+    labels = [node.labels for node in nodes]
+    keys = named_levels(levels, labels) if levels else find_levels(labels, warn)
     for key in keys.values():
         _leave_out(nodes, [node for node in nodes if not node.labels.get(key)], f"no label {key}", warn)
     if not nodes:
@@ -76,7 +77,7 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     counts = [node.gpus for node in nodes if node.gpus]
     usual = max(sorted(set(counts)), key=counts.count, default=4)
     if uncounted := [node.name for node in nodes if not node.gpus]:
-        warn(f"{_listed(uncounted)} no count of {_GPU}; taking {usual} GPUs each")
+        warn(f"{_listed(uncounted)} no count of {GPU}; taking {usual} GPUs each")
     return {
         "levels": list(keys),
         "gpus_per_node": usual,
@@ -85,7 +86,7 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
                 "names": node.name,
                 "path": [node.labels[key] for key in keys.values()],
                 "gpus": node.gpus or usual,
-                "gpu_type": next((node.labels[key] for key in _TYPE_LABELS if node.labels.get(key)), ""),
+                "gpu_type": gpu_type_of(node.labels),
                 "labels": node.labels,
             }
             for node in nodes
@@ -113,8 +114,8 @@ def _node(index: int, item: Any) -> _Node:
         except InputError as error:
             raise InputError(str(error)) from None
     name, labels, status = node["metadata"]["name"], node["metadata"].get("labels", {}), node.get("status", {})
-    allocatable = _count(name, status.get("allocatable", {}).get(_GPU))
-    gpus = allocatable or _count(name, status.get("capacity", {}).get(_GPU) or labels.get("nvidia.com/gpu.count"))
+    allocatable = _count(name, status.get("allocatable", {}).get(GPU))
+    gpus = allocatable or _count(name, status.get("capacity", {}).get(GPU) or labels.get("nvidia.com/gpu.count"))
     unready = any(
         c.get("type") == "Ready" and c.get("status", "").lower() != "true" for c in status.get("conditions", [])
     )
@@ -124,7 +125,7 @@ def _node(index: int, item: Any) -> _Node:
 
 def _count(node: str, text: str | None) -> int | None:
     if text and not (text.isascii() and text.isdigit() and len(text) < 9):
-        raise InputError(f"node {quote(node)}: its count of {_GPU} must be a whole number, not {quote(text)}")
+        raise InputError(f"node {quote(node)}: its count of {GPU} must be a whole number, not {quote(text)}")
     return int(text) if text else None
 
 
@@ -132,8 +133,12 @@ def _has_gpu_labels(node: _Node) -> bool:
     return any(key.startswith("nvidia.com/gpu.") or key in _TYPE_LABELS[:-1] for key in node.labels)
 
 
-def _named_levels(levels: Sequence[str], nodes: list[_Node]) -> dict[str, str]:
-    known = {key for node in nodes for key in node.labels}
+def gpu_type_of(labels: Mapping[str, str]) -> str:
+    return next((labels[key] for key in _TYPE_LABELS if labels.get(key)), "")
+
+
+def named_levels(levels: Sequence[str], nodes: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    known = {key for labels in nodes for key in labels}
     keys = {level.partition("=")[0]: level.rpartition("=")[2] for level in levels}
     for key in keys.values():
         if key not in known:

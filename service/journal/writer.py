@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 
 from rackfit.engine.events import Change, NodesChanged, SettingsChanged
 from rackfit.service.journal import changes, entries, values
@@ -23,11 +24,12 @@ class Writer:
         self._calls: list[Call] = []
         self._added = self._stored = 0  # tickets
         self._writing = False
-        self._turn = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[int, threading.Lock]] = []  # each ticket, and what its thread is blocked on
 
     def add(self, batches: Batches, call: Call | None) -> int:
         """In the engine's order. A call that changed nothing takes a ticket too, for what it has seen."""
-        with self._turn:
+        with self._lock:
             self._batches += batches
             if call:
                 self._calls.append(call)
@@ -35,32 +37,51 @@ class Writer:
             return self._added
 
     def wait(self, ticket: int) -> None:
-        with self._turn:
-            while self._writing and self._stored < ticket:
-                self._turn.wait()
+        with self._lock:
             if self._stored >= ticket:
                 return
-            if self.failure:
-                raise self.failure
-            batches, calls, last = self._batches, self._calls, self._added
-            self._batches, self._calls, self._writing = [], [], True
+            bell = threading.Lock() if self._writing else None
+            self._writing = True
+            if bell:
+                bell.acquire()
+                self._waiting.append((ticket, bell))
+        if bell:
+            bell.acquire()
+            if self._stored >= ticket:
+                return
         try:
-            self._commit(batches, calls)
-            self._stored = last
-        except Exception as error:
-            self.failure = error if isinstance(error, StoreError) else StoreError("the server is stopping")
-            raise
+            self._write_all()
         finally:
-            with self._turn:
-                self._writing = False
-                self._turn.notify_all()
+            self._hand_on()
 
     def close(self, why: StoreError) -> None:
         """Nothing is written after this."""
-        with self._turn:
-            self.failure = self.failure or why
-            while self._writing:
-                self._turn.wait()
+        self.failure = self.failure or why
+        with suppress(StoreError):
+            self.wait(self.add((), None))
+
+    def _write_all(self) -> None:
+        if self.failure:
+            raise self.failure
+        with self._lock:
+            batches, calls, last = self._batches, self._calls, self._added
+            self._batches, self._calls = [], []
+        try:
+            self._commit(batches, calls)
+        except Exception as error:
+            self.failure = error if isinstance(error, StoreError) else StoreError("the server is stopping")
+            raise
+        self._stored = last
+
+    def _hand_on(self) -> None:
+        """Wake those whose events are stored, and one other to write next. Waking all costs more than a write."""
+        with self._lock:
+            stored = [bell for ticket, bell in self._waiting if ticket <= self._stored]
+            self._waiting = [waiter for waiter in self._waiting if waiter[0] > self._stored]
+            self._writing = bool(self._waiting)
+            successor = [self._waiting.pop()[1]] if self._waiting else []
+        for bell in stored + successor:
+            bell.release()
 
     def _commit(self, batches: Batches, calls: Sequence[Call]) -> None:
         if not batches and not calls:

@@ -146,3 +146,10 @@ def test_a_report_with_one_bad_name_changes_nothing():
     with pytest.raises(InputError, match='drained: there is no node "typo"'):
         engine.report_nodes(down="r0n0", drained="typo")
     assert (engine.revision, picture(engine)) == (0, ["aaaa."])
+
+
+def test_a_repair_heeds_exclusions_that_came_after_the_job_started():
+    engine = racks("aaaa..")
+    assert engine.update_job("a", exclude="r0n[0,4]").status == "placed"
+    engine.report_nodes(down="r0n1")
+    assert picture(engine) == ["a!aa.a"]

@@ -1,0 +1,136 @@
+"""Beside a real slurmctld, and through a real Kubernetes API server."""
+
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import grpc
+import numpy as np
+from harness import Timing, at_most, faster, heading, row
+from serving import fresh_id
+from support import kubernetes, slurm
+from support.havoc import Process
+from support.programs import eventually
+
+from rackfit.cluster import generate, save
+from rackfit.cluster.formats.slurm_writer import topology_conf
+from rackfit.proto import scheduler_pb2 as pb
+from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
+from rackfit.service import Client
+from rackfit.service.kube.api import WRITERS
+from rackfit.service.kube.objects import slim_pod
+from rackfit.service.kube.pods import release_patch
+
+PODS = 1024
+_PODS_PATH = "/api/v1/namespaces/default/pods"
+
+
+def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
+    """The same jobs in the same order, each kept. Slurm has no slices, so rackfit is given none either."""
+    cluster = generate(racks)
+    topology, sizes = cluster.topology, np.random.default_rng(0).choice([1, 2, 4, 8, 16, 16, 32, 64, 128], 60).tolist()
+    save(cluster, file := folder / "cluster.json")
+
+    def racks_of(names) -> int:
+        return len(set(topology.rack_of[topology.numbers(names)].tolist()))
+
+    with slurm.Slurm(topology_conf(topology), topology.names.tolist()) as peer:
+        ids = [peer.allocate(f"--nodes={size}", "--exclusive") for size in sizes]
+        where = dict(line.split() for line in peer.run("squeue", "--noheader", "--format=%i %N").splitlines())
+        theirs, their_racks = (
+            Timing.of(list(peer.seconds_to_allocate().values())),
+            [racks_of(where[job]) for job in ids],
+        )
+    seconds, our_racks = [], []
+    with Process(file, "--planner", "off") as server, grpc.insecure_channel(server.address) as channel:
+        stub = SchedulerStub(channel)
+        for _ in range(200):  # Slurm's figure has no connecting in it either
+            stub.Place(pb.PlaceRequest(job=pb.Job(id="warm", nodes=1, slice=1), dry_run=True))
+        for size in sizes:
+            request, start = (
+                pb.PlaceRequest(job=pb.Job(id=fresh_id(), nodes=size, slice=1), request_id=fresh_id()),
+                time.perf_counter(),
+            )
+            job = stub.Place(request)
+            seconds.append(time.perf_counter() - start)
+            our_racks.append(racks_of([name for one in job.slices for name in one.nodes]))
+    name, ours = f"{topology.size:,} nodes", Timing.of(seconds)
+    if least:
+        faster(f"`Place`, {name}", ours, "slurmctld", theirs, least)
+    else:
+        row(f"`Place`, {name}", ours, f"slurmctld, {theirs.p50 * 1e3:.3g} ms", f"{theirs.p50 / ours.p50:.0f}× faster")
+    worse = sum(ours > theirs for ours, theirs in zip(our_racks, their_racks, strict=True))
+    row(
+        f"racks used by {len(sizes)} jobs, {name}",
+        sum(our_racks),
+        f"slurmctld, {sum(their_racks)}",
+        f"more for {worse} jobs",
+        "never more",
+        not worse,
+    )
+
+
+def _until_released(plane, start) -> float:
+    """From when `start` returns until a watch has seen every pod without its gate."""
+    version, done_at = plane.api.call("GET", _PODS_PATH, limit=1)["metadata"]["resourceVersion"], []
+
+    def watch():
+        released = set()
+        for _, pod in plane.api.watch(_PODS_PATH, version):
+            if "spec" in pod and not pod["spec"].get("schedulingGates") and "uid" in pod["metadata"]:
+                released.add(pod["metadata"]["uid"])
+            if len(released) == PODS:
+                return done_at.append(time.perf_counter())
+
+    (watcher := threading.Thread(target=watch)).start()
+    started_at = start()
+    watcher.join()
+    plane.api.call("DELETE", _PODS_PATH, {"gracePeriodSeconds": 0})
+    return done_at[0] - started_at
+
+
+def _through_kubernetes() -> None:
+    """No kube-scheduler runs, as binding is not timed and would take the cores."""
+    with (
+        kubernetes.Kubernetes(scheduling=False) as plane,
+        Process("--planner", "off") as server,
+        Client(server.address) as client,
+    ):
+        plane.add_racks(64, 18)
+
+        def bare() -> float:
+            pods = list(map(slim_pod, plane.create(_PODS_PATH, kubernetes.group_pods(fresh_id(), PODS))))
+            started_at = time.perf_counter()
+            with ThreadPoolExecutor(WRITERS) as pool:
+                list(pool.map(lambda pod: plane.api.call("PATCH", pod.path, release_patch(pod, 0, "r0n0")), pods))
+            return started_at
+
+        def controlled() -> float:
+            plane.create(_PODS_PATH, kubernetes.group_pods(fresh_id(), PODS))
+            return time.perf_counter()
+
+        patched, placed = [], []
+        for _ in range(3):
+            patched.append(_until_released(plane, bare))
+            with plane.controller(server.address, "--log-level", "error") as controller:
+                time.sleep(5)
+                placed.append(_until_released(plane, controlled))
+                eventually(lambda: not client.jobs())
+                controller.terminate()
+    at_most(f"last pod created to all {PODS:,} released", Timing.of(placed), "bare patches", Timing.of(patched), 1.5)
+
+
+def run() -> None:
+    heading("Slurm and Kubernetes")
+    if slurm.is_installed():
+        with tempfile.TemporaryDirectory() as folder:
+            _beside_slurm(256, None, Path(folder))
+            _beside_slurm(3472, 300, Path(folder))
+    else:
+        row("Slurm", f"not measured. {slurm.INSTALL}")
+    if kubernetes.is_installed():
+        _through_kubernetes()
+    else:
+        row("Kubernetes", f"not measured: {kubernetes.INSTALL}")

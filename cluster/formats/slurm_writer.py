@@ -1,0 +1,96 @@
+"""What Slurm is told: a topology, a job's nodes, and the commands that carry out a plan."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from itertools import groupby
+
+from rackfit.cluster import hostlist
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.plan import Plan
+from rackfit.cluster.topology import Path, Topology
+
+_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+
+
+def _hostlist(names: Iterable[str]) -> str:
+    """Older releases of Slurm take nothing after a bracket. A name with a slash would be read as a file of names."""
+    terms = []
+    for numbered, group in groupby(names, lambda name: name[-1:].isdigit()):
+        alike = list(group)
+        if odd := next((name for name in alike if not _NAME.fullmatch(name)), None):
+            raise InputError(f"{quote(odd)} can't be a name in Slurm, which takes letters, digits and . - _")
+        terms += [hostlist.compress(alike)] if numbered else alike
+    return ",".join(terms)
+
+
+def nodelist_arguments(nodes: list[str]) -> str:
+    return shlex.join([f"--nodes={len(nodes)}", f"--nodelist={_hostlist(nodes)}"])
+
+
+def plan_script(plan: Plan) -> str:
+    """Each job is requeued, tied to its new nodes and released, and runs again before the next is touched."""
+    lines = [
+        "#!/bin/sh",
+        "set -eu",
+        "# Waits until job $1 is in state $2, for ten minutes at most.",
+        "await() {",
+        "    for _ in $(seq 600); do",
+        '        [ "$(squeue --noheader --jobs="$1" --format=%T)" = "$2" ] && return',
+        "        sleep 1",
+        "    done",
+        '    echo "job $1 is not $2" >&2',
+        "    exit 1",
+        "}",
+    ]
+    for index, step in enumerate(plan.steps):
+        if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job := step.job):
+            raise InputError(
+                f"step {index}: {quote(job)} is not the id of a Slurm job. Plan on: rackfit slurm snapshot"
+            )
+        before, after = (_hostlist(hostlist.expand(slices)) for slices in (step.before, step.slices))
+        lines += [
+            f"\n# Step {index}: from {before}",
+            f"scontrol requeuehold {job}",
+            f"await {job} PENDING",
+            shlex.join(["scontrol", "update", f"JobId={job}", f"ReqNodeList={after}", "StartTime=now"]),
+            f"scontrol release {job}",
+            f"await {job} RUNNING",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _switch_names(paths: list[Path]) -> dict[Path, str]:
+    """In Slurm a name is unique among all switches, where a domain's is so only under its parent."""
+    uses, names, taken = Counter(path[-1:] for path in paths), {}, set[str]()
+    for path in paths:
+        name = stem = (
+            re.sub(r"[^A-Za-z0-9_.-]|^[.-]", "_", "-".join(path[-1:] if uses[path[-1:]] == 1 else path)) or "top"
+        )
+        while name in taken:
+            name = f"{stem}_{len(taken)}" if name == stem else f"{name}_"
+        taken.add(name)
+        names[path] = name
+    return names
+
+
+def topology_conf(topology: Topology, *, blocks: bool = False) -> str:
+    """For the tree plugin, with a switch on top if there is none; or with `blocks`, a block for each rack."""
+    if not topology.racks:
+        raise InputError("the cluster has no nodes")
+    if blocks:
+        names = _switch_names([rack.path for rack in topology.racks])
+        lines = [f"BlockName={names[rack.path]} Nodes={_hostlist(rack.names)}" for rack in topology.racks]
+        return "\n".join([*lines, f"BlockSizes={Counter(topology.width.tolist()).most_common(1)[0][0]}\n"])
+    children: dict[Path, dict[Path, None]] = {}
+    for depth in range(len(topology.levels) - 1, -1 if topology.domains(0) > 1 else 0, -1):
+        for rack in topology.racks:
+            children.setdefault(rack.path[:depth], {})[rack.path[: depth + 1]] = None
+    names = _switch_names([*(rack.path for rack in topology.racks), *children])
+    lines = [f"SwitchName={names[rack.path]} Nodes={_hostlist(rack.names)}" for rack in topology.racks]
+    lines += [
+        f"SwitchName={names[path]} Switches={_hostlist(map(names.__getitem__, below))}"
+        for path, below in children.items()
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,80 @@
+# The server and the controller in one pod. They talk over loopback, so no port is open to the cluster.
+# Build the image from the Dockerfile, and put its name in place of rackfit:latest.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: rackfit
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: rackfit, namespace: rackfit}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: rackfit}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  # To pin a pod and lift its gate.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # To mark an evicted pod as failed when its node is dead, so that its Job replaces it.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: rackfit}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackfit}
+subjects:
+  - {kind: ServiceAccount, name: rackfit, namespace: rackfit}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: rackfit-state, namespace: rackfit}
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests: {storage: 2Gi}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: rackfit, namespace: rackfit}
+spec:
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app.kubernetes.io/name: rackfit}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: rackfit}
+    spec:
+      serviceAccountName: rackfit
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: server
+          image: rackfit:latest
+          args: [serve, --state, /var/lib/rackfit/state, --spares, "per-rack:2"]
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+          securityContext: &confined
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/rackfit}
+        - name: controller
+          image: rackfit:latest
+          args: [kube]
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+          securityContext: *confined
+      volumes:
+        - name: state
+          persistentVolumeClaim: {claimName: rackfit-state}

@@ -1,0 +1,153 @@
+"""Keeping rackfit's nodes, and their health, like Kubernetes' own."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from rackfit.cluster import Cluster, InputError, Nodes
+from rackfit.cluster.formats.kubernetes import named_levels
+from rackfit.cluster.formats.node_labels import find_levels
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE
+from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.service.client import Client
+from rackfit.service.kube.gangs import GPUS_LABEL
+from rackfit.service.kube.notes import Notes
+from rackfit.service.kube.objects import Node
+from rackfit.service.kube.suits import is_closed, suits
+from rackfit.service.kube.view import View
+
+log = logging.getLogger("rackfit")
+
+_Entry = tuple[tuple[str, ...], int, str]  # a node's path, GPUs and their type
+
+
+def levels_of(nodes: Collection[Node], named: Sequence[str] | None) -> dict[str, str]:
+    """The label of each level, by its name."""
+    labels = [node.labels for node in nodes if node.gpus]
+    return named_levels(named, labels) if named else find_levels(labels, log.warning)
+
+
+class Mirror:
+    def __init__(self, view: View, client: Client, notes: Notes, levels: dict[str, str], cluster: Cluster) -> None:
+        self.levels = levels
+        self._view, self._client, self._notes, self._lock = view, client, notes, threading.Lock()
+        topology = cluster.topology
+        if tuple(levels) != topology.levels and (topology.size or cluster.records):
+            raise InputError(
+                f"the server has the levels {', '.join(topology.levels)}, but the labels give "
+                f"{', '.join(levels)}. Start the server without nodes, or name the labels with --levels NAME=LABEL,..."
+            )
+        self._entries: dict[str, _Entry] = {  # as the server has them
+            name: (rack.path, kind.gpus, kind.gpu_type)
+            for rack in topology.racks
+            for name, kind in zip(rack.names, rack.kinds, strict=True)
+        }
+        self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
+        self._health = dict(zip(topology.names.tolist(), cluster.health.tolist(), strict=True))
+        self._unlabelled = set(self._entries)  # not yet known to have GPUS_LABEL
+        self._unsuited: dict[str, frozenset[str]] = {}  # by a pod's needs
+        self._given_up: dict[str, set[str]] = {}  # by gang
+        view.touch([*self._entries, *view.nodes])
+
+    def sync(self) -> None:
+        with self._lock:
+            if not (names := self._view.take_changed_nodes()):
+                return
+            try:
+                nodes = {name: self._view.nodes.get(name) for name in sorted(names)}
+                self._sync_entries(nodes)
+                self._sync_health(nodes)
+            except Exception:
+                self._view.touch(names)
+                raise
+            before = self._unsuited
+            self._unsuited = {
+                needs: (old - names) | self._unsuited_among(names, needs) for needs, old in before.items()
+            }
+            if self._unsuited != before:
+                self._view.touch_all_gangs()
+
+    def _entry(self, node: Node) -> _Entry | None:
+        path = tuple(node.labels.get(label, "") for label in self.levels.values())
+        return (path, node.gpus, node.gpu_type) if all(path) and 0 < node.gpus <= MAX_GPUS_PER_NODE else None
+
+    def _sync_entries(self, nodes: dict[str, Node | None]) -> None:
+        """A known node that has lost a label or its GPUs stays, drained: that is often only a daemon restarting."""
+        entries = {name: self._entry(node) for name, node in nodes.items() if node}
+        for node in filter(None, nodes.values()):
+            if node.gpus and not entries[node.name]:
+                lacking = [label for label in self.levels.values() if not node.labels.get(label)]
+                cause = f"no label {lacking[0]}" if lacking else f"over {MAX_GPUS_PER_NODE} GPUs"
+                self._notes.about_node(node, f"rackfit puts no gang on this node, as it has {cause}")
+        put = {
+            name: entry
+            for name, entry in entries.items()
+            if entry and (entry != self._entries.get(name) or name in self._unlabelled)
+        }
+        gone = [name for name, node in nodes.items() if not node and name in self._entries]
+        if put or gone or not self._entries:
+            alike: dict[_Entry, list[str]] = {}
+            for name, entry in put.items():
+                alike.setdefault(entry, []).append(name)
+            listed = [
+                Nodes(names=names, path=path, gpus=gpus, gpu_type=gpu_type, labels={GPUS_LABEL: str(gpus)})
+                for (path, gpus, gpu_type), names in alike.items()
+            ]
+            self._client.update_nodes(listed, remove=gone, levels=list(self.levels))
+            self._entries |= put
+            self._unlabelled -= put.keys()
+            for name in gone:
+                del self._entries[name]
+                self._health.pop(name, None)
+            self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
+
+    def _health_of(self, node: Node) -> int:
+        if (
+            not node.ready
+            or 0 < node.usable_gpus < node.gpus
+            or any(node.name in one for one in self._given_up.values())
+        ):
+            return DOWN
+        shut = is_closed(node) or not node.usable_gpus or not self._entry(node) or self._view.foreign_gpus(node.name)
+        return DRAINED if shut else 0
+
+    def _sync_health(self, nodes: dict[str, Node | None]) -> None:
+        health = {name: self._health_of(node) for name, node in nodes.items() if node and name in self._entries}
+        if changed := {name: mark for name, mark in health.items() if mark != self._health.get(name, 0)}:
+            down, drained = ([name for name, mark in changed.items() if mark == one] for one in (DOWN, DRAINED))
+            self._client.report_nodes(down=down, drained=drained, up=[n for n, mark in changed.items() if mark != DOWN])
+            self._health |= changed
+
+    def _unsuited_among(self, names: Collection[str], needs: str) -> frozenset[str]:
+        nodes = (self._view.nodes.get(name) for name in names if name in self._entries)
+        return frozenset(node.name for node in nodes if node and not suits(node, needs))
+
+    def unsuited(self, needs: str) -> frozenset[str]:
+        with self._lock:
+            if needs not in self._unsuited:
+                self._unsuited[needs] = self._unsuited_among(self._entries, needs)
+            return self._unsuited[needs]
+
+    def keep_only(self, needs: Collection[str]) -> None:
+        with self._lock:
+            self._unsuited = {one: nodes for one, nodes in self._unsuited.items() if one in needs}
+
+    def known(self, names: Collection[str]) -> frozenset[str]:
+        return frozenset(name for name in names if name in self._entries)
+
+    def takes(self, name: str, needs: str, gpus: int) -> bool:
+        """Whether kube-scheduler would bind a pod there, as far as rackfit can tell. `gpus` 0 is all of them."""
+        if not (node := self._view.nodes.get(name)):
+            return False
+        room = node.usable_gpus - self._view.foreign_gpus(name) >= (gpus or node.gpus)
+        return room and node.ready and not is_closed(node) and suits(node, needs)
+
+    def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
+        """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""
+        with self._lock:
+            before = self._given_up.pop(gang, set())
+            if now := {name for name in before if name in held} | set(unusable):
+                self._given_up[gang] = now
+        if now != before:
+            self._view.touch(now ^ before)

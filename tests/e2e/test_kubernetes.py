@@ -1,0 +1,354 @@
+"""The controller against a real control plane. Racks have 5 nodes: a slice of 4, and one to spare."""
+
+import threading
+import time
+from contextlib import ExitStack
+
+import pytest
+import yaml
+from support.havoc import Process
+from support.kubernetes import (
+    BLOCK,
+    INSTALL,
+    KUEUE,
+    RACK,
+    ROOT,
+    Kubernetes,
+    group_pods,
+    is_installed,
+    node,
+    path_of,
+    template,
+)
+from support.programs import eventually, missing
+
+from rackfit.service import Client
+from rackfit.service.kube.informer import Informer
+from rackfit.service.kube.objects import slim_node, slim_pod
+from rackfit.service.kube.pods import Pods
+from rackfit.service.kube.view import View
+from rackfit.service.kube.work import Work
+
+PODS = "/api/v1/namespaces/default/pods"
+ONE_RACK = {f"{KUEUE}podset-required-topology": RACK}
+
+
+@pytest.fixture(scope="module")
+def plane():
+    if not is_installed():
+        missing(f"Kubernetes' servers are not on the PATH: {INSTALL}")
+    with Kubernetes() as plane, plane.kubelets():
+        plane.create("/apis/scheduling.k8s.io/v1/priorityclasses", [{"metadata": {"name": "urgent"}, "value": 10}])
+        yield plane
+
+
+class Scene:
+    def __init__(self, plane, stack, write):
+        self.plane, self.api, self._stack, self._write = plane, plane.api, stack, write
+
+    def start(self, racks, *flags, width=5, spares=1):
+        self.plane.add_racks(racks, width)
+        settings = {
+            "slice": width - spares,
+            "spares": {"policy": "per-rack", "per_rack": spares},
+            "planning": {"mode": "off", "move_interval_s": 0},
+        }
+        self.server = self._stack.enter_context(Process(self._write(settings)))
+        self.client, self._flags = self._stack.enter_context(Client(self.server.address)), flags
+        self.start_controller()
+        eventually(lambda: self.client.snapshot().topology.size == racks * width)
+
+    def start_controller(self):
+        self.controller = self._stack.enter_context(self.plane.controller(self.server.address, *self._flags))
+        self._stack.callback(self.controller.kill)
+
+    def group(self, name, size, annotations=None, **more):
+        self.plane.create(PODS, group_pods(name, size, annotations, **more))
+
+    def stateful_set(self, name, size, annotations=None, **more):
+        """A group whose pods come back."""
+        index = {f"{KUEUE}pod-group-pod-index-label": "apps.kubernetes.io/pod-index"}
+        spec = {
+            "replicas": size,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": {f"{KUEUE}pod-group-name": name}},
+            "template": template(name, size, index | (annotations or {}), **more),
+        }
+        self.plane.create("/apis/apps/v1/namespaces/default/statefulsets", [{"metadata": {"name": name}, "spec": spec}])
+
+    def pods(self, name):
+        return [pod for pod in self.plane.pods() if pod["metadata"]["name"].startswith(f"{name}-")]
+
+    def nodes(self, name):
+        """Of the pods that run, by rank."""
+        running = [pod for pod in self.pods(name) if pod["status"]["phase"] == "Running"]
+        ranks = {int(pod["metadata"]["annotations"]["rackfit/rank"]): pod["spec"]["nodeName"] for pod in running}
+        return [ranks[rank] for rank in sorted(ranks)]
+
+    def runs(self, name, size):
+        return eventually(lambda: len(nodes := self.nodes(name)) == size and nodes)
+
+    def is_gated(self, name):
+        return all(pod["spec"].get("schedulingGates") for pod in self.pods(name))
+
+    def note(self, name, reason):
+        selector = f"involvedObject.name={name},reason={reason}"
+        return eventually(lambda: self.api.call("GET", "/api/v1/events", fieldSelector=selector)["items"])[0]["message"]
+
+    def delete(self, name):
+        self.api.call("DELETE", PODS, labelSelector=f"{KUEUE}pod-group-name={name}")
+
+    def set_ready(self, name, ready):
+        self.api.call(
+            "PATCH",
+            f"/api/v1/nodes/{name}/status",
+            {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}},
+        )
+
+    def health(self):
+        cluster = self.client.snapshot()
+        marks = zip(cluster.topology.names.tolist(), cluster.health.tolist(), strict=True)
+        return {name: "down" if mark & 1 else "drained" for name, mark in marks if mark}
+
+    def forbid_evictions(self, name):
+        spec = {"minAvailable": 99, "selector": {"matchLabels": {f"{KUEUE}pod-group-name": name}}}
+        budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+        self.plane.create(budgets, [{"metadata": {"name": name}, "spec": spec}])
+        eventually(lambda: self.api.call("GET", f"{budgets}/{name}")["status"].get("observedGeneration"))
+        return lambda: self.api.call("DELETE", f"{budgets}/{name}")
+
+
+@pytest.fixture
+def scene(plane, write):
+    with ExitStack() as stack:
+        stack.callback(plane.clear)
+        yield (scene := Scene(plane, stack, write))
+        assert not hasattr(scene, "controller") or scene.controller.poll() is None
+
+
+def rack(number, nodes=range(4)):
+    return [f"r{number}n{n}" for n in nodes]
+
+
+def test_an_indexed_job_is_bound_rack_by_rack_swaps_a_failed_node_and_is_released(scene):
+    scene.start(2, width=18, spares=2)
+    scene.plane.kubectl("apply", "--filename", ROOT / "examples" / "kubernetes-job.yaml")
+    assert scene.runs("train", 32) == rack(0, range(16)) + rack(1, range(16))
+    others = {pod["metadata"]["uid"] for pod in scene.pods("train") if pod["spec"]["nodeName"] != "r1n3"}
+    scene.set_ready("r1n3", False)
+    eventually(lambda: scene.nodes("train") == rack(0, range(16)) + rack(1, [0, 1, 2, 16, *range(4, 16)]))
+    (new,) = [pod for pod in scene.pods("train") if pod["spec"]["nodeName"] == "r1n16"]
+    assert others < {pod["metadata"]["uid"] for pod in scene.pods("train")}
+    assert new["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"] == "19"
+    for pod in scene.pods("train"):
+        scene.plane.set_phase(pod, "Succeeded")
+    eventually(lambda: not scene.client.jobs())
+
+
+def test_two_gangs_race_for_room_for_one(scene):
+    scene.start(2)
+    first, second = group_pods("a", 8), group_pods("b", 8)
+    scene.plane.create(PODS, [pod for pair in zip(first[:7], second[:7], strict=True) for pod in pair])
+    assert "7 of the gang's 8 pods" in scene.note("a-0", "Incomplete")
+    assert scene.is_gated("a") and not scene.client.jobs()
+    scene.plane.create(PODS, [first[7], second[7]])
+    winner, loser = eventually(lambda: next((pair for pair in ("ab", "ba") if len(scene.nodes(pair[0])) == 8), None))
+    assert "queued" in scene.note(f"{loser}-5", "Waiting") and scene.is_gated(loser)
+    assert f"kube/default/group/{loser} is queued" in scene.plane.kubectl("describe", "pod", f"{loser}-5")
+    scene.delete(winner)
+    assert scene.runs(loser, 8) == rack(0) + rack(1)
+
+
+def test_preemption_honours_the_budget_and_the_grace_period(scene):
+    scene.start(1)
+    scene.stateful_set("low", 4, labels={"stubborn": ""}, terminationGracePeriodSeconds=77)
+    scene.runs("low", 4)
+    allow = scene.forbid_evictions("low")
+    scene.group("high", 4, priorityClassName="urgent")
+    assert "disruption budget" in scene.note("low-0", "Blocked")
+    assert not any("deletionTimestamp" in pod["metadata"] for pod in scene.pods("low"))
+    allow()
+    eventually(lambda: [pod["metadata"].get("deletionGracePeriodSeconds") for pod in scene.pods("low")] == [77] * 4)
+    assert scene.is_gated("high") and scene.client.job("kube/default/group/high").status == "preempting"
+    for pod in scene.pods("low"):
+        scene.api.call("DELETE", path_of(pod), {"gracePeriodSeconds": 0})
+    assert scene.runs("high", 4) == rack(0)
+    scene.delete("high")
+    assert scene.runs("low", 4) == rack(0)
+
+
+def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
+    scene.start(2)
+    for name, size in (("small", 1), ("filler", 3), ("big", 2)):
+        scene.stateful_set(name, size, {"rackfit/movable": "true"}) if name == "small" else scene.group(name, size)
+        scene.runs(name, size)
+    scene.delete("filler")
+    eventually(lambda: len(scene.client.jobs()) == 2)
+    plan, events = scene.client.plan(slots=1, time_limit_s=0), scene.client.watch()
+    allow = scene.forbid_evictions("small")
+    scene.client.apply_plan(plan)
+    assert "declined" in next(event.detail for event in events if event.kind == "step_ended")
+    assert scene.nodes("small") == ["r0n0"]
+    allow()
+    scene.client.apply_plan(plan)
+    eventually(lambda: scene.nodes("small") == ["r1n2"])
+
+
+def test_the_controller_picks_up_after_being_killed(scene):
+    scene.start(10)
+    scene.group("gone", 4)
+    scene.runs("gone", 4)
+    events = scene.client.watch()
+    scene.group("wide", 32)
+    next(event for event in events if event.kind == "placed")
+    time.sleep(0.02)  # most often in the middle of releasing its pods
+    scene.controller.kill()
+    scene.delete("gone")
+    scene.group("late", 4)
+    scene.start_controller()
+    placed = [name for one in scene.client.job("kube/default/group/wide").slices for name in one.nodes]
+    assert scene.runs("wide", 32) == placed and not set(scene.runs("late", 4)) & set(placed)
+    eventually(lambda: [job.id.split("/")[-1] for job in scene.client.jobs()] == ["wide", "late"])
+
+
+def test_a_server_that_forgets_does_not_give_away_what_runs(scene):
+    scene.start(2)
+    scene.group("old", 4)
+    assert scene.runs("old", 4) == rack(0)
+    scene.server.kill()
+    scene.server.start()
+    scene.group("new", 4)
+    assert scene.runs("new", 4) == rack(1) and scene.nodes("old") == rack(0)
+    assert "does not know this gang" in scene.note("old-0", "Unknown")
+
+
+def test_a_pod_that_does_not_bind_rolls_its_gang_back_and_keeps_it_off_that_node(scene):
+    scene.start(1, "--bind-timeout", "2")
+    scene.api.call("PATCH", "/api/v1/nodes/r0n1/status", {"status": {"allocatable": {"cpu": "1"}}})
+    scene.stateful_set("hungry", 4, cpu=8)
+    assert "r0n1" in scene.note("hungry-0", "RolledBack")
+    assert scene.runs("hungry", 4) == rack(0, [0, 2, 3, 4])
+
+
+def test_a_gang_that_has_lost_a_pod_while_waiting_does_not_keep_nodes(scene):
+    scene.start(1, "--bind-timeout", "2")
+    scene.group("first", 4)
+    scene.runs("first", 4)
+    scene.group("broken", 4)
+    scene.note("broken-0", "Waiting")
+    scene.api.call("DELETE", f"{PODS}/broken-3")
+    scene.delete("first")
+    eventually(lambda: not scene.client.jobs())
+    assert scene.is_gated("broken")
+
+
+def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
+    scene.start(3)
+    scene.plane.create("/api/v1/nodes", [node("bare", "", "b0"), node("r3n0", "r3", "b1")])
+    scene.plane.kubectl("cordon", "r0n0")
+    scene.set_ready("r0n1", False)
+    scene.api.call("DELETE", "/api/v1/nodes/r0n4")
+    other = {
+        "metadata": {"name": "other"},
+        "spec": template("", 1, gpus=1, nodeName="r0n2")["spec"] | {"schedulingGates": []},
+    }
+    scene.plane.create(PODS, [other])
+    scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team=vision:NoSchedule")
+    eventually(lambda: scene.health() == {"r0n0": "drained", "r0n1": "down", "r0n2": "drained"})
+    assert f"no label {RACK}" in scene.note("bare", "LeftOut")
+    names = scene.client.snapshot().topology.names.tolist()
+    assert "r3n0" in names and not {"bare", "r0n4"} & set(names)
+    scene.group("plain", 4)
+    assert scene.runs("plain", 4) == rack(2)
+    scene.group("second", 4, nodeSelector={BLOCK: "b0"})
+    scene.note("second-0", "Waiting")
+    scene.group("tolerant", 2, ONE_RACK, tolerations=[{"key": "team", "value": "vision"}])
+    assert scene.runs("tolerant", 2) == rack(1, [0, 1])
+    scene.delete("tolerant")
+    scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team-")
+    assert scene.runs("second", 4) == rack(1)
+
+
+def test_a_drained_node_gives_its_rank_to_the_spare(scene):
+    scene.start(1)
+    scene.stateful_set("kept", 4)
+    scene.runs("kept", 4)
+    scene.plane.kubectl("drain", "r0n2", "--skip-wait-for-delete-timeout=1")
+    eventually(lambda: scene.nodes("kept") == rack(0, [0, 1, 4, 3]))
+    eventually(lambda: scene.health() == {"r0n2": "drained"})
+
+
+def test_wrong_annotations_are_explained_and_hold_up_nobody(scene):
+    scene.start(2)
+    wrong = {
+        "typo": ({f"{KUEUE}podset-required-topology": "nvidia.com/gpu.clicke"}, f'Did you mean "{RACK}"'),
+        "leader": ({f"{KUEUE}podset-group-name": "g"}, "leader groups are not supported"),
+        "layers": (
+            {f"{KUEUE}podset-slice-required-topology-constraints": "[]"},
+            "multi-layer slices are not supported",
+        ),
+    }
+    for name, (annotations, _) in wrong.items():
+        scene.group(name, 2, annotations)
+    affinity = {"nodeSelectorTerms": [{"matchExpressions": [{"key": RACK, "operator": "NotIn", "values": ["r0"]}]}]}
+    scene.group(
+        "right",
+        2,
+        ONE_RACK,
+        gpus=2,
+        affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": affinity}},
+    )
+    assert scene.runs("right", 2) == rack(1, [0, 1])
+    for name, (_, cause) in wrong.items():
+        assert cause in scene.note(f"{name}-1", "Refused") and scene.is_gated(name)
+
+
+def test_resource_claims_pass_through(scene):
+    scene.start(1)
+    claims = [{"name": "channel", "resourceClaimTemplateName": "train-channel"}]
+    scene.group("claims", 2, resourceClaims=claims)
+    eventually(lambda: not any(pod["spec"].get("schedulingGates") for pod in scene.pods("claims")))
+    assert [pod["spec"]["resourceClaims"] for pod in scene.pods("claims")] == [claims] * 2
+
+
+def test_throttled_writes_are_made_later(scene):
+    scene.start(1)
+    flows, limited = (
+        "/apis/flowcontrol.apiserver.k8s.io/v1",
+        {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}},
+    )
+    rule = yaml.safe_load("""
+        subjects: [{kind: ServiceAccount, serviceAccount: {name: rackfit, namespace: rackfit}}]
+        resourceRules: [{verbs: [patch], apiGroups: [""], resources: [pods], namespaces: ["*"]}]
+    """)
+    scene.plane.create(
+        f"{flows}/prioritylevelconfigurations",
+        [{"metadata": {"name": "none"}, "spec": {"type": "Limited", "limited": limited}}],
+    )
+    schema = {"priorityLevelConfiguration": {"name": "none"}, "matchingPrecedence": 2, "rules": [rule]}
+    scene.plane.create(f"{flows}/flowschemas", [{"metadata": {"name": "none"}, "spec": schema}])
+    eventually(lambda: scene.api.call("GET", f"{flows}/flowschemas/none")["status"].get("conditions"))
+    scene.group("slow", 4)
+    eventually(lambda: 'rejected_requests_total{flow_schema="none"' in scene.plane.kubectl("get", "--raw", "/metrics"))
+    scene.api.call("DELETE", f"{flows}/flowschemas/none")
+    assert scene.runs("slow", 4) == rack(0)
+
+
+def test_a_pod_that_has_changed_meanwhile_is_not_patched(scene):
+    (created,) = scene.plane.create(PODS, group_pods("moved", 1))
+    scene.plane.kubectl("label", "pod", "moved-0", "changed=yes")
+    Pods(scene.api, View(Work())).release({0: slim_pod(created)}, ["r0n0"])
+    assert scene.is_gated("moved")
+
+
+def test_lists_are_read_in_pages_and_again_when_a_watch_expires(scene):
+    scene.plane.add_racks(1, 7)
+    view, stopped = View(Work()), threading.Event()
+    informer = Informer(scene.api, "/api/v1/nodes", slim_node, view.put_node, page=2)
+    informer.list()
+    assert sorted(view.nodes) == rack(0, range(7))
+    scene.api.call("DELETE", "/api/v1/nodes/r0n6")
+    informer._version = "1"  # from before the API server's cache began
+    threading.Thread(target=informer.follow, args=[stopped], daemon=True).start()
+    eventually(lambda: informer._version not in ("1", None) and sorted(view.nodes) == rack(0, range(6)))
+    stopped.set()
