@@ -10,7 +10,18 @@ import numpy as np
 
 from rackfit.cli.serve import calm_the_collector
 
-PARTS = ("placing", "keeping", "serving", "storing", "surviving", "orchestrating", "planning", "pooling", "simulating")
+PARTS = (
+    "placing",
+    "keeping",
+    "serving",
+    "storing",
+    "surviving",
+    "orchestrating",
+    "viewing",
+    "planning",
+    "pooling",
+    "simulating",
+)
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS

@@ -35,11 +35,33 @@ def _options(
 
 
 @app.command()
-def demo(racks: Annotated[int, Option(min=64, max=60_000, help="The size of the cluster.")] = 13_889) -> None:
+def demo(
+    racks: Annotated[int | None, Option(min=64, max=60_000, help="Default: 13,889, or 384 with --live.")] = None,
+    live: Annotated[bool, Option("--live", help="Run a simulated fleet until Ctrl-C, to watch in a browser.")] = False,
+) -> None:
     """Start a server for a million GPUs, put it to work, and print the timings."""
-    from rackfit.cli.demo import run
+    if live:
+        from rackfit.cli.live_demo import run
+    else:
+        from rackfit.cli.demo import run
 
-    run(racks)
+    run(racks or (384 if live else 13_889))
+
+
+@app.command()
+def view(
+    cluster: ClusterArg,
+    listen: Annotated[str | None, Option(metavar="HOST:PORT", help="Default: 127.0.0.1:7280, or a free port.")] = None,
+    insecure: Annotated[bool, Option("--insecure", help="Listen beyond loopback, for anybody to see.")] = False,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+) -> None:
+    """Show a cluster in a browser."""
+    from rackfit.cli.source import Source
+    from rackfit.cli.view import run
+
+    run(Source(cluster, spares, levels, topology), listen, insecure)
 
 
 @app.command()

@@ -1,9 +1,9 @@
 """`rackfit kube`."""
 
-import signal
 from functools import partial
 from pathlib import Path
 
+from rackfit.cli.serve import until_signalled
 from rackfit.cli.source import Source, connect
 from rackfit.cluster import InputError
 
@@ -15,7 +15,7 @@ def run(server: str, kubeconfig: Path | None, levels: str | None, bind_timeout_s
     except ImportError:
         raise InputError('Kubernetes needs an extra. In the checkout: pip install ".[kube]"') from None
     names = Source("", levels=levels).level_names
-    controller = Controller(Api(kubeconfig), partial(connect, server, retry_s=0), names, bind_timeout_s)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: controller.stopped.set())
+    controller = Controller(
+        Api(kubeconfig), partial(connect, server, retry_s=0), names, bind_timeout_s, until_signalled()
+    )
     controller.run()

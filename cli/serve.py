@@ -21,6 +21,7 @@ from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.settings import Settings, Spares, checked_planning
 from rackfit.service import address
+from rackfit.service.dashboard.site import Dashboard
 from rackfit.service.journal import backup as backups
 from rackfit.service.journal.places import store_at
 from rackfit.service.keeper import Term
@@ -33,7 +34,7 @@ from rackfit.service.web import Route, Web
 
 log = logging.getLogger("rackfit")
 
-_USUAL_HTTP = "127.0.0.1:7280"
+USUAL_HTTP = "127.0.0.1:7280"
 
 
 def run(
@@ -47,17 +48,20 @@ def run(
 ) -> None:
     with ExitStack() as stack:
         server = Server(listen, security, limits)
-        usual = _USUAL_HTTP if address.split(listen)[1] else "0"
+        usual = USUAL_HTTP if address.split(listen)[1] else "0"
         web = None if http == "off" else Web(http or usual, security, or_any_port=not http)
-        stop = threading.Event()
+        dashboard = Dashboard()
+        if web:
+            dashboard.follow(server.keeper)
         kept = _take_state(stack, server, source, planning, state, limits.history)
         calm_the_collector()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
+        stop = until_signalled()
         server.start()
         if web:
+            web.routes = dashboard.routes()
             web.routes["/metrics"] = Route(CONTENT_TYPE_PLAIN_0_0_4, lambda _: generate_latest(server.metrics.registry))
             web.start()
+            stack.callback(dashboard.stop)
             stack.callback(web.stop)
         stack.callback(server.stop)
         print(f"rackfit: {READY}{server.address} {kept}" + (f"; dashboard at {web.url}" if web else ""), flush=True)
@@ -109,6 +113,14 @@ def _settings(source: Source, planning: dict[str, Any], given: Settings, stored:
         stored.topology.level("spares.level", given.spares.level)
     timing = replace(given.timing, borrower_grace_s=old.timing.borrower_grace_s)
     return replace(given, gpus_per_node=old.gpus_per_node, slice=old.slice, defaults=old.defaults, timing=timing)
+
+
+def until_signalled() -> threading.Event:
+    """Set by Ctrl-C or SIGTERM."""
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
 
 
 def calm_the_collector() -> None:

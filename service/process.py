@@ -10,17 +10,22 @@ from typing import Any
 READY = "listening on "
 
 
+class ServerProcess(subprocess.Popen[str]):
+    url: str  # of its dashboard
+
+
 @contextmanager
-def running_server(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[tuple[str, "subprocess.Popen[str]"]]:
+def running_server(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[tuple[str, ServerProcess]]:
     """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
     command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0"]
     command += ["--log-level", "warning", *map(str, arguments)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **popen) as process:
+    with ServerProcess(command, stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             assert process.stdout
             line = process.stdout.readline()
             if READY not in line:
                 raise RuntimeError(f"the server did not start: it ended with status {process.wait()}")
+            process.url = line.split()[-1]
             yield line.partition(READY)[2].split()[0], process
         finally:
             process.terminate()

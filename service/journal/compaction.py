@@ -1,6 +1,5 @@
 """Keeping the journal short: a new image now and then, and away with what neither it, a watcher nor a retry needs."""
 
-import time
 from typing import Literal
 
 from rackfit.cluster import Cluster
@@ -11,10 +10,6 @@ from rackfit.service.journal.writer import Writer
 
 _LEAST_WORK = 5000  # events between two images
 _ROWS = 250  # changed in one write, which holds up commits
-
-
-def _pause() -> None:
-    time.sleep(1e-4)
 
 
 class Compaction:
@@ -31,7 +26,7 @@ class Compaction:
     def run(self, cluster: Cluster, oldest_call: int | None, oldest_reply: int | None) -> None:
         """`cluster` is stored already. Receipts, and replies, are still needed from the other two seqs on."""
         last, self._work = self._writer.seq, self._writer.work
-        self._store.put_image(images.image_of(cluster, _pause))
+        self._store.put_image(images.image_of(cluster, images.give_way))
         unwanted = min(cluster.revision, self._history.unwanted())
         events = min(last, self._store.first_seq_beyond(unwanted, self._done["events"]) or last)
         # The last entry always stays, to number the next.
@@ -43,5 +38,5 @@ class Compaction:
         for part, done in self._done.items():
             for start in range(max(done, self._done["entries"]), stops[part], _ROWS):
                 self._store.forget(part, start, min(start + _ROWS, stops[part]))
-                _pause()
+                images.give_way()
             self._done[part] = max(done, stops[part])

@@ -1,6 +1,7 @@
 """A whole cluster as bytes: its racks and its jobs, each compressed lines of JSON."""
 
 import json
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -17,6 +18,11 @@ T = TypeVar("T")
 
 _PIECE = 16  # racks or jobs
 _RACKS: WeakKeyDictionary[Topology, bytes] = WeakKeyDictionary()
+
+
+def give_way() -> None:
+    """Let go of the GIL for long enough that a waiting call gets it."""
+    time.sleep(1e-4)
 
 
 def _packed(head: Any, items: Sequence[T], encode: Callable[[T], Any], pause: Callable[[], object]) -> bytes:

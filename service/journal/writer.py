@@ -1,6 +1,7 @@
 """Group commit. A call waits for its events to be stored; whoever waits first writes everybody's in one entry."""
 
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -11,6 +12,10 @@ from rackfit.service.journal.store import Entry, Store, StoreError, sealed
 from rackfit.service.receipts import Call
 
 Batches = Sequence[Sequence[Change]]
+
+_CROWD = 3  # calls waiting
+_GATHER_S = 0.001
+_MOST_GATHERS = 5
 
 
 class Writer:
@@ -63,6 +68,7 @@ class Writer:
     def _write_all(self) -> None:
         if self.failure:
             raise self.failure
+        self._gather()
         with self._lock:
             batches, calls, last = self._batches, self._calls, self._added
             self._batches, self._calls = [], []
@@ -72,6 +78,15 @@ class Writer:
             self.failure = error if isinstance(error, StoreError) else StoreError("the server is stopping")
             raise
         self._stored = last
+
+    def _gather(self) -> None:
+        """In a crowd, wait for as long as more calls keep coming: a commit costs as much as several of them."""
+        seen = self._stored + _CROWD - 1
+        for _ in range(_MOST_GATHERS):
+            if self._added <= seen:
+                return
+            seen = self._added
+            time.sleep(_GATHER_S)
 
     def _hand_on(self) -> None:
         """Wake those whose events are stored, and one other to write next. Waking all costs more than a write."""

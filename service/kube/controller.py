@@ -37,10 +37,15 @@ def _thread(name: str, target: Callable[..., object], *arguments: object) -> Non
 
 class Controller:
     def __init__(
-        self, api: Api, connect: Callable[[], Client], levels: Sequence[str] | None, bind_timeout_s: float
+        self,
+        api: Api,
+        connect: Callable[[], Client],
+        levels: Sequence[str] | None,
+        bind_timeout_s: float,
+        stopped: threading.Event,
     ) -> None:
         """The clients that `connect` makes must not retry for long: a server that comes back may have forgotten all."""
-        self.stopped = threading.Event()
+        self._stopped = stopped
         self._api, self._connect, self._named, self._bind_timeout_s = api, connect, levels, bind_timeout_s
         self._work = Work()
         self._view = View(self._work)
@@ -58,11 +63,11 @@ class Controller:
                 informer.list()
             except ApiError as error:
                 raise InputError(f"Kubernetes: {error}") from None
-            _thread("informer", informer.follow, self.stopped)
-        _thread("notes", self._notes.keep_sending, self.stopped)
+            _thread("informer", informer.follow, self._stopped)
+        _thread("notes", self._notes.keep_sending, self._stopped)
         if not any(node.gpus for node in list(view.nodes.values())):
             log.warning("waiting for the first node with GPUs")
-        while not self.stopped.is_set():
+        while not self._stopped.is_set():
             try:
                 if any(node.gpus for node in list(view.nodes.values())):
                     with self._connect() as client:
@@ -71,7 +76,7 @@ class Controller:
                 if error.code in _FATAL:
                     raise
                 log.warning("lost the server", extra={"cause": str(error)})
-            self.stopped.wait(0.5)
+            self._stopped.wait(0.5)
 
     def _session(self, client: Client) -> None:
         view, work, cluster = self._view, self._work, client.snapshot()
@@ -97,14 +102,14 @@ class Controller:
                 if event.job and event.job.id.startswith(JOB_PREFIX):
                     self._work.add(event.job.id)
         except (ServerError, ValueError) as error:  # gRPC raises the second once the client is closed
-            if not lost.is_set() and not self.stopped.is_set():
+            if not lost.is_set() and not self._stopped.is_set():
                 log.warning("lost the server", extra={"cause": str(error)})
         lost.set()
 
     def _keep_working(self, shared: Shared, lost: threading.Event) -> None:
         work = self._work
         with crashing_on_error():
-            while not lost.is_set() and not self.stopped.is_set():
+            while not lost.is_set() and not self._stopped.is_set():
                 if (key := work.take(0.25)) is None:
                     continue
                 try:

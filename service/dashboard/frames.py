@@ -1,0 +1,169 @@
+"""What the page is sent: one snapshot, and then what has changed.
+
+A frame is its length in four bytes and then, compressed with zlib: the length of a JSON object, that object, and
+arrays. Those are little-endian: the nodes that have changed (only in a delta), their owners, and their states.
+"""
+
+import heapq
+import json
+import struct
+import time
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rackfit.cluster import Cluster, hostlist
+from rackfit.cluster.arrays import Ints
+from rackfit.cluster.formats.snapshot_writer import hostlists
+from rackfit.cluster.plan import Step
+from rackfit.cluster.record import Record
+from rackfit.cluster.state import State
+from rackfit.cluster.summary import NODE_STATES, node_states, room_figures
+from rackfit.engine.events import Change, JobChanged, NodesChanged, SettingsChanged, apply
+from rackfit.engine.ledger import Ledger
+from rackfit.engine.reasons import reason
+from rackfit.service.dashboard.recent import Recent
+from rackfit.service.journal.values import of_nodes
+
+_SHOWN = 12  # queued jobs, and matches
+_SLICES_SHOWN = 200
+_STEPS_DRAWN = 60
+
+
+def _frame(head: dict[str, Any], *arrays: Ints) -> bytes:
+    text = json.dumps(head, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 4)  # so that the arrays are aligned
+    packed = zlib.compress(b"".join([struct.pack("<I", len(text)), text, *(one.tobytes() for one in arrays)]), 1)
+    return struct.pack("<I", len(packed)) + packed
+
+
+class Frames:
+    def __init__(self, cluster: Cluster, recent: Recent, *, live: bool) -> None:
+        """Unless it is `live`, time stands still."""
+        self.state, self._recent, self._live = State.thawed(cluster), recent, live
+        self._ledger: Ledger | None = None  # for reasons; made again after any change
+        self._changed_jobs: set[str] = set()
+        self._renumbered = False
+        self._owners, self._states = self._nodes()
+        self._shown = self.state.revision
+
+    def hear(self, events: Sequence[Change]) -> None:
+        apply(self.state, events)
+        self._recent.hear(events)
+        self._ledger = None
+        self._changed_jobs.update(event.record.id for event in events if type(event) is JobChanged)
+        self._renumbered |= type(events[0]) in (NodesChanged, SettingsChanged)
+
+    def _nodes(self) -> tuple[Ints, Ints]:
+        """A node's owner is whoever is on it now; of several, any one."""
+        occupancy = self.state.occupancy
+        held, leaving = (np.maximum.reduce(list(layer.T)) for layer in (occupancy.held, occupancy.leaving))
+        return np.where(leaving, leaving, held).astype("<i4"), node_states(self.state)
+
+    def snapshot(self) -> bytes:
+        """Call `delta` first, so that the next one follows on from this."""
+        topology = self.state.topology
+        head = {
+            "kind": "snapshot",
+            "states": NODE_STATES,
+            "levels": topology.levels,
+            "racks": [(rack.path, len(rack.names), hostlist.compress(rack.names)) for rack in topology.racks],
+            "jobs": [(number, job.id, job.spec.tenant) for number, job in enumerate(self.state.records) if job],
+            "panels": self._panels(),
+            "samples": list(self._recent.samples),
+        }
+        return _frame(head, self._owners, self._states)
+
+    def delta(self, with_panels: bool) -> bytes | None:
+        state = self.state
+        nodes = np.zeros(0, "<i4")
+        if state.revision != self._shown:
+            before = self._owners, self._states
+            self._owners, self._states = self._nodes()
+            if self._renumbered:
+                self._renumbered, self._shown, self._changed_jobs = False, state.revision, set()
+                return self.snapshot()
+            nodes = ((self._owners != before[0]) | (self._states != before[1])).nonzero()[0].astype("<i4")
+        elif not with_panels:
+            return None
+        known = (state.jobs[job_id] for job_id in self._changed_jobs if job_id in state.jobs)
+        head: dict[str, Any] = {"kind": "delta", "jobs": [(state.number_of[j.id], j.id, j.spec.tenant) for j in known]}
+        self._shown, self._changed_jobs = state.revision, set()
+        head |= {"panels": self._panels()} if with_panels else {}
+        return _frame(head, nodes, self._owners[nodes], self._states[nodes])
+
+    def _reason(self, record: Record) -> str:
+        if self._live:
+            self.state.set_time(max(self.state.now, time.time()))
+        if record.status == "placed" and not record.spec.elastic:
+            return ""
+        self._ledger = self._ledger or Ledger(self.state)
+        return reason(self._ledger, record).reason
+
+    def _panels(self) -> dict[str, Any]:
+        state, room, now = self.state, room_figures(self.state), time.time()
+        self._recent.sample(now, room)
+        waiting = [record for record in state.jobs.values() if not record.held and not record.handover]
+        first = heapq.nsmallest(_SHOWN, waiting, key=lambda record: (-record.spec.priority, record.order))
+        return {
+            "at": now,
+            "live": self._live,
+            "revision": state.revision,
+            "gpus": int(state.topology.gpus.sum()),
+            "slice": state.settings.slice,
+            "spares": str(state.settings.spares),
+            **room._asdict(),
+            "jobs": Counter(record.status for record in state.jobs.values()),
+            "queue": [
+                {"id": record.id, "nodes": record.spec.nodes, "reason": self._reason(record)} for record in first
+            ],
+            "repairs": list(self._recent.repairs)[::-1],
+            "plan": self._plan(),
+        }
+
+    def _plan(self) -> dict[str, Any]:
+        plan, recent = self.state.applying, self._recent
+        if not plan:
+            return {"words": recent.plan_words}
+        left = len(plan.pending) + len(plan.moving)
+        recent.plan_steps = max(recent.plan_steps, left)  # its start may have been before a restart
+        steps = [
+            {"job": step.job, "moving": i < len(plan.moving), "moves": self._moves(step)}
+            for i, step in enumerate(islice(plan.moving + plan.pending, _STEPS_DRAWN))
+        ]
+        return {
+            "words": recent.plan_words,
+            "total": recent.plan_steps,
+            "done": recent.plan_steps - left,
+            "steps": steps,
+        }
+
+    def _moves(self, step: Step) -> list[dict[str, Any]]:
+        """Each from the middle of a slice to the middle of its new place."""
+        number_of, moves = self.state.topology.number_of, []
+        for old, new in islice((pair for pair in zip(step.before, step.slices, strict=False) if pair[0] != pair[1]), 8):
+            ends = [number_of.get(names[len(names) // 2]) for names in map(hostlist.expand, (old, new)) if names]
+            if len(ends) == 2 and None not in ends:
+                moves.append({"from": ends[0], "to": ends[1], "words": f"{old} → {new}"})
+        return moves
+
+    def search(self, text: str) -> bytes:
+        """The jobs whose id holds the text; and all about the job that has just that id, or is the only match."""
+        state, wanted = self.state, text.casefold()
+        matches = list(islice((job_id for job_id in state.jobs if wanted in job_id.casefold()), _SHOWN))
+        record = state.jobs.get(text) or (state.jobs[matches[0]] if len(matches) == 1 else None)
+        return json.dumps({"matches": matches, "job": record and self._job(record)}).encode()
+
+    def _job(self, record: Record) -> dict[str, Any]:
+        spec, held, topology = record.spec, record.held, self.state.topology
+        about = {"id": record.id, "status": record.status, "size": spec.nodes, "priority": spec.priority}
+        about |= {"tenant": spec.tenant, "reason": self._reason(record), "slice_count": len(held.sizes) if held else 0}
+        if not held:
+            return about | {"slices": [], "nodes": []}
+        shown = held.only_slices(np.arange(len(held.sizes)) < _SLICES_SHOWN)._replace(has_lost=held.has_lost)
+        slices = zip(hostlists(topology, shown), np.maximum.reduceat(shown.nodes, shown.starts()).tolist(), strict=True)
+        return about | {"slices": list(slices), "nodes": of_nodes(held.present().nodes)}

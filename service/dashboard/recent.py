@@ -1,0 +1,42 @@
+"""What the dashboard shows of the past: repairs, the plan's progress, and room over time."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from rackfit.cluster import hostlist
+from rackfit.cluster.summary import Room
+from rackfit.engine.answers import names_of
+from rackfit.engine.events import Change, JobChanged, PlanChanged
+
+SAMPLE_S = 10.0
+_SAMPLES = 360
+_REPAIRS = 30
+
+
+class Recent:
+    def __init__(self) -> None:
+        self.repairs: deque[dict[str, Any]] = deque(maxlen=_REPAIRS)
+        self.samples: deque[tuple[float, int, float]] = deque(maxlen=_SAMPLES)  # time, slots and fragmentation
+        self.plan_steps = 0
+        self.plan_words = ""
+
+    def hear(self, events: Sequence[Change]) -> None:
+        for event in events:
+            if type(event) is JobChanged and (event.mended or event.kind == "degraded"):
+                mended = event.mended
+                nodes = hostlist.compress(filter(None, names_of(event.topology, mended.nodes[:64]))) if mended else ""
+                action = mended.action if mended else "degraded"
+                self.repairs.append({"at": event.at, "job": event.record.id, "action": action, "nodes": nodes})
+            elif type(event) is PlanChanged and event.kind.startswith("plan_"):
+                self.plan_words = f"{event.kind.removeprefix('plan_').capitalize()}: {event.detail}"
+                self.plan_steps = len(event.applying.pending) if event.applying else self.plan_steps
+
+    def sample(self, now: float, room: Room) -> None:
+        if not self.samples or now >= self.samples[-1][0] + SAMPLE_S:
+            self.samples.append((now, room.slots, round(room.fragmentation, 4)))
+
+    def copy(self) -> "Recent":
+        other = Recent()
+        vars(other).update(vars(self), repairs=self.repairs.copy(), samples=self.samples.copy())
+        return other
