@@ -14,8 +14,9 @@ from support import kubernetes, slurm
 from support.havoc import Process
 from support.programs import eventually
 
-from rackfit.cluster import generate, save
+from rackfit.cluster import save
 from rackfit.cluster.formats.slurm_writer import topology_conf
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client
@@ -29,7 +30,9 @@ _PODS_PATH = "/api/v1/namespaces/default/pods"
 
 def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
     """The same jobs in the same order, each kept. Slurm has no slices, so rackfit is given none either."""
-    cluster = generate(racks)
+    # Slurm is several times slower where each rack's names have a prefix of their own, so all share one.
+    nodes = [{"names": f"n[{r * 18:05}-{r * 18 + 17:05}]", "path": [f"b{r // 64}", f"r{r}"]} for r in range(racks)]
+    cluster = read_snapshot({"nodes": nodes})
     topology, sizes = cluster.topology, np.random.default_rng(0).choice([1, 2, 4, 8, 16, 16, 32, 64, 128], 60).tolist()
     save(cluster, file := folder / "cluster.json")
 

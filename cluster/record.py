@@ -9,6 +9,9 @@ Status = Literal["queued", "preempting", "placed", "degraded", "vacating", "unpl
 Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]
 Stage = Literal["grace", "kill", "set_aside"]
 
+# Makes a named tuple from all of its fields in half the time, for where thousands are made at once.
+new_row = tuple.__new__
+
 
 class Handover(NamedTuple):
     """A notice to leave some nodes."""

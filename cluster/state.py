@@ -303,6 +303,10 @@ class _Moves:
         if old is None and new and new.held and not new.handover and len(new.held.nodes) == new.spec.min_nodes:
             self.taken.append((number, weight, new.held))  # the usual case: a rigid job starts
             return
+        leaving = new.handover.leaving if new and new.handover and not new.held else None
+        if old and leaving and leaving is old.held and not old.handover and old.spec.nodes == old.spec.min_nodes:
+            self.noticed.append((number, weight, leaving))  # and the next: a rigid job is evicted
+            return
         was_held, was_leaving = _claims(old)
         held, leaving = _claims(new)
         if old and old.held and len(old.held.nodes) > old.spec.min_nodes:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from rackfit.cluster import checks
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.arrays import Ints, offsets, per_row, running_totals
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED, SEALED, STANDBY
 from rackfit.cluster.room import BARRED, Access, needs
@@ -33,18 +33,26 @@ def _allowed(state: State, tally: Ints) -> Ints:
     return allowed
 
 
-def node_states(state: State) -> Ints:
-    """By node: an index into NODE_STATES. The spares of a rack are its last free nodes."""
+def node_states(state: State, racks: Ints | None = None) -> Ints:
+    """An index into NODE_STATES for each node, or for those of some racks. A rack's spares are its last free nodes."""
     topology, occupancy = state.topology, state.occupancy
-    states = np.where(occupancy.tally == 0, FREE, np.where(occupancy.idle > 0, SHARED, USED)).astype(np.uint8)
-    states[(occupancy.tally != 0) & (occupancy.tally & ANY_FIRM == 0)] = BORROWED
-    states[occupancy.leaving.any(axis=1)] = VACATING
-    states[(occupancy.health & DRAINED != 0) & (occupancy.tally == 0)] = IS_DRAINED
-    states[occupancy.health & DOWN != 0] = IS_DOWN
-    states[(states == FREE) & (occupancy.kept & STANDBY != 0)] = IS_STANDBY
-    free = (states == FREE).nonzero()[0]
-    rack = topology.rack_of[free]
-    states[free[np.arange(len(free)) - rack.searchsorted(rack) >= _allowed(state, occupancy.tally)[rack]]] = SPARE
+    nodes = slice(None) if racks is None else topology.nodes_in(racks)
+    tally, health, pooled = occupancy.tally[nodes], occupancy.health[nodes], occupancy.kept[nodes] & STANDBY != 0
+    unused, firm = tally == 0, tally & ANY_FIRM != 0
+    states = np.full(len(tally), USED, np.uint8)
+    states[occupancy.idle[nodes] > 0] = SHARED
+    states[~firm] = BORROWED
+    states[unused] = FREE
+    if occupancy.leaving_nodes:
+        states[per_row(occupancy.leaving[nodes] != 0) > 0] = VACATING
+    states[unused & pooled] = IS_STANDBY
+    states[unused & (health & DRAINED != 0)] = IS_DRAINED
+    states[health & DOWN != 0] = IS_DOWN
+    if (spares := state.settings.spares.per_rack) and len(states):
+        width = topology.width if racks is None else topology.width[racks]
+        starts, free = offsets(width), states == FREE
+        allowed = width - spares - np.add.reduceat(firm | pooled, starts, dtype=np.intp)
+        states[free & (running_totals(free.astype(np.intp), starts, width) > allowed.repeat(width))] = SPARE
     return states
 
 

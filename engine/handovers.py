@@ -1,9 +1,11 @@
 """Taking nodes from a running job: the notice, its deadlines, and the moment the nodes change hands."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from rackfit.cluster.allocation import Allocation, some
-from rackfit.cluster.record import Cause, Handover, Record
+from rackfit.cluster.record import Cause, Handover, Record, new_row
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.victims import Preemption
 
@@ -49,14 +51,28 @@ def without_slices(ledger: Ledger, record: Record, slices: list[int], cause: Cau
     return with_nodes(ledger, record, record.held.only_slices(~dropped), record.held.only_slices(dropped), cause, by)
 
 
+def _evicted(ledger: Ledger, victims: Iterable[Record], by: str) -> list[Record]:
+    """`with_nodes` for jobs that lose all. A large gang has thousands, so those that simply run take a short cut."""
+    now, generation, records = ledger.state.now, ledger.generation, []
+    for record in victims:
+        job_id, spec, submitted_at, order, _, held, started_at, awaiting, handover, checkpoint_at = record[:10]
+        cause: Cause = "reclaimed" if spec.borrow else "preempted"
+        if handover or awaiting or started_at is None or not held or held.has_lost:
+            records.append(with_nodes(ledger, record, None, held, cause, by))
+            continue
+        handover = new_row(Handover, (cause, held, now + spec.grace_s, generation, by, "grace", None))
+        fields = (
+            job_id, spec, submitted_at, order, generation, None, started_at, False, handover, checkpoint_at,
+            None, False, (), (), record.origin, record.moved_at,
+        )  # fmt: skip
+        records.append(new_row(Record, fields))
+    return records
+
+
 def give_notices(ledger: Ledger, preemption: Preemption, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Tell the victims. Returns the ids of those evicted and of those shrunk."""
     records = ledger.state.records
-    evicted = [
-        with_nodes(ledger, record, None, record.held, "reclaimed" if record.spec.borrow else "preempted", by)
-        for record in map(records.__getitem__, preemption.evicts)
-        if record
-    ]
+    evicted = _evicted(ledger, filter(None, map(records.__getitem__, preemption.evicts)), by)
     shrunk = [
         without_slices(ledger, record, slices, "shrunk", by)
         for number, slices in preemption.shrinks.items()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rackfit.cluster.errors import UnknownJobError, quote
-from rackfit.cluster.record import Gathering, Record
+from rackfit.cluster.record import Gathering, Record, new_row
 from rackfit.cluster.state import State
 from rackfit.engine.events import Change, JobChanged, JobKind, Mended, RoomGathered, apply
 from rackfit.engine.waiters import Waiters
@@ -60,7 +60,9 @@ class Ledger:
             else:
                 self._index(record, jobs.get(record.id))
         first = state.revision + 1
-        self.commit([JobChanged(first + i, now, kind, record, topology, mended) for i, record in enumerate(records)])
+        self.commit(
+            [new_row(JobChanged, (i, now, kind, one, topology, mended)) for i, one in enumerate(records, first)]
+        )
         if kind in _FREES_ROOM:
             self.stirred = True
 

@@ -19,6 +19,7 @@ from typing import Any, Self
 
 from rackfit.cluster import Cluster, InputError, Plan
 from rackfit.cluster.topology import Topology
+from rackfit.service.background import Pace, take_only_idle_cores
 from rackfit.service.refusals import UnavailableError
 
 _PIECE = 6  # racks or jobs
@@ -56,12 +57,13 @@ class PlannerProcess:
             topology, records = cluster.topology, cluster.records
             bare = dataclasses.replace(cluster, topology=Topology(topology.levels), records=())
             pickler.dump((bare, wish, time.time()))
-            # Pickling holds the GIL, so it is done in small pieces, with a gap for the server's calls after each.
+            # Pickling holds the GIL, so it is done in small pieces.
+            pace = Pace()
             for items in (topology.racks, records):
                 for start in range(0, len(items), _PIECE):
                     pickler.dump(items[start : start + _PIECE])
                     if self._background:
-                        time.sleep(1e-4)
+                        pace()
                 pickler.dump(None)
             self._process.stdin.flush()
             while (message := pickle.load(self._process.stdout)) is not None:
@@ -79,9 +81,7 @@ def _work() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the plans
     if "--background" in sys.argv:
-        os.nice(19)
-        with suppress(AttributeError, OSError):
-            os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+        take_only_idle_cores()
 
     def send(message: Plan | InputError | None) -> None:
         pickle.dump(pickle.dumps(message) if isinstance(message, Plan) else message, replies, pickle.HIGHEST_PROTOCOL)

@@ -1,5 +1,6 @@
 """The commands and code in the docs run, and print what the docs show. In shown output, `...` stands for anything."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -7,11 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
+from typer.main import get_command
 
+from rackfit.cli.app import app
 from rackfit.cluster import load
+from rackfit.cluster.formats.slurm_live import SINFO, SQUEUE
+from rackfit.service.access import Access
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):
@@ -46,8 +52,50 @@ def test_code_runs(block, folder, serve):
 
 
 @pytest.mark.parametrize("block", blocks("yaml"))
-def test_snapshots_load(block, write):
-    assert load(write(block)).records
+def test_files_are_read(block, write):
+    """A comment on the first line says what a block is, unless it is a snapshot."""
+    title, path = block.partition("\n")[0], write(block)
+    if title.endswith("server.yaml"):
+        serve = get_command(app).commands["serve"]
+        assert serve.make_context("serve", ["--config", str(path)]).params["listen"] == "0.0.0.0:7272"
+    elif title.endswith("access.yaml"):
+        for name in re.findall(r"\w+\.token", block):
+            write(name * 2, name)
+        assert Access(path, has_certificates=False).user(f"Bearer {'vision.token' * 2}", None).tenant == "vision"
+    elif title.startswith("#"):
+        assert "spec" in yaml.safe_load(block)
+    else:
+        assert load(path).records
+
+
+def shown_commands():
+    shown = (block.values[0] for block in blocks("sh") + blocks("ini"))
+    return sorted(
+        {line.strip() for text in shown for line in re.findall(r"(?m)(?:^|bin/|\()rackfit ([^#>&)\n]*)", text)}
+    )
+
+
+@pytest.mark.parametrize("line", shown_commands())
+def test_commands_that_need_a_cluster_or_never_end_at_least_parse(line):
+    command, arguments = get_command(app), shlex.split(line.replace("/etc/rackfit/server.yaml", os.devnull))
+    while hasattr(command, "commands"):
+        command = command.commands[arguments.pop(0)]
+    assert command.make_context(command.name, arguments).args == []
+
+
+def test_the_readmes_commands_run(folder):
+    lines = re.findall(r"(?m)^rackfit ((?!serve|view|demo).*?) *#", (ROOT / "README.md").read_text())
+    assert lines
+    for line in lines:
+        result = subprocess.run(
+            [sys.executable, "-m", "rackfit.cli", *shlex.split(line)], cwd=folder, capture_output=True
+        )
+        assert result.returncode in (0, 1) and result.stdout and b"Traceback" not in result.stderr, line
+
+
+def test_the_slurm_guide_shows_the_commands_that_are_run():
+    guide = (ROOT / "docs" / "slurm.md").read_text()
+    assert [shlex.split(line) for line in re.findall(r"(?m)^s(?:info|queue) .*", guide)] == [SINFO, SQUEUE]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,12 +15,13 @@ from typing import Any
 from rackfit.cluster import Cluster
 from rackfit.cluster.topology import Topology
 from rackfit.engine.events import Change, NodesChanged
+from rackfit.service.background import Pace
 from rackfit.service.dashboard.recent import Recent
 from rackfit.service.journal import changes, images, values
 from rackfit.service.refusals import UnavailableError
 
-_PIECE = 8  # events, encoded in one hold of the GIL
-_MAX_BACKLOG = 100_000  # calls whose events the painter has yet to take
+_PIECE = 4  # events, encoded in one hold of the GIL
+_MAX_BACKLOG = 300_000  # events that the painter has yet to take
 _MAX_FRAMES = 100  # that a viewer has yet to take
 _IDLE_S = 60  # without a viewer, after which the painter ends
 _PATIENCE_S = 60
@@ -30,11 +31,12 @@ class Feed:
     def __init__(self) -> None:
         self.ended = threading.Event()
         self._orders: deque[Any] = deque()
-        self._numbers = count(1)
+        self._numbers, self._pace = count(1), Pace()
         self._askers: dict[int, queue.SimpleQueue[bytes | None]] = {}
         self._joined: set[int] = set()  # those of them who have their snapshot
         self._used_at = time.monotonic()
-        self._revision, self._topology = 0, Topology(["rack"])  # of the last image, and of the last event written
+        self._revision: int | None = None  # of what has been written so far, as is the topology
+        self._topology = Topology(["rack"])
         command = [sys.executable, "-P", "-m", "rackfit.service.dashboard.painter"]
         self._painter = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
         threading.Thread(target=self._keep_reading, name="frames", daemon=True).start()
@@ -49,7 +51,7 @@ class Feed:
 
     def hear(self, events: Sequence[Change]) -> None:
         self._orders.append(("events", events))
-        if len(self._orders) > _MAX_BACKLOG:
+        if self._revision is not None and events[-1].revision > self._revision + _MAX_BACKLOG:
             self.end()
 
     def end(self) -> None:
@@ -117,9 +119,10 @@ class Feed:
         for _ in range(len(self._orders)):
             kind, *rest = self._orders.popleft()
             if kind == "events":
-                for event in (event for event in rest[0] if event.revision > self._revision):
+                for event in (event for event in rest[0] if event.revision > (self._revision or 0)):
                     piece.append(changes.of_batch([event], self._topology))
                     self._topology = event.topology if type(event) is NodesChanged else self._topology
+                    self._revision = event.revision
                     if len(piece) == _PIECE:
                         self._write_events(piece)
                 continue
@@ -127,7 +130,7 @@ class Feed:
             if kind == "image":
                 cluster: Cluster = rest[0]
                 self._revision, self._topology = cluster.revision, cluster.topology
-                rest[0] = images.image_of(cluster, images.give_way)
+                rest[0] = images.image_of(cluster, self._pace)
             pickle.dump((kind, *rest), self._pipe)
         self._write_events(piece)
         self._pipe.flush()
@@ -136,4 +139,4 @@ class Feed:
         if piece:
             pickle.dump(("events", values.dumps(piece)), self._pipe)
             piece.clear()
-            images.give_way()
+            self._pace()

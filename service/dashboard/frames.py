@@ -23,7 +23,7 @@ from rackfit.cluster.plan import Step
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import NODE_STATES, node_states, room_figures
-from rackfit.engine.events import Change, JobChanged, NodesChanged, SettingsChanged, apply
+from rackfit.engine.events import Change, JobChanged, apply
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import reason
 from rackfit.service.dashboard.recent import Recent
@@ -47,22 +47,31 @@ class Frames:
         self.state, self._recent, self._live = State.thawed(cluster), recent, live
         self._ledger: Ledger | None = None  # for reasons; made again after any change
         self._changed_jobs: set[str] = set()
-        self._renumbered = False
-        self._owners, self._states = self._nodes()
-        self._shown = self.state.revision
+        self._statuses = Counter[str](record.status for record in cluster.records)
+        self._queued = {record.id for record in cluster.records if record.status == "queued"}
+        self._read_all()
+
+    def _read_all(self) -> None:
+        self._occupancy, self._version = self.state.occupancy, self.state.occupancy.version
+        self._owners, self._states = self._nodes(np.arange(len(self.state.topology.racks)))[1:]
 
     def hear(self, events: Sequence[Change]) -> None:
+        for event in (event for event in events if type(event) is JobChanged):
+            record, old = event.record, self.state.jobs.get(event.record.id)
+            status = "unplaced" if event.kind == "released" else record.status
+            self._statuses[old.status if old else "unplaced"] -= 1
+            self._statuses[status] += 1
+            (self._queued.add if status == "queued" else self._queued.discard)(record.id)
+            self._changed_jobs.add(record.id)
         apply(self.state, events)
         self._recent.hear(events)
         self._ledger = None
-        self._changed_jobs.update(event.record.id for event in events if type(event) is JobChanged)
-        self._renumbered |= type(events[0]) in (NodesChanged, SettingsChanged)
 
-    def _nodes(self) -> tuple[Ints, Ints]:
-        """A node's owner is whoever is on it now; of several, any one."""
-        occupancy = self.state.occupancy
-        held, leaving = (np.maximum.reduce(list(layer.T)) for layer in (occupancy.held, occupancy.leaving))
-        return np.where(leaving, leaving, held).astype("<i4"), node_states(self.state)
+    def _nodes(self, racks: Ints) -> tuple[Ints, Ints, Ints]:
+        """Those of the racks, their owners and their states. An owner is whoever is there now; of several, any one."""
+        occupancy, nodes = self.state.occupancy, self.state.topology.nodes_in(racks)
+        held, leaving = (layer.take(nodes, axis=0).max(axis=1) for layer in (occupancy.held, occupancy.leaving))
+        return nodes, np.where(leaving, leaving, held).astype("<i4"), node_states(self.state, racks)
 
     def snapshot(self) -> bytes:
         """Call `delta` first, so that the next one follows on from this."""
@@ -80,21 +89,21 @@ class Frames:
 
     def delta(self, with_panels: bool) -> bytes | None:
         state = self.state
-        nodes = np.zeros(0, "<i4")
-        if state.revision != self._shown:
-            before = self._owners, self._states
-            self._owners, self._states = self._nodes()
-            if self._renumbered:
-                self._renumbered, self._shown, self._changed_jobs = False, state.revision, set()
-                return self.snapshot()
-            nodes = ((self._owners != before[0]) | (self._states != before[1])).nonzero()[0].astype("<i4")
-        elif not with_panels:
+        if state.occupancy is not self._occupancy:  # nodes or settings have changed, and all is numbered anew
+            self._read_all()
+            return self.snapshot()
+        if not with_panels and self._version == state.occupancy.version:
             return None
+        racks = state.occupancy.racks_changed_since(self._version)
+        racks = np.array(sorted(range(len(state.topology.racks)) if racks is None else racks), np.intp)
+        nodes, owners, states = self._nodes(racks)
+        differ = (self._owners[nodes] != owners) | (self._states[nodes] != states)
+        self._owners[nodes], self._states[nodes] = owners, states
         known = (state.jobs[job_id] for job_id in self._changed_jobs if job_id in state.jobs)
         head: dict[str, Any] = {"kind": "delta", "jobs": [(state.number_of[j.id], j.id, j.spec.tenant) for j in known]}
-        self._shown, self._changed_jobs = state.revision, set()
+        self._version, self._changed_jobs = state.occupancy.version, set()
         head |= {"panels": self._panels()} if with_panels else {}
-        return _frame(head, nodes, self._owners[nodes], self._states[nodes])
+        return _frame(head, nodes[differ].astype("<i4"), owners[differ], states[differ])
 
     def _reason(self, record: Record) -> str:
         if self._live:
@@ -107,7 +116,7 @@ class Frames:
     def _panels(self) -> dict[str, Any]:
         state, room, now = self.state, room_figures(self.state), time.time()
         self._recent.sample(now, room)
-        waiting = [record for record in state.jobs.values() if not record.held and not record.handover]
+        waiting = map(state.jobs.__getitem__, self._queued)
         first = heapq.nsmallest(_SHOWN, waiting, key=lambda record: (-record.spec.priority, record.order))
         return {
             "at": now,
@@ -117,7 +126,7 @@ class Frames:
             "slice": state.settings.slice,
             "spares": str(state.settings.spares),
             **room._asdict(),
-            "jobs": Counter(record.status for record in state.jobs.values()),
+            "jobs": {status: count for status, count in self._statuses.items() if status != "unplaced"},
             "queue": [
                 {"id": record.id, "nodes": record.spec.nodes, "reason": self._reason(record)} for record in first
             ],

@@ -18,6 +18,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from rackfit.service.background import take_only_idle_cores
 from rackfit.service.dashboard.frames import Frames
 from rackfit.service.journal import changes, images
 
@@ -50,7 +51,7 @@ def _obey(frames: Frames, kind: str, *rest: Any) -> None:
 
 
 def _work() -> None:
-    os.nice(10)
+    take_only_idle_cores()
     gc.set_threshold(50_000, 50, 100)
     orders: queue.Queue[Any] = queue.Queue(1000)
     threading.Thread(target=_read, args=[orders], daemon=True).start()

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rackfit.cluster import Cluster
+from rackfit.service.background import Pace
 from rackfit.service.journal import images
 from rackfit.service.journal.replica import Replica
 from rackfit.service.journal.store import Store
@@ -26,7 +27,8 @@ class Compaction:
     def run(self, cluster: Cluster, oldest_call: int | None, oldest_reply: int | None) -> None:
         """`cluster` is stored already. Receipts, and replies, are still needed from the other two seqs on."""
         last, self._work = self._writer.seq, self._writer.work
-        self._store.put_image(images.image_of(cluster, images.give_way))
+        pace = Pace()
+        self._store.put_image(images.image_of(cluster, pace))
         unwanted = min(cluster.revision, self._history.unwanted())
         events = min(last, self._store.first_seq_beyond(unwanted, self._done["events"]) or last)
         # The last entry always stays, to number the next.
@@ -38,5 +40,5 @@ class Compaction:
         for part, done in self._done.items():
             for start in range(max(done, self._done["entries"]), stops[part], _ROWS):
                 self._store.forget(part, start, min(start + _ROWS, stops[part]))
-                images.give_way()
+                pace()
             self._done[part] = max(done, stops[part])

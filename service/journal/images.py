@@ -1,7 +1,6 @@
 """A whole cluster as bytes: its racks and its jobs, each compressed lines of JSON."""
 
 import json
-import time
 import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -16,13 +15,8 @@ from rackfit.service.journal.store import Image, opened, sealed
 
 T = TypeVar("T")
 
-_PIECE = 16  # racks or jobs
+_PIECE = 8  # racks or jobs
 _RACKS: WeakKeyDictionary[Topology, bytes] = WeakKeyDictionary()
-
-
-def give_way() -> None:
-    """Let go of the GIL for long enough that a waiting call gets it."""
-    time.sleep(1e-4)
 
 
 def _packed(head: Any, items: Sequence[T], encode: Callable[[T], Any], pause: Callable[[], object]) -> bytes:

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from rackfit.cluster.hostlist import compress
 from support.programs import eventually, free_port
 
 INSTALL = "On Debian: apt-get install slurmctld slurm-client"
@@ -21,7 +22,7 @@ def is_installed():
 
 class Slurm:
     def __init__(self, topology, nodes, *settings, node_settings="", partitions=None):
-        """`nodes` is a hostlist, and `partitions` has one for each name."""
+        """`nodes` are names, and `partitions` has a hostlist for each of its own."""
         self._topology, self._nodes, self._settings, self._node_settings = topology, nodes, settings, node_settings
         self._partitions = partitions or {"all": "ALL"}
 
@@ -47,7 +48,11 @@ class Slurm:
             "TopologyPlugin=topology/tree",
             "SelectType=select/cons_tres",
             *self._settings,
-            *(f"NodeName={name} NodeAddr=127.0.0.1 CPUs=4 State=IDLE {self._node_settings}" for name in self._nodes),
+            *(
+                f"NodeName={compress(some)} NodeAddr={','.join(['127.0.0.1'] * len(some))} CPUs=4 State=IDLE "
+                + self._node_settings
+                for some in (self._nodes[start : start + 500] for start in range(0, len(self._nodes), 500))
+            ),
             *(
                 f"PartitionName={name} Nodes={nodes} Default={'NO' if i else 'YES'}"
                 for i, (name, nodes) in enumerate(self._partitions.items())

@@ -1,0 +1,2 @@
+- {id: train, nodes: 16}
+- {id: eval, nodes: 2}
