@@ -39,7 +39,7 @@ def demo(
     racks: Annotated[int | None, Option(min=64, max=60_000, help="Default: 13,889, or 384 with --live.")] = None,
     live: Annotated[bool, Option("--live", help="Run a simulated fleet until Ctrl-C, to watch in a browser.")] = False,
 ) -> None:
-    """Start a server for a million GPUs, put it to work, and print the timings."""
+    """Put a million GPUs to work, and print the timings."""
     if live:
         from rackfit.cli.live_demo import run
     else:
@@ -185,7 +185,10 @@ def apply(
     out: Out = None,
     json: Json = False,
 ) -> None:
-    """Check a plan, and carry it out on a file or start it on a server."""
+    """Check a plan and carry it out.
+
+    On a file it is done at once. On a server it is started.
+    """
     from rackfit.cli import plans
     from rackfit.cli.source import Source
 

@@ -14,6 +14,8 @@ from rackfit.cli.serve import until_signalled
 from rackfit.cluster import Cluster, InputError, Job, generate, save
 from rackfit.cluster.record import Record
 from rackfit.cluster.settings import Planning
+from rackfit.cluster.state import State
+from rackfit.cluster.summary import room_figures
 from rackfit.service import Client, ServerError
 from rackfit.service.process import running_server
 
@@ -33,27 +35,29 @@ class _Orchestrator:
         self._events = client.watch()
         self._notices: deque[tuple[float, str, int]] = deque()  # when to answer each
         self._outages: deque[tuple[float, str]] = deque()
-        self._large: list[str] = []  # each ends when two more have come
-        self._large_at = time.monotonic() + 3
+        self._large: list[str] = []  # one at most
+        self._large_at = time.monotonic() + 10
 
     def tick(self) -> None:
         random, client, now = self._random, self._client, time.monotonic()
-        ending = [job_id for job_id in self._jobs if random.random() < _TICK_S / _LIFE_S] + self._large[:-2]
-        del self._large[:-2]
+        ending = [job_id for job_id in self._jobs if random.random() < _TICK_S / _LIFE_S]
+        if self._large and now >= self._large_at - _LARGE_EVERY_S / 3:
+            ending.append(self._large.pop())
         for job_id in ending:
             self._jobs.pop(job_id, None)
         client.release_batch(ending)
         asked, arriving = sum(self._jobs.values()), list[Job]()
-        while asked < 0.83 * len(self._names) and len(arriving) < max(2, self._racks // 100):
+        while asked < 0.84 * len(self._names) and len(arriving) < max(2, self._racks // 100):
             arriving.append(job := self._job())
             self._jobs[job.id] = job.nodes or 0
             asked += job.nodes or 0
         if now >= self._large_at:  # too large for the free slots, so that the planner has work
-            self._large_at, size = now + _LARGE_EVERY_S, 16 * min(self._racks // 16, 200)
+            slots = room_figures(State.thawed(client.snapshot())).slots
+            self._large_at, size = now + _LARGE_EVERY_S, 16 * (slots + 6)
             arriving.append(Job(id=f"pretrain-{next(self._ids)}", nodes=size, tenant=random.choice(_TENANTS)))
             self._large.append(arriving[-1].id)
         client.place_batch(arriving, queue=True)
-        failing = [random.choice(self._names)] * (random.random() < 0.15)
+        failing = [random.choice(self._names)] * (random.random() < 0.08)
         self._outages.extend((now + _OUTAGE_S, name) for name in failing)
         back = [self._outages.popleft()[1] for at, _ in list(self._outages) if at <= now]
         client.report_nodes(down=[name for name in failing if name not in back], up=back)
@@ -78,7 +82,7 @@ class _Orchestrator:
 
 
 def _fleet(racks: int) -> Cluster:
-    cluster, random = generate(racks, racks_per_block=32, fill=0.88, spares="pooled"), Random(0)
+    cluster, random = generate(racks, racks_per_block=32, fill=0.8, spares="pooled"), Random(0)
     planning = Planning(
         "apply", floor_slots=racks // 40, time_limit_s=2, pause_s=8, move_interval_s=60, moves_in_flight=4
     )

@@ -66,7 +66,9 @@ def serve(
     spares: Annotated[
         str | None, _setting("spares", "none, per-rack:N, pooled:N or pooled. Overrides the file's policy.", "POLICY")
     ] = None,
-    levels: Annotated[str | None, _setting("levels", "As for rackfit status.", "A,B")] = None,
+    levels: Annotated[
+        str | None, _setting("levels", "Names for a Slurm file's levels, or node labels, from the top.", "A,B")
+    ] = None,
     topology: Annotated[str | None, _setting("topology", "Which entry of a topology.yaml to use.", "NAME")] = None,
     history: Annotated[
         int, _setting("history", "Events kept for watchers to resume from.", "N", min=1, max=10_000_000)

@@ -19,6 +19,8 @@ def running_server(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator
     """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
     command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0"]
     command += ["--log-level", "warning", *map(str, arguments)]
+    # Those of a real server, such as RACKFIT_STATE, are not for this one.
+    popen.setdefault("env", {name: value for name, value in os.environ.items() if not name.startswith("RACKFIT_")})
     with ServerProcess(command, stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             assert process.stdout

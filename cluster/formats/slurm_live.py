@@ -79,14 +79,17 @@ def _rows(text: str, needed: Sequence[str], command: list[str]) -> Iterator[tupl
     for _ in range(min(len(lines), 5)):  # a date or a cluster's name may come first
         line = lines.pop(0)[1]
         barred = "|" in line
-        headings = [_HEADINGS.get(one, one) for one in re.findall(r"[^|\s]+", line.upper())]
+        titles = line.upper().strip().rstrip("|").split("|" if barred else None)
+        headings = [_HEADINGS.get(title, title) for title in map(str.strip, titles)]
         if set(needed) <= set(headings):
             break
     else:
         shown = f"{' '.join(command[:-1])} '{command[-1]}'"
-        raise InputError(f"there is no line of headings with {' and '.join(needed)}. Use the output of: {shown}")
+        raise InputError(f"there is no line of headings with {', '.join(needed)}. Use the output of: {shown}")
     for number, line in lines:
-        cells = line.strip().removesuffix("|").split("|") if barred else re.findall(r"\(.*\)\s*$|\S+", line)
+        cells = line.strip().split("|") if barred else re.findall(r"\(.*\)\s*$|\S+", line)
+        while len(cells) > len(headings) and not cells[-1]:
+            cells.pop()
         loose = "FEATURES" if barred else "NAME"  # the one column in which the separator may be text
         if (extra := len(cells) - len(headings)) > 0 and loose in headings:
             at = headings.index(loose)
@@ -117,12 +120,12 @@ def read_sinfo(text: str) -> dict[str, _Node]:
 def _state(text: str) -> str:
     """One of down, shut, alloc, mix, comp and open. Flags follow as signs, or in words after a plus."""
     words = text.lower().split("+")
+    if not words[0].startswith(_BUSY + _OPEN + _DOWN + _SHUT):
+        raise InputError(f"{quote(text)} is not a state of a node")
     if "*" in text or "not_responding" in words or (words[0].startswith(_DOWN) and not words[0].startswith(_SHUT)):
         return "down"
     if "$" in text or "@" in text or "^" in text or any(word.startswith(_SHUT) for word in words):
         return "shut"
-    if not words[0].startswith(_BUSY + _OPEN):
-        raise InputError(f"{quote(text)} is not a state of a node")
     return next((busy for busy in _BUSY if words[0].startswith(busy)), "open")
 
 

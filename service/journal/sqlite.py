@@ -163,7 +163,8 @@ class SqliteStore(Store):
             if not self._reader:
                 self._writer = _connect(self._file, "mode=rw")
                 self._writer.executescript(
-                    "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216"
+                    "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 16777216;"
+                    "PRAGMA temp_store = MEMORY"
                 )
                 self._descriptors.append(os.open(self._mark, os.O_WRONLY | os.O_CREAT, 0o644))
                 self._reader = _connect(self._file, "mode=ro")

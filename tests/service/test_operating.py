@@ -154,3 +154,8 @@ def test_a_flag_beats_a_variable_which_beats_the_file(serve, write, tmp_path):
 )
 def test_a_wrong_setting_is_named(rackfit, write, text, cause):
     assert cause in rackfit("serve", "--config", write(text), exits=2).stderr
+
+
+def test_the_demos_server_keeps_off_a_real_servers_state(rackfit, tmp_path):
+    rackfit("demo", "--racks", "64", RACKFIT_STATE=str(tmp_path / "state"))
+    assert not (tmp_path / "state").exists()
