@@ -46,7 +46,7 @@ def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
             Timing.of(list(peer.seconds_to_allocate().values())),
             [racks_of(where[job]) for job in ids],
         )
-    seconds, our_racks = [], []
+    seconds, placed = [], []
     with Process(file, "--planner", "off") as server, grpc.insecure_channel(server.address) as channel:
         stub = SchedulerStub(channel)
         for _ in range(200):  # Slurm's figure has no connecting in it either
@@ -56,9 +56,9 @@ def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
                 pb.PlaceRequest(job=pb.Job(id=fresh_id(), nodes=size, slice=1), request_id=fresh_id()),
                 time.perf_counter(),
             )
-            job = stub.Place(request)
+            placed.append(stub.Place(request))
             seconds.append(time.perf_counter() - start)
-            our_racks.append(racks_of([name for one in job.slices for name in one.nodes]))
+    our_racks = [racks_of([name for one in job.slices for name in one.nodes]) for job in placed]
     name, ours = f"{topology.size:,} nodes", Timing.of(seconds)
     if least:
         faster(f"`Place`, {name}", ours, "slurmctld", theirs, least)

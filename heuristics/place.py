@@ -32,10 +32,13 @@ def _looseness(room: Room, allocation: Allocation, ask: Ask) -> list[int]:
 
 def place(room: Room, ask: Ask, staying: Staying | None = None) -> Allocation | None:
     """Where the slices go, or None if they don't fit. `staying` is for a room that supposes some jobs have left."""
-    if ask.slices == 1 and not ask.rest and ask.level == room.topology.rack_level and not _by_rack(ask.limit):
-        nodes = _one_slice(room, ask)
-    else:
-        nodes = _many_slices(room, ask)
+    plain = not ask.rest and ask.level == room.topology.rack_level
+    if plain and ask.slices == 1 and not _by_rack(ask.limit):
+        nodes = _one_slice(room, ask, ask.size)
+    else:  # if one rack holds them all, the search by levels would end in that rack too
+        together = plain and ask.compact and ask.limit is None
+        nodes = _one_slice(room, ask, ask.nodes) if together else None
+        nodes = _many_slices(room, ask) if nodes is None else nodes
     if nodes is None:
         return None
     share = room.access.gpus_per_node
@@ -46,20 +49,20 @@ def _by_rack(limit: int | Ints | None) -> bool:
     return limit is not None and not isinstance(limit, int)
 
 
-def _one_slice(room: Room, ask: Ask) -> Ints | None:
+def _one_slice(room: Room, ask: Ask, size: int) -> Ints | None:
     first, end = ask.racks or (0, len(room.nodes))
-    if ask.size > room.topology.widest:
+    if size > room.topology.widest:
         return None
-    if room.snug is not None and ask.size == 1:
+    if room.snug is not None and size == 1:
         rack = first + int(room.snug[first:end].argmin())
     else:  # the subtraction is unsigned, so racks with too little room wrap round to the top
-        rack = first + int((room.score[first:end] - ask.size * room.step).argmin())
-    if room.nodes.item(rack) < ask.size:
+        rack = first + int((room.score[first:end] - size * room.step).argmin())
+    if room.nodes.item(rack) < size:
         return None
     if room.access.gpus_per_node:
-        return _snuggest_nodes(room, np.array([rack]), np.array([ask.size]))
+        return _snuggest_nodes(room, np.array([rack]), np.array([size]))
     start, stop = room.topology.bounds[rack : rack + 2]
-    return room.open(slice(start, stop)).nonzero()[0][: ask.size] + start
+    return room.open(slice(start, stop)).nonzero()[0][:size] + start
 
 
 def _many_slices(room: Room, ask: Ask) -> Ints | None:
