@@ -72,8 +72,11 @@ class Look:
         if self._is_over():
             self._end(state)
             return
-        if state and self._update_exclusions(held):
-            self._roll_back(held)
+        if state:
+            self._update_exclusions(held)
+        # A node with a running pod may be among the avoided if it was tainted, and is so no longer, across a restart.
+        if failed := (self._avoided().keys() & held) - {pod.bound_to for pod in self.running}:
+            self._roll_back(sorted(failed))
         elif state and state.notice:
             self._obey(state)
         elif self._has_sat_idle(state):
@@ -151,8 +154,7 @@ class Look:
             self.memory.avoided = dict.fromkeys(self.memory.excluded - unsuited, time.monotonic() + _AVOID_S)
         return unsuited | self.shared.mirror.known(self._avoided())
 
-    def _update_exclusions(self, held: Sequence[str]) -> bool:
-        """Returns whether the job holds a node on which its pod did not bind."""
+    def _update_exclusions(self, held: Sequence[str]) -> None:
         if self.gated or self.running:
             self._exclusions()
             unbound = {pod.node: _age_s(pod) for pod in self.running if not pod.bound_to and _is_in_place(pod, held)}
@@ -163,10 +165,9 @@ class Look:
             if (excluded := self._exclusions()) != self.memory.excluded:
                 self.client.update_job(self.gang, exclude=sorted(excluded))
                 self.memory.excluded = excluded
-        return not self._avoided().keys().isdisjoint(held)
 
-    def _roll_back(self, held: Sequence[str]) -> None:
-        nodes = hostlist.compress(node for node in held if node in self._avoided())
+    def _roll_back(self, failed: Sequence[str]) -> None:
+        nodes = hostlist.compress(failed)
         self._tell(
             "RolledBack", f"no pod was bound to {nodes} in time, so the gang starts again elsewhere", self.running
         )

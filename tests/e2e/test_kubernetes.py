@@ -211,6 +211,21 @@ def test_the_controller_picks_up_after_being_killed(scene):
     eventually(lambda: [job.id.split("/")[-1] for job in scene.client.jobs()] == ["wide", "late"])
 
 
+def test_a_taint_that_came_and_went_around_a_restart_disturbs_nobody(scene):
+    scene.start(1)
+    scene.group("steady", 4)
+    scene.runs("steady", 4)
+    scene.plane.kubectl("taint", "node", "r0n1", "check=fan:NoSchedule")
+    eventually(lambda: scene.client.snapshot().records[0].spec.exclude == ("r0n1",))
+    scene.controller.kill()
+    scene.plane.kubectl("taint", "node", "r0n1", "check-")
+    scene.start_controller()
+    scene.group("later", 1)
+    scene.note("later-0", "Waiting")
+    time.sleep(1)  # for an eviction that must not come
+    assert scene.nodes("steady") == rack(0)
+
+
 def test_a_server_that_forgets_does_not_give_away_what_runs(scene):
     scene.start(2)
     scene.group("old", 4)
