@@ -33,6 +33,7 @@ class Job:
     min_nodes: int | None = None
     priority: int | None = None
     preemptible: bool | None = None
+    may_preempt: bool | None = None
     grace_s: float | None = None
     borrow: bool | None = None
     movable: bool | None = None
@@ -67,6 +68,7 @@ class Spec:
     node_gpus: int  # set: it takes whole nodes with exactly this many GPUs
     priority: int
     preemptible: bool
+    may_preempt: bool  # false: it evicts and shrinks borrowers only. Then `given` says so too.
     grace_s: float
     borrow: bool
     movable: bool
@@ -145,6 +147,9 @@ class Specs:
             if not stored and "exclude" in given:
                 topology.numbers(given["exclude"])
         grace_s, borrow = checks.seconds("grace_s", get("grace_s", 30)), checks.flag("borrow", get("borrow", False))
+        may_preempt = checks.flag("may_preempt", get("may_preempt", True))
+        if not may_preempt:  # even where it comes from the defaults, since the journal keeps it only here
+            given = {**given, "may_preempt": False}
         return Spec(
             nodes=nodes,
             min_nodes=_min_nodes(get("min_nodes", nodes), nodes, size),
@@ -161,6 +166,7 @@ class Specs:
             node_gpus=node_gpus,
             priority=checks.whole("priority", get("priority", 0), -MAX_PRIORITY - 1, MAX_PRIORITY),
             preemptible=checks.flag("preemptible", get("preemptible", True)) or borrow,
+            may_preempt=may_preempt,
             grace_s=min(grace_s, settings.timing.borrower_grace_s) if borrow else grace_s,
             borrow=borrow,
             movable=checks.flag("movable", get("movable", False)),

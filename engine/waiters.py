@@ -50,7 +50,8 @@ class Waiters:
             self._groups, self._group_specs, self._shapes = {}, [], {}
         ask = ask_of(spec, spec.slice if growing else spec.min_nodes)
         tenant = spec.tenant if spec.tenant in self._state.settings.quota_gpus else ""
-        key = (access_of(self._state, spec, spec.gpu_type or "", 0), spec.priority, spec.borrow, tenant, growing)
+        access = access_of(self._state, spec, spec.gpu_type or "", 0)
+        key = (access, spec.priority, spec.borrow, spec.may_preempt, tenant, growing)
         group = self._groups.setdefault(key, len(self._groups))
         if group == len(self._group_specs):
             self._group_specs.append((spec, growing))

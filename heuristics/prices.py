@@ -84,6 +84,9 @@ def prices_for(
         if (guests & ~evictable).any():
             evictable |= guests
             outlook, exact = "idle", False
+    if not spec.may_preempt:
+        evictable &= jobs.borrow > 0
+        exact = False
     if not state.occupancy.leaving_nodes and not evictable.any():
         return None
     awaitable = jobs.awaitable(everyone, spec.clout, reclaims)

@@ -44,6 +44,8 @@ def refusal(state: State, spec: Spec) -> Refusal:
     helps = "Waiting or defragmenting" if scattered else "Waiting"
     if spec.borrow:
         preempting = "a borrower never preempts"
+    elif not spec.may_preempt:
+        preempting = "it preempts only borrowers, as may_preempt is false"
     elif can_fit(state, spec, outlook=spec.priority):
         preempting = "lower priorities could make room, but a quota or the queue protects it"
     elif can_fit(state, spec, outlook=float("inf")):

@@ -32,6 +32,7 @@ class JobFields(TypedDict, total=False):
     gpus_per_node: int
     priority: int
     preemptible: bool
+    may_preempt: bool
     grace_s: float
     borrow: bool
     movable: bool

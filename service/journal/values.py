@@ -71,7 +71,8 @@ def _of_spec(spec: Spec) -> str:
 def _spec(text: str) -> Spec:
     fields = dict(zip(_SPEC_FIELDS, json.loads(text), strict=True))
     fields.update(selector=tuple(map(tuple, fields["selector"])), exclude=tuple(fields["exclude"]))
-    return Spec(**fields)
+    # It has no position of its own, so every reader of version 1 can open a journal that holds it.
+    return Spec(**fields, may_preempt=fields["given"].get("may_preempt", True))
 
 
 def of_record(r: Record) -> Any:
