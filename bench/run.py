@@ -1,7 +1,7 @@
 """Every benchmark, or those named: `python bench/run.py [placing] [serving] ...`. Prints Markdown tables."""
 
-import importlib
 import os
+import pkgutil
 import platform
 import sys
 from pathlib import Path
@@ -10,18 +10,19 @@ import numpy as np
 
 from rackfit.cli.serve import calm_the_collector
 
-PARTS = (
-    "placing",
-    "keeping",
-    "serving",
-    "storing",
-    "surviving",
-    "orchestrating",
-    "viewing",
-    "planning",
-    "pooling",
-    "simulating",
-)
+PARTS = {
+    "placing": "placing:run",
+    "keeping": "keeping:run",
+    "serving": "serving:run",
+    "storing": "storing:run",
+    "million-calls": "storing:million_calls",
+    "surviving": "surviving:run",
+    "orchestrating": "orchestrating:run",
+    "viewing": "viewing:run",
+    "planning": "planning:run",
+    "pooling": "pooling:run",
+    "simulating": "simulating:run",
+}
 
 if __name__ == "__main__":
     parts = sys.argv[1:] or PARTS
@@ -31,4 +32,4 @@ if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the real servers that the tests start
     calm_the_collector()
     for part in parts:
-        importlib.import_module(part).run()
+        pkgutil.resolve_name(PARTS[part])()

@@ -2,10 +2,13 @@
 
 import os
 import sqlite3
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from uuid import uuid4
 
 import grpc
 from clusters import RACKS_1M, cluster
@@ -60,22 +63,39 @@ def _restart(name: str, snapshot: Path, state: Path) -> None:
     )
 
 
-def _growth(server, state: Path) -> None:
-    """Request ids and the watchers' history fill up in the first quarter."""
-    sizes = []
-    for _ in range(4):
-        _calls_a_second(server, 250_000)
-        sizes.append((memory_mb(server.process.pid, "VmRSS"), sum(map(os.path.getsize, state.iterdir())) / 1e6))
-    for name, series in zip(("memory", "disk"), zip(*sizes, strict=True), strict=True):
-        shown, ratio = ", ".join(f"{size:.0f}" for size in series), series[-1] / series[1]
-        row(
-            f"{name} after each quarter of a million calls",
-            f"{shown} MB",
-            "",
-            f"{ratio:.2f}× in the second half",
-            "flat",
-            ratio < 1.05,
-        )
+def _churn(stub, calls: int) -> None:
+    """Every call has a request id, as those of `Client` have."""
+    for _ in range(calls // 2):
+        job = stub.Place(pb.PlaceRequest(job=pb.Job(id=uuid4().hex, nodes=16), request_id=uuid4().hex))
+        assert stub.Release(pb.ReleaseRequest(id=job.id, request_id=uuid4().hex)).released
+
+
+def _sizes_mb(server, state: Path) -> Iterator[tuple[float, float]]:
+    """Memory and disk after each tenth of a million calls."""
+    stubs = [_stub(server) for _ in range(CLIENTS)]
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        for tenth in range(1, 11):
+            list(pool.map(_churn, stubs, [100_000 // CLIENTS + 1] * CLIENTS))
+            memory, disk = memory_mb(server.process.pid, "VmRSS"), sum(map(os.path.getsize, state.iterdir())) / 1e6
+            print(f"{tenth * 100_000:,} calls: {memory:.0f} MB of memory, {disk:.0f} MB on disk", file=sys.stderr)
+            yield memory, disk
+
+
+def million_calls() -> None:
+    """The request ids, their replies and the watchers' history are all at their limits after 250,000 calls."""
+    heading("A million calls")
+    with tempfile.TemporaryDirectory() as name:
+        snapshot, state = Path(name, "cluster.json"), Path(name, "state")
+        save(cluster(RACKS_1M, 0.7), snapshot)
+        with Process(snapshot, "--state", state, "--planner", "off") as server:
+            start = time.perf_counter()
+            sizes = list(_sizes_mb(server, state))
+            row(f"{CLIENTS} clients", f"{1e6 / (time.perf_counter() - start):,.0f} calls a second")
+        for what, series in zip(("memory", "disk"), zip(*sizes, strict=True), strict=True):
+            shown, ratio = ", ".join(f"{size:.0f}" for size in series), series[-1] / series[4]
+            result = f"{ratio:.2f}× in the second half"
+            row(f"{what} after each 100,000 calls", f"{shown} MB", "", result, "< 1.05×", ratio < 1.05)
+        _restart("a million calls", snapshot, state)
 
 
 def run() -> None:
@@ -106,6 +126,3 @@ def run() -> None:
                 share >= 0.7,
             )
         _restart("50,000 calls", snapshot, state)
-        with Process("--state", state) as durable:
-            _growth(durable, state)
-        _restart("a million calls", snapshot, state)

@@ -91,7 +91,7 @@ class Leadership:
         if self._store.shared:  # so that an idle leader notices its end too, and lets its watchers go
             writer.wait(writer.add((), None))
         if compaction.is_due(len(term.engine._ledger.state.jobs)):
-            cluster, seqs = self._keeper.run_in_term(lambda term: (term.engine.snapshot(), term.receipts.oldest_seqs()))
+            cluster, seqs = self._keeper.run_in_term(_still_needed)
             compaction.run(cluster, *seqs)
             log.debug("compacted the journal", extra={"revision": cluster.revision})
 
@@ -121,3 +121,10 @@ class Leadership:
         if role != self.role:
             self.role = role
             log.log(level, "the server's role has changed", extra={"role": role, **facts})
+
+
+def _still_needed(term: Term) -> tuple[Cluster, tuple[int | None, int | None]]:
+    """The cluster, and the seqs from which receipts and replies must stay in the journal."""
+    # Otherwise only a call with a request id drops old receipts, and without one the journal would grow for ever.
+    term.receipts.forget_old(term.engine.now)
+    return term.engine.snapshot(), term.receipts.oldest_seqs()

@@ -1,16 +1,18 @@
 """The answers to recent changing calls, by `request_id`, so that a retry changes nothing."""
 
 import hashlib
-from collections import OrderedDict
+import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from rackfit.cluster.errors import InputError, quote
+from rackfit.service.paged import PagedDict
 from rackfit.service.refusals import AnswerGoneError
 
 WINDOW_S = 600.0
 MAX_IDS = 250_000
 _MAX_REPLY_BYTES = 32 << 20
+_PACKED = struct.Struct("dQQ")  # the fields of a Receipt
 
 
 class Receipt(NamedTuple):
@@ -28,43 +30,58 @@ def digest_of(method: str, request: bytes) -> int:
 
 class Receipts:
     def __init__(self) -> None:
-        self.calls: OrderedDict[str, Receipt] = OrderedDict()
-        self.replies: OrderedDict[str, bytes] = OrderedDict()  # of the latest calls
+        self.calls = PagedDict()  # each Receipt, packed: the cyclic collector would have to visit every named tuple
+        self.replies = PagedDict()  # of the latest calls
         self._reply_bytes = 0
 
     def find(self, request_id: str, digest: int) -> bytes | None:
-        if (receipt := self.calls.get(request_id)) is None:
+        if request_id not in self.calls:
             return None
-        if receipt.digest != digest:
+        if self._receipt(request_id).digest != digest:
             raise InputError(f"request_id {quote(request_id)} was used for a different call")
         if request_id not in self.replies:
             raise AnswerGoneError(f"request {quote(request_id)} was carried out; ask GetJob for the outcome")
         return self.replies[request_id]
 
     def keep_all(self, kept: Iterable[Call]) -> None:
-        calls, replies, now = self.calls, self.replies, None
+        now = None
         for request_id, receipt, reply in kept:
-            if request_id in calls:  # only on replay: it had been forgotten, and was used again
+            if request_id in self.calls:  # only on replay: it had been forgotten, and was used again
                 self._forget(request_id)
-            calls[request_id], now = receipt, receipt.at
+            self.calls.add(request_id, _PACKED.pack(*receipt))
+            now = receipt.at
             if reply is None:
-                replies.clear()
+                self.replies.clear()
                 self._reply_bytes = 0
             else:
-                replies[request_id] = reply
+                self.replies.add(request_id, reply)
                 self._reply_bytes += len(reply)
-        if now is None:
-            return
-        while len(calls) > MAX_IDS or next(iter(calls.values())).at < now - WINDOW_S:
-            self._forget(next(iter(calls)))
-        while self._reply_bytes > _MAX_REPLY_BYTES and len(replies) > 1:
-            self._reply_bytes -= len(replies.popitem(last=False)[1])
+        if now is not None:
+            self.forget_old(now)
 
-    def _forget(self, request_id: str) -> None:
-        del self.calls[request_id]
-        self._reply_bytes -= len(self.replies.pop(request_id, b""))
+    def forget_old(self, now: float) -> None:
+        """Drop the calls, and the replies, that are beyond the limits of age, number and size."""
+        while self.calls:
+            oldest = next(iter(self.calls))
+            if len(self.calls) <= MAX_IDS and self._receipt(oldest).at >= now - WINDOW_S:
+                break
+            self._forget(oldest)
+        while self._reply_bytes > _MAX_REPLY_BYTES and len(self.replies) > 1:
+            self._reply_bytes -= len(self.replies.pop(next(iter(self.replies))))
 
     def oldest_seqs(self) -> tuple[int | None, int | None]:
         """Of the calls that are kept, and of the replies."""
-        call, reply = (next((self.calls[key].seq for key in kept), None) for kept in (self.calls, self.replies))
+        call, reply = (next((self._receipt(key).seq for key in kept), None) for kept in (self.calls, self.replies))
         return call, reply
+
+    def all(self) -> list[Call]:
+        """Oldest first."""
+        replies = dict(self.replies.items())
+        return [(key, Receipt(*_PACKED.unpack(packed)), replies.get(key)) for key, packed in self.calls.items()]
+
+    def _receipt(self, request_id: str) -> Receipt:
+        return Receipt(*_PACKED.unpack(self.calls[request_id]))
+
+    def _forget(self, request_id: str) -> None:
+        self.calls.pop(request_id)
+        self._reply_bytes -= len(self.replies.pop(request_id))

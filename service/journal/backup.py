@@ -22,7 +22,7 @@ def _read(place: str, leap: int) -> tuple[Cluster, list[Entry]]:
         replica = Replica(store, history=1)
     cluster, kept = replica.state.frozen(), replica.receipts
     cluster = dataclasses.replace(cluster, revision=cluster.revision + leap)
-    calls = [(request_id, receipt, kept.replies.get(request_id)) for request_id, receipt in kept.calls.items()]
+    calls = kept.all()
     answered = len(calls) - len(kept.replies)  # replies are dropped oldest first
     return cluster, [
         Entry(1, cluster.revision, None, entries.of_calls(1, calls[:answered])[0], None),

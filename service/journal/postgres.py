@@ -1,92 +1,16 @@
-"""The journal in PostgreSQL, shared by a leader and its followers.
+"""The journal in PostgreSQL, shared by a leader and its followers."""
 
-The leader is the session that holds an advisory lock. A frozen leader would hold it for ever, so a follower ends a
-session that has been silent for too long. Safety rests on neither: each new leader raises the epoch, and an entry is
-written only under the present one.
-"""
-
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from rackfit.service.journal.store import (
-    TABLES,
-    VERSION,
-    DamagedError,
-    Entry,
-    FullError,
-    Image,
-    Query,
-    Store,
-    StoreError,
-)
+from rackfit.service.journal.postgres_election import LEADER_LOCK, Election
+from rackfit.service.journal.postgres_session import Session
+from rackfit.service.journal.store import TABLES, VERSION, Entry, Image, Part, Query, Store, StoreError
 
-SILENCE_S = 2.0  # after which a leader is taken for dead
-_BEAT_S = 0.25
-_LOCK_CLASS = 0x7266  # "rf"; the lock's other half is the table's number, so each schema is a cluster of its own
-_TABLE = "'rackfit_meta'::regclass::oid"
-_DEFAULTS = {
-    "application_name": "rackfit",
-    "connect_timeout": 3,
-    "keepalives_idle": 1,
-    "keepalives_interval": 1,
-    "tcp_user_timeout": 5000,
-}
-_END_SILENT_LEADER = f"""
-    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-    WHERE datname = current_database() AND clock_timestamp() - state_change > interval '{SILENCE_S} s' AND pid IN (
-        SELECT pid FROM pg_locks
-        WHERE locktype = 'advisory' AND granted AND classid = {_LOCK_CLASS} AND objid = {_TABLE}
-    )"""
-
-
-class _Session:
-    """A connection for one thread at a time, made anew after it breaks."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        self._options, self._lock = options, threading.Lock()
-        self.connection: psycopg.Connection[Any] | None = None
-
-    @contextmanager
-    def used(self, *, reconnect: bool = True) -> Iterator[Query]:
-        with self._lock:
-            try:
-                if not self.connection:
-                    if not reconnect:
-                        raise StoreError("the connection to the database was lost")
-                    self.connection = psycopg.connect(autocommit=True, **self._options)
-                    if self._query("SHOW synchronous_commit") == [("off",)]:
-                        self._query("SET synchronous_commit = on")
-                yield self._query
-            except BaseException as error:
-                self._drop()
-                raise self._translated(error) if isinstance(error, psycopg.Error) else error from None
-
-    def _query(self, sql: str, *values: object) -> list[Any]:
-        assert self.connection
-        cursor = self.connection.execute(sql.replace("?", "%s"), values or None, binary=True)
-        return cursor.fetchall() if cursor.description else []
-
-    def _translated(self, error: psycopg.Error) -> StoreError:
-        if isinstance(error, psycopg.errors.DiskFull) and error.diag.severity_nonlocalized == "ERROR":
-            return FullError("the database's disk is full")
-        text = error.diag.message_primary or str(error).strip().partition("\n")[0]
-        if isinstance(error, psycopg.errors.UndefinedTable | psycopg.errors.UndefinedColumn):
-            return DamagedError(f"it is damaged: {text}")
-        return StoreError(" ".join(text.split()))
-
-    def _drop(self) -> None:
-        if self.connection:
-            self.connection.close()
-        self.connection = None
-
-    def close(self) -> None:
-        with self._lock:
-            self._drop()
+_SMALL_BYTES = 2048  # a part that stays inside its row, so that an update to be rid of it would add more than it frees
 
 
 class PostgresStore(Store):
@@ -103,9 +27,8 @@ class PostgresStore(Store):
         if url.partition("?")[0].count("@") > 1 or any("@" in str(given.get(key)) for key in ("port", "dbname")):
             raise StoreError("in a PostgreSQL URL, write an @ in the password as %40 and a / as %2F")
         self.name = f"postgresql://{given.get('host', '')}:{given.get('port', 5432)}/{given.get('dbname', '')}"
-        self._reader, self._writer = _Session(_DEFAULTS | given), _Session(_DEFAULTS | given)
-        self._epoch = 0
-        self._resigned = threading.Event()
+        self._reader, self._writer = Session(given), Session(given)
+        self._election, self._epoch = Election(given), 0
 
     def is_empty(self) -> bool:
         with self._reader.used() as query:
@@ -113,7 +36,7 @@ class PostgresStore(Store):
 
     def create(self, image: Image, entries: Sequence[Entry] = ()) -> bool:
         with self._writer.used() as query:
-            query(f"SELECT pg_advisory_lock({_LOCK_CLASS}, 0)")
+            query(f"SELECT pg_advisory_lock({LEADER_LOCK}, 0)")
             if empty := self.is_empty():
                 assert self._writer.connection
                 query("BEGIN")
@@ -125,7 +48,7 @@ class PostgresStore(Store):
                     for entry in entries:
                         copy.write_row(entry)
                 query("COMMIT")
-            query(f"SELECT pg_advisory_unlock({_LOCK_CLASS}, 0)")
+            query(f"SELECT pg_advisory_unlock({LEADER_LOCK}, 0)")
         return empty
 
     @contextmanager
@@ -136,25 +59,17 @@ class PostgresStore(Store):
             query("COMMIT")
 
     def lead(self, address: str) -> str | None:
-        with self._writer.used() as query:
-            if not query(f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, {_TABLE}::int)")[0][0]:
-                query(_END_SILENT_LEADER)
+        if not self._election.try_to_win():
+            with self._reader.used() as query:
                 return str(query("SELECT leader FROM rackfit_meta")[0][0])
-            ((self._epoch,),) = query("UPDATE rackfit_meta SET epoch = epoch + 1, leader = ? RETURNING epoch", address)
-        self._resigned = threading.Event()
-        threading.Thread(target=self._beat, args=[self._resigned], name="heartbeat", daemon=True).start()
+        self._writer.close()  # an earlier session may have broken unnoticed
+        with self._writer.used() as query:
+            self._epoch = self._election.start_epoch(query, address)
         return None
 
-    def _beat(self, resigned: threading.Event) -> None:
-        """On a thread of its own, so that a long call or a long replay is not taken for death."""
-        while not resigned.wait(_BEAT_S):
-            try:
-                with self._writer.used(reconnect=False) as query:
-                    query("SELECT 1")
-            except StoreError:
-                return
-
     def append(self, entry: Entry | None) -> None:
+        if self._election.is_lost():
+            raise StoreError("the session that held the lead has ended")
         with self._writer.used(reconnect=False) as query:
             if entry:  # FOR SHARE makes a rise of the epoch wait for this commit, or this commit see the rise
                 fenced = "SELECT ?, ?, ?::bytea, ?::bytea, ?::bytea FROM rackfit_meta WHERE epoch = ? FOR SHARE"
@@ -168,8 +83,12 @@ class PostgresStore(Store):
         with self._writer.used(reconnect=False) as query:
             query(sql, *values)
 
+    def _empty(self, part: Part, start: int, stop: int) -> None:
+        where = f"seq >= ? AND seq < ? AND length({part}) > {_SMALL_BYTES}"
+        self._write(f"UPDATE rackfit_entries SET {part} = NULL WHERE {where}", start, stop)
+
     def resign(self) -> None:
-        self._resigned.set()
+        self._election.resign()
         self._writer.close()
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ from rackfit.service.journal.store import (
     Entry,
     FullError,
     Image,
+    Part,
     Query,
     Store,
     StoreError,
@@ -184,6 +185,24 @@ class SqliteStore(Store):
                 self._writer.execute(sql, values)
         except sqlite3.Error as error:
             raise _translated(error) from None
+
+    def _empty(self, part: Part, start: int, stop: int) -> None:
+        """The rows are taken out and put back, as SQLite does not merge pages whose rows have only shrunk."""
+        assert self._writer
+        rows = f"rackfit_entries WHERE seq >= {start:d} AND seq < {stop:d}"
+        with self._reading() as query:
+            if not query(f"SELECT 1 FROM {rows} AND {part} IS NOT NULL LIMIT 1"):
+                return
+        columns = ", ".join("NULL" if column == part else column for column in Entry._fields)
+        with self._write_lock, _translating(), self._writer:  # which rolls back after an error
+            self._writer.executescript(
+                f"""BEGIN;
+                CREATE TEMP TABLE kept AS SELECT {columns} FROM {rows};
+                DELETE FROM {rows};
+                INSERT INTO rackfit_entries SELECT * FROM kept;
+                DROP TABLE kept;
+                COMMIT"""
+            )
 
     def resign(self) -> None:
         pass  # the directory stays locked

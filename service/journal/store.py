@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
 VERSION = 1
-_SMALL_BYTES = 2048  # not worth a write to be rid of before its row goes
 
 TABLES = (
     "CREATE TABLE rackfit_meta (version INTEGER NOT NULL, epoch BIGINT NOT NULL, leader TEXT NOT NULL)",
@@ -21,6 +20,7 @@ TABLES = (
 )
 
 Query = Callable[..., list[Any]]  # SQL with ? for each of the values that follow it
+Part = Literal["events", "replies"]  # of an entry: those that may go before it does
 
 
 class StoreError(Exception):
@@ -94,6 +94,10 @@ class Store(ABC):
     @abstractmethod
     def _write(self, sql: str, *values: object) -> None: ...
 
+    @abstractmethod
+    def _empty(self, part: Part, start: int, stop: int) -> None:
+        """Free the room that one part takes in the entries from `start` up to `stop`."""
+
     def read(self) -> tuple[Image, list[Entry]]:
         """The image, and the entries without the events that it covers."""
         with self._reading() as query:
@@ -125,12 +129,11 @@ class Store(ABC):
     def put_image(self, image: Image) -> None:
         self._write("UPDATE rackfit_image SET revision = ?, racks = ?, jobs = ? WHERE revision < ?", *image, image[0])
 
-    def forget(self, part: Literal["entries", "events", "replies"], start: int, stop: int) -> None:
+    def forget(self, part: Literal["entries"] | Part, start: int, stop: int) -> None:
         if part == "entries":
             self._write("DELETE FROM rackfit_entries WHERE seq >= ? AND seq < ?", start, stop)
         else:
-            where = f"seq >= ? AND seq < ? AND length({part}) > {_SMALL_BYTES}"
-            self._write(f"UPDATE rackfit_entries SET {part} = NULL WHERE {where}", start, stop)
+            self._empty(part, start, stop)
 
 
 def _check_version(rows: list[Any]) -> None:

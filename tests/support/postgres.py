@@ -21,8 +21,9 @@ class Postgres:
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         if self._user:
             shutil.chown(self.folder, self._user)
-        self._run("initdb", "--no-sync", "--auth=trust", "--username=rackfit", "--encoding=UTF8", "--locale=C", "data")
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "data")
         self.start()
+        self._administer("CREATE ROLE rackfit LOGIN")
         return self
 
     def __exit__(self, *error):
@@ -42,7 +43,13 @@ class Postgres:
         """As in a crash."""
         self._run("pg_ctl", "stop", "--wait", "--pgdata=data", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8", **settings):
+        """Its URL names the role that owns it, which is no superuser. `settings` hold for each of its sessions."""
         name = f"cluster{next(self._names)}"
-        self._run("createdb", "--host=127.0.0.1", f"--port={self.port}", "--username=rackfit", name)
+        self._administer(f"CREATE DATABASE {name} OWNER rackfit ENCODING '{encoding}' TEMPLATE template0")
+        for setting, value in settings.items():
+            self._administer(f"ALTER DATABASE {name} SET {setting} = '{value}'")
         return f"postgresql://rackfit@127.0.0.1:{self.port}/{name}"
+
+    def _administer(self, statement):
+        self._run("psql", "--no-psqlrc", f"postgresql://postgres@127.0.0.1:{self.port}", "--command", statement)
