@@ -7,11 +7,13 @@ import importlib
 import io
 import json
 import multiprocessing
+import operator
 import os
+import pickle
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -154,8 +156,21 @@ def _on_dask(cluster: Cluster, tasks: list[_Task], address: str) -> Iterator[tup
     except (OSError, ValueError) as error:
         raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
-        futures = [client.submit(partial(_run, cluster, task), key=f"rackfit-{task[0]}") for task in tasks]
-        yield from (future.result() for future in distributed.as_completed(futures, loop=client.loop))
+        futures = [_submit(client, task[0], partial(_run, cluster, task)) for task in tasks]
+        try:
+            yield from (future.result() for future in distributed.as_completed(futures, loop=client.loop))
+        except ImportError as error:
+            raise InputError(
+                f"a Dask worker can't run rackfit: {error}. Install this release of it on every worker."
+            ) from None
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise InputError(f"Dask gave up a run: {error}. The same command resumes the sweep.") from None
+
+
+def _submit(client: Any, key: str, run: Callable[[], object]) -> Any:
+    """Dask's scheduler unpickles each task, so it gets the run as bytes that only a worker opens."""
+    opened = client.submit(pickle.loads, pickle.dumps(run), key=f"rackfit-open-{key}")
+    return client.submit(operator.call, opened, key=f"rackfit-{key}")
 
 
 def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:

@@ -1,6 +1,10 @@
 import csv
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import pytest
+from support.programs import free_port
 
 from rackfit.cluster import InputError, generate
 from rackfit.sim import Scenario, sweep
@@ -32,9 +36,38 @@ def test_names_stay_text_and_a_changed_trace_is_run_again(tmp_path, write):
         sweep(generate(2), [Scenario(jobs=trace)], tmp_path / "out")
 
 
-def test_dask_workers_give_what_local_processes_do(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(**settings, worker_dashboard_address="127.0.0.1:0") as dask:
-        rows = sweep(generate(8), SCENARIOS, tmp_path / "dask", dask=dask.scheduler_address)
+@contextmanager
+def dask_process(program, *arguments, with_rackfit):
+    """A module that is None can't be imported, as on a machine where it is not installed."""
+    code = "" if with_rackfit else "import sys; sys.modules['rackfit'] = None; "
+    code += f"from distributed.cli.dask_{program} import main; main()"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen([sys.executable, "-c", code, *arguments, *local]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    distributed, port = pytest.importorskip("distributed"), free_port()
+    with dask_process("scheduler", "--port", str(port), with_rackfit=False):
+        distributed.Client(address := f"tcp://127.0.0.1:{port}", timeout=60, set_as_default=False).close()
+        yield address
+
+
+def test_dask_workers_give_what_local_processes_do_with_a_scheduler_that_lacks_rackfit(scheduler, tmp_path, write):
+    with dask_process("worker", scheduler, "--no-nanny", with_rackfit=True):
+        rows = sweep(generate(8), SCENARIOS, tmp_path / "dask", dask=scheduler)
+        with pytest.raises(InputError, match="line 2: gpus"):
+            sweep(generate(2), [Scenario(jobs=write("submit_s,duration_s,gpus\n0,60,many"))], tmp_path, dask=scheduler)
     assert rows == sweep(generate(8), SCENARIOS, tmp_path / "local")
+
+
+def test_a_dask_worker_that_lacks_rackfit_is_named_as_the_cause(scheduler, tmp_path):
+    with (
+        dask_process("worker", scheduler, "--no-nanny", with_rackfit=False),
+        pytest.raises(InputError, match="worker can't run rackfit.*Install this release"),
+    ):
+        sweep(generate(2), SCENARIOS, tmp_path, dask=scheduler)
