@@ -7,15 +7,18 @@ Then place jobs and fail nodes from another terminal, with `rackfit place` and `
 take a job's latest state, stop the processes that should not run, answer its notice, and start those that should.
 """
 
+import os
+import queue
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 from rackfit.cluster import UnknownJobError
-from rackfit.engine import JobState
+from rackfit.engine import Event, JobState
 from rackfit.service import Client
 
 WORKER = [sys.executable, "-S", "-c", "import time; time.sleep(1e6)"]  # stands for one rank of a training run
@@ -26,15 +29,26 @@ class Orchestrator:
         self.client = client
         self.stopping: dict[str, threading.Thread] = {}  # by job: its latest answer to a notice
         self.workers: dict[str, dict[str, subprocess.Popen]] = {}  # by job, then node
+        self.inbox: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()  # None ends the loop
 
     def run(self) -> None:
         events = self.client.watch()  # before listing, so that nothing falls between the two
         for job in self.client.jobs():
             self.follow(job.id)
         say("ready")
-        for event in events:
+        threading.Thread(target=self.listen, args=(events,), daemon=True).start()
+        while (event := self.inbox.get()) is not None:
+            if isinstance(event, Exception):
+                raise event
             if event.job:
                 self.follow(event.job.id)
+
+    def listen(self, events: Iterator[Event]) -> None:
+        try:
+            for event in events:
+                self.inbox.put(event)
+        except Exception as error:
+            self.inbox.put(error)
 
     def follow(self, job_id: str) -> None:
         try:
@@ -68,6 +82,8 @@ class Orchestrator:
     def close(self) -> None:
         for job_id, workers in self.workers.items():
             stop(job_id, workers, deadline=0)
+        for thread in self.stopping.values():  # they still need the client
+            thread.join()
 
 
 def stop(job_id: str, workers: dict[str, subprocess.Popen], deadline: float) -> None:
@@ -82,16 +98,17 @@ def stop(job_id: str, workers: dict[str, subprocess.Popen], deadline: float) -> 
 
 
 def say(line: str) -> None:
-    sys.stdout.write(line + "\n")
-    sys.stdout.flush()
+    with suppress(BrokenPipeError):  # processes must be stopped even if nobody reads of it
+        os.write(sys.stdout.fileno(), f"{line}\n".encode())
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with Client(*sys.argv[1:2]) as client:
         orchestrator = Orchestrator(client)
+        # A signal waits its turn. As an exception it could come between starting a process and taking note of it.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: orchestrator.inbox.put(None))
         try:
-            with suppress(KeyboardInterrupt):
-                orchestrator.run()
+            orchestrator.run()
         finally:
             orchestrator.close()

@@ -3,10 +3,17 @@ import re
 import subprocess
 import sys
 
-import pytest
 from support.pictures import snapshot
 
 from rackfit.cluster import Job
+
+
+def exists(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def test_the_orchestrator_runs_a_process_on_each_node_and_obeys_events(root, serve):
@@ -26,11 +33,21 @@ def test_the_orchestrator_runs_a_process_on_each_node_and_obeys_events(root, ser
             says("stopped a on r0n0", "started a rank 0 on r0n2")
             client.place(Job(id="x", nodes=1, priority=1))
             says("stopped a on r0n1", "stopped a on r0n2", "started x rank 0 on r0n1")
-            os.kill(pids[-1], 0)
+            assert exists(pids[-1])
             client.release("x")
             says("stopped x on r0n1", "started a rank 0 on r0n1", "started a rank 1 on r0n2")
         finally:
             orchestrator.terminate()
-    for pid in pids:
-        with pytest.raises(ProcessLookupError):
-            os.kill(pid, 0)
+        assert orchestrator.stdout.read().splitlines() == ["stopped a on r0n1", "stopped a on r0n2"]
+    assert (orchestrator.returncode, list(filter(exists, pids))) == (0, [])
+
+
+def test_the_orchestrator_stops_its_processes_when_nobody_reads_its_output(root, serve):
+    command = [sys.executable, root / "examples" / "orchestrator.py", serve(snapshot("aabb")).address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as orchestrator:
+        try:
+            pids = [int(re.search(r"pid (\d+)", orchestrator.stdout.readline())[1]) for _ in range(4)]
+            orchestrator.stdout.close()
+        finally:
+            orchestrator.terminate()
+    assert (orchestrator.returncode, list(filter(exists, pids))) == (0, [])
