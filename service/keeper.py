@@ -1,4 +1,4 @@
-"""The engine, shared by the server's threads: one call at a time, on the wall clock.
+"""The engine, shared by the server's threads: one call at a time, on the server's clock.
 
 Whatever a call has seen or changed is stored before it returns, so nobody learns of what a crash could undo.
 """
@@ -15,6 +15,7 @@ from rackfit.cluster import Cluster, InputError
 from rackfit.engine import Engine
 from rackfit.engine.events import Change
 from rackfit.service import wire
+from rackfit.service.clock import Clock
 from rackfit.service.history import History
 from rackfit.service.journal.store import FullError, StoreError
 from rackfit.service.journal.writer import Writer
@@ -76,20 +77,23 @@ class Keeper:
         self._why_none = "the server is starting"
         self._lock = threading.Lock()
         self._stopped = threading.Event()
-        self._clock = threading.Thread(target=self._keep_time, name="deadlines", daemon=True)
+        self._clock = Clock(time.time(), time.monotonic())
+        self._ticker = threading.Thread(target=self._keep_time, name="deadlines", daemon=True)
 
     def start(self) -> None:
         with suppress(RefusedError):
             self.run(lambda engine: None)
-        self._clock.start()
+        self._ticker.start()
 
     def stop(self) -> None:
         self._stopped.set()
-        self._clock.join()
+        self._ticker.join()
 
     def serve(self, term: Term | None, why_none: str = "") -> None:
         with self._lock:
             old, self.current, self._why_none = self.current, term, why_none or self._why_none
+            if term:
+                self._clock.not_before(term.engine.now)
         if old and not (term and term.history is old.history):
             old.history.close()
         for listener in self.listeners if term is not old else ():
@@ -137,7 +141,7 @@ class Keeper:
             term = self.term
             try:
                 if not term.fault:
-                    term.engine.advance(time.time())
+                    term.engine.advance(self._now(term.engine.next_deadline()))
                 result = command(term)
             except (InputError, RefusedError) as error:
                 refusal = error
@@ -161,11 +165,15 @@ class Keeper:
             raise refusal
         return cast(T, result)
 
+    def _now(self, deadline: float | None) -> float:
+        return self._clock.read(time.time(), time.monotonic(), deadline)
+
     def _keep_time(self) -> None:
         while not self._stopped.wait(_TICK_S):
             with self._lock:
                 term = self.current
                 deadline = term.engine.next_deadline() if term and not term.fault else None
-            if deadline is not None and deadline <= time.time():
+                now = self._now(deadline)
+            if deadline is not None and deadline <= now:
                 with suppress(RefusedError):  # the next term finds the same deadline
                     self.run(lambda engine: None)
