@@ -1,5 +1,6 @@
 """Checks on single values, shared by files, calls and the Python API."""
 
+import math
 from numbers import Integral, Real
 
 from rackfit.cluster.errors import InputError, quote
@@ -14,10 +15,26 @@ def whole(field: str, value: object, least: int, most: int) -> int:
     return int(value)
 
 
-def seconds(field: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= MAX_SECONDS:
-        raise InputError(f"{field} must be seconds from 0 to {MAX_SECONDS:.0e}, not {quote(value)}", field)
-    return float(value)
+def _number(value: object) -> float:
+    """NaN, which is in no range, for anything that a float can't stand for."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan
+
+
+def finite(field: str, value: object) -> float:
+    if not math.isfinite(number := _number(value)):
+        raise InputError(f"{field} must be a finite number, not {quote(value)}", field)
+    return number
+
+
+def seconds(field: str, value: object, most: float = MAX_SECONDS) -> float:
+    if not 0 <= (number := _number(value)) <= most:
+        raise InputError(f"{field} must be seconds from 0 to {most:.0e}, not {quote(value)}", field)
+    return number
 
 
 def fraction(field: str, value: object, *, closed: bool = False) -> float:

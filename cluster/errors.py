@@ -39,12 +39,16 @@ class inside:
 
 
 def quote(text: object) -> str:
+    return f'"{shortened(text)}"'
+
+
+def shortened(text: object) -> str:
     """Users' text as it appears in a message: short, and with control characters spelt out."""
     shown = str(text)
     shown = shown if len(shown) <= 80 else shown[:77] + "..."
     if not shown.isprintable():
         shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in shown)
-    return f'"{shown}"'
+    return shown
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

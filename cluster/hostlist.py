@@ -1,5 +1,6 @@
 """Slurm's notation for lists of names, such as `r01n[00-15],login3`. Order is kept both ways."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -31,11 +32,8 @@ class _Term(NamedTuple):
 
 def expand(hostlist: Hostlist, limit: int = MAX_NODES) -> list[str]:
     """The names in a hostlist, or in a list of them."""
-    terms = _parse(hostlist)
-    if (total := sum([term.size for term in terms])) > limit:
-        raise InputError(f"the hostlist has {total:,} names; the limit is {limit:,}")
     names: list[str] = []
-    for texts, brackets, _ in terms:
+    for texts, brackets, _ in _parse(hostlist, limit):
         grown = texts[:1]
         for bracket, text in zip(brackets, texts[1:], strict=True):
             numbers = (_few_numbers if bracket.size <= 256 else _numbers)(bracket)
@@ -51,9 +49,17 @@ def _numbers(bracket: _Bracket) -> list[str]:
 _few_numbers = lru_cache(1024)(_numbers)
 
 
-def count(hostlist: Hostlist) -> int:
+def count(hostlist: Hostlist, limit: float = math.inf) -> int:
     """How many names `expand` would give, without making them."""
-    return sum([term.size for term in _parse(hostlist)])
+    return sum([term.size for term in _parse(hostlist, limit)])
+
+
+def length(hostlist: Hostlist) -> int:
+    """Its characters, with one between the items of a list."""
+    try:
+        return len(hostlist if isinstance(hostlist, str) else ",".join(hostlist))
+    except TypeError:
+        raise _not_a_hostlist(hostlist) from None
 
 
 def compress(names: Iterable[str]) -> str:
@@ -94,15 +100,35 @@ def _as_ranges(numbers: list[str]) -> str:
     return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
-def _parse(hostlist: Hostlist) -> list[_Term]:
+def _parse(hostlist: Hostlist, limit: float) -> list[_Term]:
+    """It stops reading as soon as there are more names than `limit`."""
+    terms, total = [], 0
     try:
-        parts = [hostlist] if isinstance(hostlist, str) else hostlist
-        return [_parse_term(term) for part in parts for term in _TERM.findall(part)]
+        for part in [hostlist] if isinstance(hostlist, str) else hostlist:
+            for match in _TERM.finditer(part):
+                least = match[0].count(",") + 1  # each comma in a bracket adds a name or more
+                if total + least > limit:
+                    raise _too_many(total + least, limit)
+                terms.append(term := _parse_term(match[0]))
+                total += term.size
+                if total > limit:
+                    raise _too_many(total, limit)
     except TypeError:
-        raise InputError(f"{quote(hostlist)} is neither a hostlist nor a list of names") from None
+        raise _not_a_hostlist(hostlist) from None
+    return terms
+
+
+def _too_many(total: int, limit: float) -> InputError:
+    return InputError(f"the hostlist has at least {total:,} names; the limit is {limit:,}")
+
+
+def _not_a_hostlist(value: object) -> InputError:
+    return InputError(f"{quote(value)} is neither a hostlist nor a list of names")
 
 
 def _parse_term(term: str) -> _Term:
+    if len(term) <= MAX_NAME_CHARS and "[" not in term and "]" not in term and term.isprintable():
+        return _Term([term], [], 1)
     pieces = _BRACKET.split(term)
     texts = pieces[::2]
     plain = "".join(texts)

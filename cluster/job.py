@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any
 
 from rackfit.cluster import checks, hostlist
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_PRIORITY
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_PRIORITY, MAX_SHARED_EXCLUDE
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Labels, Topology, sorted_labels
 
@@ -118,7 +119,7 @@ class Specs:
                 spec = self.resolve({f: getattr(job, f) for f in _SHARED if getattr(job, f) is not None}, stored)
                 if len(self._known) >= 4096:
                     self._known.clear()
-                if len(spec.exclude) <= 1024:
+                if len(spec.exclude) <= MAX_SHARED_EXCLUDE and hostlist.length(job.exclude or "") <= 32_768:
                     self._known[key] = spec
             if job.duration_s is None:
                 return spec
@@ -242,5 +243,12 @@ def _pinned(given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, s
     if "selector" in given:
         pinned["selector"] = dict(selector)
     if "exclude" in given:
-        pinned["exclude"] = hostlist.compress(hostlist.expand(given["exclude"]))
-    return {name: value.item() if hasattr(value, "item") else value for name, value in pinned.items()}
+        pinned["exclude"] = hostlist.compress(dict.fromkeys(hostlist.expand(given["exclude"])))
+    return {name: _plain(value) for name, value in pinned.items()}
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers, and fractions, as those that JSON can hold."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return value

@@ -9,6 +9,15 @@ MAX_RANGE_NAMES = 65_536
 MAX_JOBS = 2_000_000
 MAX_PRIORITY = 2**31 - 1
 MAX_SECONDS = 1e11
+MAX_DEADLINE = 2 * MAX_SECONDS  # the latest time plus the longest wait
 MAX_FILE_BYTES = 1 << 30
 MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 2_000_000
+MAX_SHARED_EXCLUDE = 1024  # names. Jobs that ask alike share one copy of an `exclude` up to this long.
+
+# Only on new input: see new_input.py.
+MAX_LABEL_NAME_BYTES = 317  # as in Kubernetes
+MAX_SELECTOR_LABELS = 256
+MAX_SELECTOR_BYTES = 16_384
+MAX_NODE_LABELS = 1024
+MAX_NODE_LABEL_BYTES = 131_072

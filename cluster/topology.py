@@ -246,9 +246,14 @@ class Topology:
             return by_rack
         return np.add.reduceat(by_rack, self.first_rack[level][:-1], dtype=np.intp)
 
+    @property
+    def most_names(self) -> int:
+        """The limit on a hostlist about this cluster."""
+        return min(2 * self.size + MAX_RANGE_NAMES, MAX_NODES)
+
     def expand(self, names: Hostlist) -> list[str]:
         """A hostlist about this cluster. One that is far longer than the cluster is refused before it is expanded."""
-        return hostlist.expand(names, min(2 * self.size + MAX_RANGE_NAMES, MAX_NODES))
+        return hostlist.expand(names, self.most_names)
 
     def numbers(self, names: Hostlist) -> Ints:
         """The nodes with these names, in the order given."""

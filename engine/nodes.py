@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rackfit.cluster import new_input
 from rackfit.cluster.arrays import NONE, Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
@@ -99,6 +100,9 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
         for field in ("within", "slice_level"):
             if state.settings.defaults.get(field):
                 topology.level(f"defaults.{field}", state.settings.defaults[field])
+    for i, entry in enumerate(entries):
+        with inside(f"nodes[{i}]", "nodes", i):
+            new_input.check_node_labels(entry.labels)
     put = sort_into_racks(topology.levels, entries, state.settings.gpus_per_node)
     with inside("remove"):
         removed = topology.expand(remove)

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from typing import Any
 
-from rackfit.cluster import Job, checks
+from rackfit.cluster import Job, checks, new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
 from rackfit.cluster.plan import Applying, Plan, Step
@@ -34,6 +34,7 @@ _OVERRUN_S = 300  # how long a plan waits for a job beyond its expected end
 
 def check(cluster: Cluster, plan: Plan) -> None:
     """Raise InputError, naming the step and the cause, unless the whole plan could be carried out now."""
+    new_input.check_plan(plan, cluster.topology.most_names)
     state = State.thawed(dataclasses.replace(cluster, applying=None))
     state.put([record._replace(handover=None) for record in cluster.records if record.moving])
     rehearse(state, plan)

@@ -3,12 +3,14 @@
 from rackfit.cluster.arrays import distinct
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
+from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
 from rackfit.cluster.record import Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.refusal import Refusal, refusal
 from rackfit.heuristics.repair import failed_ranks
 
 _NAMED = 5
+_REMEMBERED = 4096  # refusals. Dry runs change no revision, so they could add to them without end.
 
 
 def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
@@ -18,9 +20,13 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     if state.cache.get(refusal, (None,))[0] != key:
         state.cache[refusal] = (key, {})
     known: dict[Spec, Refusal] = state.cache[refusal][1]
-    if spec not in known:
-        known[spec] = refusal(state, spec)
-    return known[spec]
+    if (refused := known.get(spec)) is None:
+        refused = refusal(state, spec)
+        if len(known) >= _REMEMBERED:
+            known.clear()
+        if len(spec.exclude) <= MAX_SHARED_EXCLUDE:
+            known[spec] = refused
+    return refused
 
 
 def reason(ledger: Ledger, record: Record) -> Refusal:

@@ -4,11 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.errors import quote, suggest
+from rackfit.cluster.errors import quote, shortened, suggest
 from rackfit.cluster.job import Spec
 from rackfit.cluster.room import NOBODY, PLANS, QUEUE, Room
 from rackfit.cluster.state import State
+from rackfit.cluster.topology import Labels
 from rackfit.heuristics.ask import Ask, ask_of, best_worth, fits, rooms_of
+
+_NAMED_LABELS = 5
 
 
 class Refusal(NamedTuple):
@@ -113,6 +116,11 @@ def _held_as(room: Room) -> str:
     return " or ".join(causes)
 
 
+def _some_labels(labels: Labels) -> str:
+    named = ", ".join(shortened(f"{name}={value}") for name, value in labels[:_NAMED_LABELS])
+    return f"{named} and {len(labels) - _NAMED_LABELS:,} more" if len(labels) > _NAMED_LABELS else named
+
+
 def _why_never(state: State, spec: Spec, ask: Ask) -> str:
     topology = state.topology
     if not topology.size:
@@ -121,7 +129,7 @@ def _why_never(state: State, spec: Spec, ask: Ask) -> str:
         return f"no node has that type. {suggest(spec.gpu_type, filter(None, topology.gpu_types))}"
     kinds = topology.matching(spec.gpu_type, spec.selector).nonzero()[0]
     if not len(kinds):
-        return f"no such node has the labels {', '.join(f'{key}={value}' for key, value in spec.selector)}"
+        return f"no such node has the labels {_some_labels(spec.selector)}"
     if (most := max(topology.kinds[kind].gpus for kind in kinds)) < spec.gpus_per_node:
         return f"no such node has more than {_count(most, 'GPU')}"
     rooms = rooms_of(state, spec, NOBODY, "ideal")

@@ -15,7 +15,6 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
 from rackfit.service.refusals import ExhaustedError
 
-MAX_BATCH = 100_000
 MAX_PAGE = 10_000
 
 
@@ -29,17 +28,11 @@ def job_of(message: pb.Job) -> Job:
     return Job(**fields)
 
 
-def _check_batch(size: int) -> None:
-    if size > MAX_BATCH:
-        raise InputError(f"the batch has {size:,} jobs; the limit is {MAX_BATCH:,}")
-
-
 def place(engine: Engine, request: pb.PlaceRequest) -> bytes:
     return wire.job(engine.place(job_of(request.job), queue=request.queue, dry_run=request.dry_run))
 
 
 def place_batch(engine: Engine, request: pb.PlaceBatchRequest) -> bytes:
-    _check_batch(len(request.jobs))
     states = engine.place_batch(map(job_of, request.jobs), queue=request.queue)
     return wire.repeated(pb.PlaceBatchResponse.JOBS_FIELD_NUMBER, map(wire.job, states))
 
@@ -50,7 +43,6 @@ def release_one(engine: Engine, request: pb.ReleaseRequest) -> bytes:
 
 
 def release_batch(engine: Engine, request: pb.ReleaseBatchRequest) -> bytes:
-    _check_batch(len(request.ids))
     generations = dict(request.generations)
     released = release(engine._ledger, [(job_id, generations.get(job_id)) for job_id in request.ids])
     wake(engine._ledger)
@@ -163,7 +155,6 @@ def answer(method: str, engine: Engine, request: Any, tenant: str | None, max_qu
 
 def _check_queue(engine: Engine, jobs: Sequence[pb.Job], limit: int) -> None:
     """A single job that can start at once needs no room in the queue."""
-    _check_batch(len(jobs))
     ledger = engine._ledger
     if len(ledger.waiters.ids) + len(jobs) <= limit:
         return

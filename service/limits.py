@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rackfit.service.refusals import ExhaustedError
 
 MAX_REQUEST_BYTES = 64 << 20
+MAX_BATCH = 100_000
 MAX_WATCHERS = 64
 
 

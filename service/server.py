@@ -26,6 +26,7 @@ from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
 from rackfit.service.receipts import digest_of
 from rackfit.service.refusals import ExhaustedError, RefusedError
+from rackfit.service.screening import screen
 from rackfit.service.security import Security
 
 log = logging.getLogger("rackfit")
@@ -143,8 +144,18 @@ class Server:
 
         return handle
 
+    def _screen(self, name: str, request: Any) -> None:
+        term = self.keeper.term
+        try:
+            screen(name, request, term.engine._ledger.state.topology.most_names)
+        except InputError:
+            # A retry gets its first answer, even if the cluster has shrunk since, and the limits with it.
+            if not getattr(request, "request_id", "") or request.request_id not in term.receipts.calls:
+                raise
+
     def _answer(self, name: str, user: User, request: Any, context: grpc.ServicerContext) -> bytes:
         user.check_call(name)
+        self._screen(name, request)
 
         def command(engine: Engine) -> bytes:
             if user.tenant is not None:
@@ -164,6 +175,7 @@ class Server:
 
     def _plan(self, user: User, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
         user.check_call("Plan (advised)" if request.advised else "Plan")
+        self._screen("Plan", request)
         wish: dict[str, Any] = {field.name: value for field, value in request.ListFields()}
         if "jobs" in wish:
             wish["jobs"] = list(map(calls.job_of, request.jobs))

@@ -19,7 +19,8 @@ def _checksum(*values: object) -> str:
 
 def step_entry(step: Step) -> dict[str, Any]:
     entry = {"job": step.job, "cost": float(step.cost), "before": list(step.before), "slices": list(step.slices)}
-    more = {"gpu_indices": list(map(list, step.gpu_indices)), "clears": list(map(list, step.clears))}
+    indices = [list(map(int, row)) for row in step.gpu_indices]
+    more = {"gpu_indices": indices, "clears": list(map(list, step.clears))}
     return entry | {key: value for key, value in more.items() if value}
 
 
@@ -29,9 +30,9 @@ def _step_of(entry: StepEntry) -> Step:
 
 
 def _reserve_entries(reserves: Sequence[Reserve] | None) -> list[dict[str, Any]] | None:
-    return (
-        None if reserves is None else [vars(one) | {"path": list(one.path), "pool": list(one.pool)} for one in reserves]
-    )
+    if reserves is None:
+        return None
+    return [vars(one) | {"path": list(one.path), "nodes": int(one.nodes), "pool": list(one.pool)} for one in reserves]
 
 
 def applying_entry(applying: Applying) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from rackfit.cluster.arrays import Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
-from rackfit.cluster.limits import MAX_JOBS, MAX_RANGE_NAMES
+from rackfit.cluster.limits import MAX_DEADLINE, MAX_JOBS, MAX_RANGE_NAMES
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
@@ -56,9 +56,10 @@ class _Reader:
             if entry["id"] in self.ids:
                 raise InputError("another job has this id", "id")
             self.ids.add(entry["id"])
-            for field in ("submitted_at", "started_at", "checkpoint_at", "degraded_until"):
+            for field in ("submitted_at", "started_at", "checkpoint_at"):
                 if field in entry:
                     checks.seconds(field, entry[field])
+            checks.seconds("degraded_until", entry.get("degraded_until", 0), MAX_DEADLINE)
             held = handover = None
             if entry.get("slices"):
                 with inside("", "slices"):
@@ -201,7 +202,7 @@ class _Reader:
             self._claim(self.leaving, index, leaving)
             for rack in set(self.topology.rack_of[leaving.nodes].tolist()):
                 self.racks_left.setdefault(rack, []).append((self.entries[index]["id"], spec.exclusive))
-        deadline = checks.seconds("deadline", notice["deadline"])
+        deadline = checks.seconds("deadline", notice["deadline"], MAX_DEADLINE)
         generation = checks.whole("generation", notice.get("generation", 0), 0, 2**62)
         by, stage = notice.get("by", ""), notice.get("stage", "grace")
         return Handover(notice["cause"], leaving, deadline, generation, by, stage, target)

@@ -1,5 +1,6 @@
 """From a Cluster to a snapshot document. What has its default value is left out."""
 
+from collections.abc import Mapping
 from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 from typing import Any
@@ -34,7 +35,7 @@ def snapshot_of(cluster: Cluster) -> dict[str, Any]:
         spares=_spares(settings.spares),
         timing=_unusual(settings.timing),
         planning=_unusual(settings.planning),
-        defaults=dict(settings.defaults),
+        defaults=_job_fields(topology, settings.defaults),
         tenants={t: _present(quota_gpus=quotas.get(t), lent_gpu_s=lent.get(t)) for t in sorted({*quotas, *lent})},
         nodes=_nodes(topology, settings.gpus_per_node),
         down=topology.hostlist((cluster.health & DOWN).nonzero()[0]),
@@ -103,10 +104,18 @@ def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
     return [hostlist.compress(names[start:end]) for start, end in pairwise(accumulate(allocation.sizes, initial=0))]
 
 
+def _job_fields(topology: Topology, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Nodes may have left since `exclude` was accepted. If that puts it over the limit, their names are left out."""
+    if "exclude" not in given or hostlist.count(given["exclude"]) <= topology.most_names:
+        return dict(given)
+    names = dict.fromkeys(hostlist.expand(given["exclude"]))
+    return {**given, "exclude": hostlist.compress(name for name in names if name in topology.number_of)}
+
+
 def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
     topology, held = cluster.topology, record.held
     timeless = not cluster.now and not record.awaiting  # then a reader's own clock stands for every time
-    return {"id": record.id, **record.spec.given} | _present(
+    return {"id": record.id, **_job_fields(topology, record.spec.given)} | _present(
         slices=held and hostlists(topology, held),
         gpu_indices=_indices(held),
         lost_ranks=held and held.has_lost and (held.nodes == LOST).nonzero()[0].tolist(),

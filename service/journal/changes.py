@@ -4,6 +4,7 @@ A batch is what the engine applied in one go: events of one kind and instant. No
 their day, so a change of nodes is stored with the racks as they were too, and can be read in both directions.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
 
@@ -33,7 +34,13 @@ def of_applying(applying: Applying | None) -> Any:
 
 
 def applying(value: Any) -> Applying | None:
-    return None if value is None else applying_of(validated(ApplyingEntry, value))
+    if value is None:
+        return None
+    for step in (*value["pending"], *value["moving"]):
+        # Version 1 may hold a cost that no snapshot can. Nothing is decided by it: the engine prices each move itself.
+        if not math.isfinite(step["cost"]):
+            step["cost"] = 0.0
+    return applying_of(validated(ApplyingEntry, value))
 
 
 def of_batch(batch: Sequence[Change], before: Topology) -> Any:
