@@ -1,21 +1,13 @@
-"""Text files as people save them: any line ending, UTF-8 or UTF-16, with or without a byte-order mark."""
+"""Reading and writing text files. They are read as UTF-8 or UTF-16 with any line ending, and written as UTF-8."""
 
-import codecs
+import io
+import json
 import os
-import re
 import tempfile
 from pathlib import Path
 
 from rackfit.cluster.errors import InputError
 from rackfit.cluster.limits import MAX_FILE_BYTES
-
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1f]")
 
 
 def read_text(path: Path) -> str:
@@ -31,33 +23,12 @@ def read_text(path: Path) -> str:
 
 
 def decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in data[:2] and data[:2] != b"\0\0":
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    if data.startswith(b"\x1f\x8b"):
-        raise InputError("the file is compressed with gzip. Unpack it first.")
+    """The text, without a byte-order mark, and with every line ending as a line feed."""
     try:
-        text = data.decode(encoding)
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
-        text = _without_foreign_comments(data) if encoding == "utf-8-sig" else ""
-        if not text:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(f"line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").replace("\xa0", " ")
-    if text.lstrip().startswith("```"):  # copied from a page, fence and all
-        text = re.sub(r"(?m)^\s?```\w*[ \t]*$", lambda fence: "\n" * fence[0].count("\n"), text)
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise InputError(f"line {line}: there is a control character, {control[0]!r}. Is this a text file?")
-    return text
-
-
-def _without_foreign_comments(data: bytes) -> str:
-    """An old encoding does no harm in a comment line. Returns "" if it is used anywhere else."""
-    try:
-        return re.sub(rb"(?m)^[ \t]*#[^\r\n]*", b"", data).decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return ""
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line}: the text is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -31,11 +31,6 @@ def test_anchors_merges_and_empty_keys_are_read(write):
     assert load(write(text)).topology.gpus.tolist() == [8, 8]
 
 
-@pytest.mark.parametrize("text", [f"```yaml\n{BASE}```\n", BASE.replace(": ", ":\xa0"), BASE.encode("utf-16-be")])
-def test_a_file_copied_from_a_page_or_saved_oddly_reads_like_a_clean_one(write, text):
-    assert snapshot_of(load(write(text))) == snapshot_of(load(write(BASE)))
-
-
 def test_racks_and_nodes_are_in_natural_order(write):
     cluster = load(write("nodes: [{names: 'n10,n9', path: [r10]}, {names: m, path: [r2]}]"))
     assert cluster.topology.names.tolist() == ["m", "n9", "n10"]
