@@ -1,28 +1,26 @@
 """What `kubectl get nodes` prints as JSON or YAML: a list, or separate documents."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Required
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Required
 
 from typing_extensions import TypedDict
 
-from rackfit.cluster import hostlist
-from rackfit.cluster.errors import InputError, inside, quote, suggest
-from rackfit.cluster.formats.node_labels import find_levels
+from rackfit.cluster import checks, hostlist
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.formats.node_labels import find_levels, named_levels
+from rackfit.cluster.formats.node_paths import find_paths
+from rackfit.cluster.formats.node_status import GPU, Health, NodeStatus, gpu_type_of, has_gpu_labels, status_of
 from rackfit.cluster.formats.schema import Text, validated
 from rackfit.cluster.formats.switches import Warn
-
-_TYPE_LABELS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "gpu.nvidia.com/class",
-    "node.kubernetes.io/instance-type",
-)
-GPU = "nvidia.com/gpu"
+from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE
 
 
 class _Metadata(TypedDict, total=False):
     name: Required[str]
     labels: dict[str, Text]
+    annotations: dict[str, Any]
+    deletionTimestamp: Text
 
 
 class _Condition(TypedDict, total=False):
@@ -36,22 +34,20 @@ class _Status(TypedDict, total=False):
     conditions: list[_Condition]
 
 
+class _Taint(TypedDict, total=False):
+    key: Required[str]
+    effect: str
+
+
 class _Spec(TypedDict, total=False):
     unschedulable: bool
+    taints: list[_Taint]
 
 
-class _Object(TypedDict, total=False):
+class _Node(TypedDict, total=False):
     metadata: Required[_Metadata]
     spec: _Spec
     status: _Status
-
-
-class _Node(NamedTuple):
-    name: str
-    labels: dict[str, str]
-    gpus: int | None
-    down: bool
-    drained: bool
 
 
 def is_kubernetes(document: Any) -> bool:
@@ -61,38 +57,34 @@ def is_kubernetes(document: Any) -> bool:
 
 def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -> dict[str, Any]:
     """A snapshot document. `levels` are label keys from the top, each perhaps written `name=key`."""
-    nodes = [_node(i, item) for i, item in enumerate(_items(documents, warn))]
-    if not nodes:
-        raise InputError("there are no Node objects. Use the output of: kubectl get nodes -o json")
-    # Where GPUs are published as ResourceSlices no node has a count, and each is taken to have the default.
-    if any(node.gpus for node in nodes):
-        bare = [node for node in nodes if not node.gpus and not (node.gpus is None and _has_gpu_labels(node))]
-        _leave_out(nodes, bare, "no GPUs", warn)
-    labels = [node.labels for node in nodes]
-    keys = named_levels(levels, labels) if levels else find_levels(labels, warn)
-    for key in keys.values():
-        _leave_out(nodes, [node for node in nodes if not node.labels.get(key)], f"no label {key}", warn)
-    if not nodes:
-        raise InputError(f"no node has all of the labels {', '.join(keys.values())}")
-    counts = [node.gpus for node in nodes if node.gpus]
-    usual = max(sorted(set(counts)), key=counts.count, default=4)
-    if uncounted := [node.name for node in nodes if not node.gpus]:
+    nodes = _well_formed(_items(documents, warn), warn)
+    statuses = _statuses(nodes)
+    labels = {name: node["metadata"].get("labels", {}) for name, node in nodes.items()}
+    _leave_out(labels, _without_whole_gpus(statuses, labels), warn)
+    keys = named_levels(levels, list(labels.values())) if levels else find_levels(list(labels.values()), warn)
+    paths, without_path, warnings = find_paths(labels, list(keys.values()))
+    _leave_out(labels, without_path, warn)
+    for warning in warnings:
+        warn(warning)
+    counts = [gpus for name in labels if (gpus := statuses[name].gpus)]
+    usual = max(sorted(set(counts)), key=counts.count, default=DEFAULT_GPUS_PER_NODE)
+    if uncounted := [name for name in labels if not statuses[name].gpus]:
         warn(f"{_listed(uncounted)} no count of {GPU}; taking {usual} GPUs each")
     return {
         "levels": list(keys),
         "gpus_per_node": usual,
         "nodes": [
             {
-                "names": node.name,
-                "path": [node.labels[key] for key in keys.values()],
-                "gpus": node.gpus or usual,
-                "gpu_type": gpu_type_of(node.labels),
-                "labels": node.labels,
+                "names": name,
+                "path": list(paths[name]),
+                "gpus": statuses[name].gpus or usual,
+                "gpu_type": gpu_type_of(labels[name]),
+                "labels": labels[name],
             }
-            for node in nodes
+            for name in labels
         ],
-        "down": [node.name for node in nodes if node.down],
-        "drained": [node.name for node in nodes if node.drained],
+        "down": [name for name in labels if statuses[name].health is Health.DOWN],
+        "drained": [name for name in labels if statuses[name].health is Health.DRAINED],
     }
 
 
@@ -107,52 +99,71 @@ def _items(documents: list[Any], warn: Warn) -> list[Any]:
     return [item for item, kind in zip(items, kinds, strict=True) if kind not in others]
 
 
-def _node(index: int, item: Any) -> _Node:
-    with inside(f"node {index + 1} in the file"):
+def _well_formed(items: list[Any], warn: Warn) -> dict[str, _Node]:
+    """The nodes that can be read, by name. Each of the others draws a warning."""
+    nodes: dict[str, _Node] = {}
+    faults = []
+    for number, item in enumerate(items, 1):
         try:
-            node = validated(_Object, item)
+            node = _checked(item)
+            name = node["metadata"]["name"]
+            if name in nodes:
+                raise InputError(f"an earlier node is named {quote(name)} too")
+            nodes[name] = node
         except InputError as error:
-            raise InputError(str(error)) from None
-    name, labels, status = node["metadata"]["name"], node["metadata"].get("labels", {}), node.get("status", {})
-    allocatable = _count(name, status.get("allocatable", {}).get(GPU))
-    gpus = allocatable or _count(name, status.get("capacity", {}).get(GPU) or labels.get("nvidia.com/gpu.count"))
-    unready = any(
-        c.get("type") == "Ready" and c.get("status", "").lower() != "true" for c in status.get("conditions", [])
-    )
-    cordoned = node.get("spec", {}).get("unschedulable", False)
-    return _Node(name, labels, allocatable if gpus is None else gpus, unready or allocatable == 0, cordoned)
+            faults.append(f"node {number} in the file: {error}")
+    if not nodes:
+        raise InputError(
+            faults[0] if faults else "there are no Node objects. Use the output of: kubectl get nodes -o json"
+        )
+    for fault in faults:
+        warn(f"left out: {fault}")
+    return nodes
 
 
-def _count(node: str, text: str | None) -> int | None:
-    if text and not (text.isascii() and text.isdigit() and len(text) < 9):
-        raise InputError(f"node {quote(node)}: its count of {GPU} must be a whole number, not {quote(text)}")
-    return int(text) if text else None
+def _checked(item: Any) -> _Node:
+    node = validated(_Node, item)
+    name, labels = checks.name("its name", node["metadata"]["name"]), node["metadata"].get("labels", {})
+    if hostlist.expand(name, 1) != [name]:
+        raise InputError(f"{quote(name)} is not the name of one node")
+    for key, value in labels.items():
+        checks.text(f"the label {key}", value)
+    return node
 
 
-def _has_gpu_labels(node: _Node) -> bool:
-    return any(key.startswith("nvidia.com/gpu.") or key in _TYPE_LABELS[:-1] for key in node.labels)
+def _statuses(nodes: dict[str, _Node]) -> dict[str, NodeStatus]:
+    """Where no node says that it is Ready, the file was trimmed or typed, and one without conditions is taken to be."""
+    statuses = {name: status_of(node) for name, node in nodes.items()}
+    if not any(status.ready for status in statuses.values()):
+        for name, node in nodes.items():
+            if not node.get("status", {}).get("conditions"):
+                statuses[name] = statuses[name]._replace(ready=True)
+    return statuses
 
 
-def gpu_type_of(labels: Mapping[str, str]) -> str:
-    return next((labels[key] for key in _TYPE_LABELS if labels.get(key)), "")
+def _without_whole_gpus(statuses: dict[str, NodeStatus], labels: dict[str, dict[str, str]]) -> dict[str, str]:
+    """What each such node has instead. Where GPUs are published as ResourceSlices, a node may have no count."""
+    none_is_counted = all(status.gpus is None for status in statuses.values())
+    causes = {}
+    for name, status in statuses.items():
+        if status.gpus == 0:
+            causes[name] = status.unfit or "no GPUs"
+        elif status.gpus is None and not none_is_counted and not has_gpu_labels(labels[name]):
+            causes[name] = "no GPUs"
+    return causes
 
 
-def named_levels(levels: Sequence[str], nodes: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    known = {key for labels in nodes for key in labels}
-    keys = {level.partition("=")[0]: level.rpartition("=")[2] for level in levels}
-    for key in keys.values():
-        if key not in known:
-            raise InputError(f"--levels: no node has the label {quote(key)}. {suggest(key, sorted(known))}")
-    if len(keys) < len(levels):
-        raise InputError("--levels names one level twice")
-    return keys
-
-
-def _leave_out(nodes: list[_Node], unfit: list[_Node], lack: str, warn: Warn) -> None:
-    if unfit:
-        warn(f"left out: {_listed([node.name for node in unfit])} {lack}")
-        names = {node.name for node in unfit}
-        nodes[:] = [node for node in nodes if node.name not in names]
+def _leave_out(labels: dict[str, dict[str, str]], causes: dict[str, str], warn: Warn) -> None:
+    """Removes the nodes that have a cause from `labels`, with one warning for each cause."""
+    names_by_cause = defaultdict(list)
+    for name, cause in causes.items():
+        names_by_cause[cause].append(name)
+        del labels[name]
+    sentences = [f"{_listed(names)} {cause}" for cause, names in names_by_cause.items()]
+    if not labels:
+        raise InputError(f"no node can be used: {'; '.join(sentences[:3])}")
+    for sentence in sentences:
+        warn(f"left out: {sentence}")
 
 
 def _listed(names: list[str]) -> str:

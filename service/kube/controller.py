@@ -66,7 +66,7 @@ class Controller:
             _thread("informer", informer.follow, self._stopped)
         _thread("notes", self._notes.keep_sending, self._stopped)
         if not any(node.gpus for node in list(view.nodes.values())):
-            log.warning("waiting for the first node with GPUs")
+            log.warning("waiting for the first node with whole GPUs")
         while not self._stopped.is_set():
             try:
                 if any(node.gpus for node in list(view.nodes.values())):
@@ -81,7 +81,8 @@ class Controller:
     def _session(self, client: Client) -> None:
         view, work, cluster = self._view, self._work, client.snapshot()
         events, lost = client.watch(cluster.revision), threading.Event()
-        mirror = Mirror(view, client, self._notes, levels_of(list(view.nodes.values()), self._named), cluster)
+        levels = levels_of(list(view.nodes.values()), self._named, cluster)
+        mirror = Mirror(view, client, self._notes, levels, cluster)
         shared = Shared(
             client, view, mirror, self._pods, self._notes, work, self._bind_timeout_s, memories_from(cluster)
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 from rackfit.cluster import InputError, Job, checks
 from rackfit.cluster.errors import inside, quote, suggest
+from rackfit.cluster.formats.node_labels import levels_by_label
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.topology import natural
 from rackfit.service.kube.objects import KUEUE, NODE, RANK, RELEASED_AT, BatchJob, Pod
@@ -96,6 +97,7 @@ def job_of(pods: Sequence[Pod], size: int, levels: Mapping[str, str], widths: Co
         id=pod.gang,
         nodes=size,
         priority=pod.priority,
+        may_preempt=None if all(one.may_preempt for one in pods) else False,
         tenant=pod.namespace,
         grace_s=pod.grace_s + _STOPPING_S,
         selector={GPUS_LABEL: str(pod.gpus)} if pod.gpus in widths else None,
@@ -118,7 +120,7 @@ def _own_fields(annotations: Mapping[str, str]) -> dict[str, Any]:
 
 def _topology(annotations: Mapping[str, str], size: int, levels: Mapping[str, str]) -> dict[str, Any]:
     """As in Kueue, a gang that has one of its annotations is cut into slices only if it asks to be."""
-    level_of = {label: name for name, label in levels.items()}
+    level_of = levels_by_label(levels)
 
     def level(key: str, pods: int) -> str | None:
         if (label := annotations[key]) == _HOSTNAME:

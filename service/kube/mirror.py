@@ -6,26 +6,38 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from rackfit.cluster import Cluster, InputError, Nodes
-from rackfit.cluster.formats.kubernetes import named_levels
-from rackfit.cluster.formats.node_labels import find_levels
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE
+from rackfit.cluster.formats.node_labels import find_levels, named_levels
+from rackfit.cluster.formats.node_paths import Path, Paths, find_paths
+from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.occupancy import DOWN, DRAINED
 from rackfit.service.client import Client
 from rackfit.service.kube.gangs import GPUS_LABEL
 from rackfit.service.kube.notes import Notes
 from rackfit.service.kube.objects import Node
-from rackfit.service.kube.suits import is_closed, suits
+from rackfit.service.kube.suits import suits
 from rackfit.service.kube.view import View
 
 log = logging.getLogger("rackfit")
 
-_Entry = tuple[tuple[str, ...], int, str]  # a node's path, GPUs and their type
+_Entry = tuple[Path, int, str]  # a node's path, GPUs and their type
+_MARKS = {Health.UP: 0, Health.DOWN: DOWN, Health.DRAINED: DRAINED}
 
 
-def levels_of(nodes: Collection[Node], named: Sequence[str] | None) -> dict[str, str]:
-    """The label of each level, by its name."""
+def levels_of(nodes: Collection[Node], named: Sequence[str] | None, cluster: Cluster) -> dict[str, str]:
+    """The label of each level, by its name. A server that has nodes can't gain a level, so it goes without."""
     labels = [node.labels for node in nodes if node.gpus]
-    return named_levels(named, labels) if named else find_levels(labels, log.warning)
+    if named:
+        return named_levels(named, labels)
+    found = find_levels(labels, log.warning)
+    topology = cluster.topology
+    if not topology.size or not set(topology.levels) < found.keys() or topology.levels[-1] != "rack":
+        return found
+    unused = [label for name, label in found.items() if name not in topology.levels]
+    rack_of = {name: rack.path[-1] for rack in topology.racks for name in rack.names}
+    if any(node.labels.get(label, "") == rack_of.get(node.name) for node in nodes for label in unused):
+        return found  # the new level is under the server's racks, so they are wrong, and Mirror refuses them
+    log.warning("these labels are not used as levels until the server starts without nodes", extra={"labels": unused})
+    return {name: label for name, label in found.items() if name in topology.levels}
 
 
 class Mirror:
@@ -46,6 +58,9 @@ class Mirror:
         self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
         self._health = dict(zip(topology.names.tolist(), cluster.health.tolist(), strict=True))
         self._unlabelled = set(self._entries)  # not yet known to have GPUS_LABEL
+        self._labels: dict[str, dict[str, str]] = {}  # of the nodes with whole GPUs, as `_paths` was made from them
+        self._paths = Paths({}, {}, [])
+        self._staying: set[str] = set()  # nodes that belong in another rack, but that a job still holds
         self._unsuited: dict[str, frozenset[str]] = {}  # by a pod's needs
         self._given_up: dict[str, set[str]] = {}  # by gang
         view.touch([*self._entries, *view.nodes])
@@ -56,6 +71,9 @@ class Mirror:
                 return
             try:
                 nodes = {name: self._view.nodes.get(name) for name in sorted(names)}
+                for name in self._update_paths(nodes):
+                    names.add(name)
+                    nodes.setdefault(name, self._view.nodes.get(name))
                 self._sync_entries(nodes)
                 self._sync_health(nodes)
             except Exception:
@@ -68,22 +86,49 @@ class Mirror:
             if self._unsuited != before:
                 self._view.touch_all_gangs()
 
+    def _update_paths(self, nodes: dict[str, Node | None]) -> list[str]:
+        """Returns the nodes whose path has changed. One node's clique can change the paths of its neighbours."""
+        labels = {name: node.labels if node and node.gpus else None for name, node in nodes.items()}
+        if all(self._labels.get(name) == now for name, now in labels.items()):
+            return []
+        self._labels = {name: now for name, now in (self._labels | labels).items() if now is not None}
+        before, in_use = self._paths, {name: path for name, (path, _, _) in self._entries.items()}
+        self._paths = find_paths(self._labels, list(self.levels.values()), in_use)
+        for warning in self._paths.warnings:
+            if warning not in before.warnings:
+                log.warning(warning)
+        return [name for name in self._labels if self._paths.of_node.get(name) != before.of_node.get(name)]
+
     def _entry(self, node: Node) -> _Entry | None:
-        path = tuple(node.labels.get(label, "") for label in self.levels.values())
-        return (path, node.gpus, node.gpu_type) if all(path) and 0 < node.gpus <= MAX_GPUS_PER_NODE else None
+        path = self._paths.of_node.get(node.name)
+        return (path, node.gpus, node.gpu_type) if path and node.gpus else None
+
+    def _held_among_moved(self, entries: dict[str, _Entry | None]) -> set[str]:
+        """The server takes a node that changes rack for a failed one, so a node stays put while a job holds it."""
+        moved = set()
+        for name, entry in entries.items():
+            old = self._entries.get(name)
+            if entry and old and entry[0] != old[0] and entry[1:] == old[1:]:
+                moved.add(name)
+        jobs = self._client.jobs() if moved else []
+        return moved & {name for job in jobs for one in job.slices for name in one.nodes}
+
+    def look_again_at_staying(self) -> None:
+        """To be called when a job has given up nodes."""
+        if staying := self._staying:
+            self._view.touch(staying)
 
     def _sync_entries(self, nodes: dict[str, Node | None]) -> None:
         """A known node that has lost a label or its GPUs stays, drained: that is often only a daemon restarting."""
         entries = {name: self._entry(node) for name, node in nodes.items() if node}
         for node in filter(None, nodes.values()):
-            if node.gpus and not entries[node.name]:
-                lacking = [label for label in self.levels.values() if not node.labels.get(label)]
-                cause = f"no label {lacking[0]}" if lacking else f"over {MAX_GPUS_PER_NODE} GPUs"
+            if cause := node.status.unfit or self._paths.left_out.get(node.name):
                 self._notes.about_node(node, f"rackfit puts no gang on this node, as it has {cause}")
+        self._staying = (self._staying - nodes.keys()) | self._held_among_moved(entries)
         put = {
             name: entry
             for name, entry in entries.items()
-            if entry and (entry != self._entries.get(name) or name in self._unlabelled)
+            if entry and name not in self._staying and (entry != self._entries.get(name) or name in self._unlabelled)
         }
         gone = [name for name, node in nodes.items() if not node and name in self._entries]
         if put or gone or not self._entries:
@@ -102,18 +147,16 @@ class Mirror:
                 self._health.pop(name, None)
             self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
 
-    def _health_of(self, node: Node) -> int:
-        if (
-            not node.ready
-            or 0 < node.usable_gpus < node.gpus
-            or any(node.name in one for one in self._given_up.values())
-        ):
-            return DOWN
-        shut = is_closed(node) or not node.usable_gpus or not self._entry(node) or self._view.foreign_gpus(node.name)
-        return DRAINED if shut else 0
+    def _health_of(self, node: Node) -> Health:
+        """The node's own health, made worse by what only the controller knows."""
+        if node.status.health is Health.DOWN or any(node.name in one for one in self._given_up.values()):
+            return Health.DOWN
+        if not self._entry(node) or node.name in self._staying or self._view.foreign_gpus(node.name):
+            return Health.DRAINED
+        return node.status.health
 
     def _sync_health(self, nodes: dict[str, Node | None]) -> None:
-        health = {name: self._health_of(node) for name, node in nodes.items() if node and name in self._entries}
+        health = {name: _MARKS[self._health_of(node)] for name, node in nodes.items() if node and name in self._entries}
         if changed := {name: mark for name, mark in health.items() if mark != self._health.get(name, 0)}:
             down, drained = ([name for name, mark in changed.items() if mark == one] for one in (DOWN, DRAINED))
             self._client.report_nodes(down=down, drained=drained, up=[n for n, mark in changed.items() if mark != DOWN])
@@ -140,8 +183,8 @@ class Mirror:
         """Whether kube-scheduler would bind a pod there, as far as rackfit can tell. `gpus` 0 is all of them."""
         if not (node := self._view.nodes.get(name)):
             return False
-        room = node.usable_gpus - self._view.foreign_gpus(name) >= (gpus or node.gpus)
-        return room and node.ready and not is_closed(node) and suits(node, needs)
+        room = node.gpus - self._view.foreign_gpus(name) >= (gpus or node.gpus or 1)
+        return room and node.status.health is Health.UP and suits(node, needs)
 
     def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
         """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""

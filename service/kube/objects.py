@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kubernetes.utils import parse_quantity
 
-from rackfit.cluster.formats.kubernetes import GPU, gpu_type_of
+from rackfit.cluster.formats.node_status import GPU, NodeStatus, gpu_type_of, status_of
 
 GATE = "rackfit/gang"
 JOB_PREFIX = "kube/"  # of the ids of the jobs that the controller looks after
@@ -29,6 +29,7 @@ class Pod(NamedTuple):
     annotations: dict[str, str]  # rackfit's and Kueue's
     needs: str  # its node selector, required node affinity and tolerations, as JSON
     priority: int
+    may_preempt: bool
     grace_s: int
 
     @property
@@ -62,11 +63,13 @@ class Node(NamedTuple):
     name: str
     labels: dict[str, str]
     taints: tuple[tuple[str, str, str], ...]  # key, value and effect, of those that keep pods off
-    gpus: int
-    usable_gpus: int
     gpu_type: str
-    ready: bool
-    cordoned: bool
+    status: NodeStatus
+
+    @property
+    def gpus(self) -> int:
+        """Whole ones."""
+        return self.status.gpus or 0
 
 
 def _job_id(namespace: str, name: str, uid: str) -> str:
@@ -114,21 +117,22 @@ def slim_pod(pod: Any) -> Pod | None:
     terms = [_unpinned(term, annotations.get(NODE)) for term in affinity.get("nodeSelectorTerms", ())]
     needs = [spec.get("nodeSelector", {}), terms if any(terms) else [], spec.get("tolerations", [])]
     return Pod(
-        metadata["uid"],
-        metadata["namespace"],
-        metadata["name"],
-        metadata["resourceVersion"],
-        gang,
-        gates,
-        spec.get("nodeName", ""),
-        "deletionTimestamp" in metadata,
-        gpus,
-        bool(spec.get("resourceClaims")),
-        index,
-        annotations,
-        sys.intern(json.dumps(needs, sort_keys=True)),
-        spec.get("priority", 0),
-        spec.get("terminationGracePeriodSeconds", 30),
+        uid=metadata["uid"],
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        version=metadata["resourceVersion"],
+        gang=gang,
+        gates=gates,
+        bound_to=spec.get("nodeName", ""),
+        terminating="deletionTimestamp" in metadata,
+        gpus=gpus,
+        has_claims=bool(spec.get("resourceClaims")),
+        written_index=index,
+        annotations=annotations,
+        needs=sys.intern(json.dumps(needs, sort_keys=True)),
+        priority=spec.get("priority", 0),
+        may_preempt=spec.get("preemptionPolicy") != "Never",
+        grace_s=spec.get("terminationGracePeriodSeconds", 30),
     )
 
 
@@ -162,20 +166,13 @@ def slim_job(job: Any) -> BatchJob | None:
 
 
 def slim_node(node: Any) -> Node:
-    """Where GPUs are published as ResourceSlices, only a label has their count."""
-    metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
-    labels, capacity = metadata.get("labels", {}), status.get("capacity", {})
-    counted = labels.get("nvidia.com/gpu.count", "")
-    gpus = _gpus(capacity) or _gpus(status.get("allocatable", {})) or (int(counted) if counted.isdecimal() else 0)
-    taints = [(one["key"], one.get("value", ""), one["effect"]) for one in spec.get("taints", ())]
+    metadata, labels = node["metadata"], node["metadata"].get("labels", {})
+    taints = [(one["key"], one.get("value", ""), one["effect"]) for one in node.get("spec", {}).get("taints", ())]
     return Node(
-        metadata["uid"],
-        metadata["name"],
-        labels,
-        tuple(taint for taint in taints if taint[2] != "PreferNoSchedule"),
-        gpus,
-        _gpus(status["allocatable"]) if GPU in status.get("allocatable", {}) else gpus,
-        gpu_type_of(labels),
-        any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
-        spec.get("unschedulable", False),
+        uid=metadata["uid"],
+        name=metadata["name"],
+        labels=labels,
+        taints=tuple(taint for taint in taints if taint[2] != "PreferNoSchedule"),
+        gpu_type=gpu_type_of(labels),
+        status=status_of(node),
     )

@@ -54,7 +54,7 @@ class Pods:
 
     def is_stranded(self, pod: Pod) -> bool:
         """No kubelet is there to end it."""
-        return bool(pod.bound_to) and not ((node := self._view.nodes.get(pod.bound_to)) and node.ready)
+        return bool(pod.bound_to) and not ((node := self._view.nodes.get(pod.bound_to)) and node.status.ready)
 
     def evict(self, pods: Iterable[Pod], *, rehearse: bool = False) -> bool:
         """Returns False if a disruption budget forbids some of it for now."""

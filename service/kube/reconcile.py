@@ -118,6 +118,7 @@ class Look:
         if state:
             self.client.release(self.gang)
         self.shared.mirror.give_up(self.gang, (), ())
+        self.shared.mirror.look_again_at_staying()
         self.shared.view.set_stray(self.gang, False)
         self.memory.submitted = None
         if self._avoided():
@@ -213,19 +214,21 @@ class Look:
                 self._again(_QUIET_S)
                 return
             if not state or job != self.memory.submitted:
-                state = self._submit(job)
+                state = self._submit(job, has_nodes=bool(held))
         if state and state.status == "placed":
             self._release(state, ready, bool(in_place))
         elif state:
             self._tell("Waiting", f"job {self.gang} is {state.status}: {state.reason}")
             self._again(_REASON_S)
 
-    def _submit(self, job: Job) -> JobState | None:
+    def _submit(self, job: Job, *, has_nodes: bool) -> JobState | None:
         self.shared.mirror.sync()
         excluded = self._exclusions()
         try:
             state = self.client.place(dataclasses.replace(job, exclude=sorted(excluded) or None), queue=True)
         except JobExistsError:  # an earlier gang of this name asked for something else
+            if has_nodes and job.may_preempt is False:  # if only that differs, the nodes are its own to keep
+                return self._submit(dataclasses.replace(job, may_preempt=None), has_nodes=has_nodes)
             if self._have_left(self.out):
                 self.client.release(self.gang)
             return None

@@ -6,26 +6,15 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from rackfit.cluster.formats.node_status import is_closing_taint
 from rackfit.service.kube.objects import Node
-
-# These say that a node is unwell or on its way out, so they drain it for every gang.
-_CLOSING = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "ToBeDeletedByClusterAutoscaler",
-    "karpenter.sh/",
-)
 
 parsed = lru_cache(maxsize=1024)(json.loads)
 
 
-def is_closed(node: Node) -> bool:
-    return node.cordoned or any(key.startswith(_CLOSING) for key, _, _ in node.taints)
-
-
 def suits(node: Node, needs: str) -> bool:
     selector, terms, tolerations = parsed(needs)
-    taints = (taint for taint in node.taints if not taint[0].startswith(_CLOSING))
+    taints = (taint for taint in node.taints if not is_closing_taint(taint[0]))  # those drain it for everyone
     return (
         selector.items() <= node.labels.items()
         and (not terms or any(_matches(node, term) for term in terms))

@@ -22,6 +22,7 @@ from support.kubernetes import (
 )
 from support.programs import eventually, missing
 
+from rackfit.cluster import Job, load
 from rackfit.service import Client
 from rackfit.service.kube.informer import Informer
 from rackfit.service.kube.objects import slim_node, slim_pod
@@ -30,6 +31,7 @@ from rackfit.service.kube.view import View
 from rackfit.service.kube.work import Work
 
 PODS = "/api/v1/namespaces/default/pods"
+ULTRASERVER = "topology.k8s.aws/ultraserver-id"
 ONE_RACK = {f"{KUEUE}podset-required-topology": RACK}
 
 
@@ -38,7 +40,10 @@ def plane():
     if not is_installed():
         missing(f"Kubernetes' servers are not on the PATH: {INSTALL}")
     with Kubernetes() as plane, plane.kubelets():
-        plane.create("/apis/scheduling.k8s.io/v1/priorityclasses", [{"metadata": {"name": "urgent"}, "value": 10}])
+        polite = {"metadata": {"name": "polite"}, "value": 10, "preemptionPolicy": "Never"}
+        plane.create(
+            "/apis/scheduling.k8s.io/v1/priorityclasses", [{"metadata": {"name": "urgent"}, "value": 10}, polite]
+        )
         yield plane
 
 
@@ -110,6 +115,13 @@ class Scene:
         marks = zip(cluster.topology.names.tolist(), cluster.health.tolist(), strict=True)
         return {name: "down" if mark & 1 else "drained" for name, mark in marks if mark}
 
+    def racks(self):
+        return {one.path[-1]: list(one.names) for one in self.client.snapshot().topology.racks}
+
+    def stop_controller(self):
+        self.controller.kill()
+        self.controller.wait()
+
     def forbid_evictions(self, name):
         spec = {"minAvailable": 99, "selector": {"matchLabels": {f"{KUEUE}pod-group-name": name}}}
         budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
@@ -141,7 +153,8 @@ def test_an_indexed_job_is_bound_rack_by_rack_swaps_a_failed_node_and_is_release
     assert others < {pod["metadata"]["uid"] for pod in scene.pods("train")}
     assert new["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"] == "19"
     for pod in scene.pods("train"):
-        scene.plane.set_phase(pod, "Succeeded")
+        if pod["spec"]["nodeName"] != "r1n3":  # the evicted pod may be gone at any moment
+            scene.plane.set_phase(pod, "Succeeded")
     eventually(lambda: not scene.client.jobs())
 
 
@@ -175,6 +188,70 @@ def test_preemption_honours_the_budget_and_the_grace_period(scene):
     assert scene.runs("high", 4) == rack(0)
     scene.delete("high")
     assert scene.runs("low", 4) == rack(0)
+
+
+def test_a_gang_that_never_preempts_waits_ahead_of_lower_priorities(scene):
+    scene.start(1)
+    scene.group("low", 4)
+    scene.runs("low", 4)
+    scene.group("earlier", 4)
+    scene.note("earlier-0", "Waiting")
+    scene.group("polite", 4, priorityClassName="polite")
+    assert "is queued" in scene.note("polite-0", "Waiting")
+    assert not scene.client.job("kube/default/group/low").notice and scene.nodes("low") == rack(0)
+    scene.delete("low")
+    assert scene.runs("polite", 4) == rack(0) and scene.is_gated("earlier")
+
+
+def test_a_job_stored_without_may_preempt_keeps_its_nodes_or_else_is_queued_anew(scene):
+    scene.start(2)
+    scene.stop_controller()
+    fields = {"nodes": 4, "priority": 10, "tenant": "default", "grace_s": 40, "selector": {"rackfit/gpus": "4"}}
+    scene.client.place(Job(id="filler", nodes=4, preemptible=False))
+    for name in ("placed", "queued"):
+        scene.client.place(Job(id=f"kube/default/group/{name}", **fields), queue=True)
+        scene.group(name, 4, priorityClassName="polite")
+    before = scene.client.job("kube/default/group/placed")
+    scene.start_controller()
+    assert scene.runs("placed", 4) == rack(1)
+    assert scene.client.job(before.id).generation == before.generation
+    scene.note("queued-0", "Waiting")
+    specs = {record.id.split("/")[-1]: record.spec for record in scene.client.snapshot().records}
+    assert specs["placed"].may_preempt and not specs["queued"].may_preempt
+
+
+def test_cliques_split_a_rack_and_no_node_moves_under_a_running_gang(scene):
+    scene.start(1)
+    scene.stop_controller()
+    scene.plane.kubectl("label", "nodes", "--all", f"{ULTRASERVER}=r0", "topology.kubernetes.io/zone=z")
+    scene.start_controller()  # the server has no level for the zone, and goes on without
+    scene.group("steady", 4)
+    assert scene.runs("steady", 4) == rack(0)
+    before = scene.client.job("kube/default/group/steady")
+    scene.plane.kubectl("label", "nodes", "--overwrite", "r0n3", "r0n4", f"{RACK}=x.1")
+    eventually(lambda: scene.racks() == {"r0": rack(0), "x.1": ["r0n4"]} and scene.health() == {"r0n3": "drained"})
+    assert scene.client.job(before.id).generation == before.generation and scene.nodes("steady") == rack(0)
+    scene.delete("steady")
+    eventually(lambda: scene.racks() == {"r0": rack(0, range(3)), "x.1": rack(0, [3, 4])} and not scene.health())
+    scene.group("wide", 3, {f"{KUEUE}podset-required-topology": ULTRASERVER})
+    scene.group("narrow", 2, ONE_RACK)
+    assert scene.runs("narrow", 2) == rack(0, [0, 1]) and scene.is_gated("wide")
+
+
+def test_the_controller_and_the_file_reader_judge_nodes_alike(scene, write):
+    scene.start(1)
+    sliced = node("sliced", "r0", "b0")
+    sliced["metadata"]["labels"]["nvidia.com/gpu.sharing-strategy"] = "time-slicing"
+    scene.plane.create("/api/v1/nodes", [sliced])
+    for name, gpus in (("r0n0", "3"), ("r0n1", "0")):
+        scene.api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"allocatable": {"nvidia.com/gpu": gpus}}})
+    scene.plane.kubectl("taint", "node", "r0n2", "aws-node-termination-handler/spot-itn=x:NoSchedule")
+    eventually(lambda: scene.health() == {"r0n0": "down", "r0n1": "drained", "r0n2": "drained"})
+    assert "shares of GPUs" in scene.note("sliced", "LeftOut") and scene.racks() == {"r0": rack(0, range(5))}
+    warnings = []
+    saved = load(write(scene.plane.kubectl("get", "nodes", "--output=yaml")), warn=warnings.append)
+    assert saved.health.tolist() == scene.client.snapshot().health.tolist()
+    assert len(warnings) == 1 and "node sliced has shares of GPUs" in warnings[0]
 
 
 def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):

@@ -119,3 +119,26 @@ def test_which_nodes_suit(spec, taint, suited):
     assert (
         suits(slim_node(stored(node("n", "7", "b")) | {"spec": {"taints": taints}}), pods(1, **spec)[0].needs) == suited
     )
+
+
+@pytest.mark.parametrize(
+    ("policies", "may_preempt"),
+    [(["Never", "Never"], False), (["PreemptLowerPriority", "Never"], False), (["PreemptLowerPriority"] * 2, None)],
+)
+def test_a_gang_with_a_pod_that_never_preempts_does_not(policies, may_preempt):
+    members = [pods(2, preemptionPolicy=policy)[i] for i, policy in enumerate(policies)]
+    assert job(members).may_preempt is may_preempt
+
+
+@pytest.mark.parametrize(
+    ("label", "level"),
+    [
+        ("ib.coreweave.cloud/superpod", "superpod"),
+        ("backend.coreweave.cloud/superpod", "superpod"),
+        ("ds.coreweave.com/nvlink.domain", "rack"),
+        (RACK, "rack"),
+    ],
+)
+def test_a_level_may_be_named_by_another_label_that_says_the_same(label, level):
+    levels = {"superpod": "ib.coreweave.cloud/superpod", "rack": "ds.coreweave.com/nvlink.domain"}
+    assert gangs.job_of(pods(2, {REQUIRED: label}), 2, levels, {4}).within == level

@@ -3,10 +3,13 @@ import json
 import pytest
 import yaml
 
-from rackfit.cluster import InputError, load
+from rackfit.cluster import InputError, Job, load
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from rackfit.engine import Engine
 
 CLIQUE = "nvidia.com/gpu.clique"
+ULTRASERVER = "topology.k8s.aws/ultraserver-id"
+OCI_BLOCK, OCI_FABRIC = "oci.oraclecloud.com/rdma.local_block_id", "oci.oraclecloud.com/host.gpu_memory_fabric_id"
 
 
 def node(name, labels, gpus="4", ready="True", **spec):
@@ -56,6 +59,8 @@ def read(write, *nodes, **options):
             ["ib.coreweave.cloud/fabric", "ib.coreweave.cloud/superpod", "ds.coreweave.com/nvlink.domain"],
             "fabric superpod rack",
         ),
+        ([f"backend.coreweave.cloud/{k}" for k in ("fabric", "superpod", "leafgroup")], "fabric superpod rack"),
+        (["backend.coreweave.cloud/leafgroup", "ds.coreweave.com/nvlink.domain"], "leafgroup rack"),
         ([f"topology.nebius.com/{k}" for k in ("gpu-cluster-id", "tier-1", "tier-0")], "gpu-cluster-id tier-1 rack"),
     ],
 )
@@ -133,3 +138,106 @@ def test_levels_can_be_named(write):
 def test_bad_lists_are_refused(write, items, message):
     with pytest.raises(InputError, match=message):
         read(write, *items)
+
+
+def racks_of(document):
+    racks = {}
+    for entry in document["nodes"]:
+        racks.setdefault("/".join(entry["path"]), []).append(entry["names"])
+    return {path: ",".join(names) for path, names in racks.items()}
+
+
+@pytest.mark.parametrize(
+    ("label", "levels"),
+    [
+        (ULTRASERVER, None),
+        (OCI_FABRIC, None),
+        ("accelerator.topograph.run/domain", None),
+        ("ds.coreweave.com/nvlink.domain", None),
+        ("cloud.google.com/gce-topology-subblock", None),
+        ("my/rack", ["rack=my/rack"]),
+    ],
+)
+def test_cliques_overrule_a_coarser_label(write, label, levels):
+    places = ["u1 x.0", "u1 x.0", "u1 x.1", "u1 x.1", "u2 y.0", "u2 y.0"]
+    nodes = [node(f"n{i}", dict(zip((label, CLIQUE), place.split(), strict=True))) for i, place in enumerate(places)]
+    document, warnings = read(write, *nodes, levels=levels)
+    assert document["levels"] == ["rack"]
+    assert racks_of(document) == {"x.0": "n[0-1]", "x.1": "n[2-3]", "u2": "n[4-5]"}
+    assert f'{label} is coarser than {CLIQUE} in "u1"' in warnings
+
+
+def test_a_label_that_is_finer_than_the_clique_stays(write):
+    document, warnings = read(write, *(node(f"n{i}", {ULTRASERVER: f"u{i}", CLIQUE: "x.0"}) for i in range(2)))
+    assert (racks_of(document), warnings) == ({"u0": "n0", "u1": "n1"}, "")
+
+
+def test_a_node_without_a_clique_shares_no_rack_with_its_like_that_have_one(write):
+    document, warnings = read(
+        write,
+        node("a", {ULTRASERVER: "u1", CLIQUE: "x.0"}),
+        node("b", {ULTRASERVER: "u1"}),
+        node("c", {ULTRASERVER: "u2"}),
+    )
+    assert racks_of(document) == {"u1": "a", "u2": "c"}
+    assert f"node b has no label {CLIQUE}" in warnings
+
+
+def test_placeholders_put_no_nodes_together(write):
+    unknown = {OCI_BLOCK: "no-imds-data", OCI_FABRIC: "no-imds-data"}
+    document, warnings = read(
+        write,
+        node("n0", {OCI_BLOCK: "b", OCI_FABRIC: "f", CLIQUE: "x.0"}),
+        node("n1", unknown | {CLIQUE: "x.0"}),
+        node("n2", unknown | {CLIQUE: "y.0"}),
+        node("n3", {OCI_BLOCK: "b", OCI_FABRIC: "Unknown", CLIQUE: "z.0"}),
+        node("n4", unknown),
+    )
+    assert racks_of(document) == {"b/f": "n0,n1", "y.0/y.0": "n2", "b/z.0": "n3"}
+    assert f'node n4 has the placeholder "no-imds-data" for {OCI_FABRIC}' in warnings
+
+
+def test_an_nvlink_label_that_is_only_ever_a_placeholder_is_no_level(write):
+    document, _ = read(write, *(node(f"n{i}", {OCI_BLOCK: f"b{i}", OCI_FABRIC: "no-imds-data"}) for i in range(2)))
+    assert racks_of(document) == {"b0": "n0", "b1": "n1"}
+
+
+def test_coreweave_nodes_on_infiniband_and_on_roce_are_one_cluster(write):
+    backend, ib = "backend.coreweave.cloud/leafgroup", "ib.coreweave.cloud/leafgroup"
+    document, _ = read(write, node("a", {backend: "l0", ib: "l0"}), node("b", {backend: "l1"}))
+    assert racks_of(document) == {"l0": "a", "l1": "b"}
+
+
+def test_a_gpu_type_may_be_all_digits(write):
+    nodes = [node(name, {CLIQUE: "c", "nvidia.com/gpu.product": kind}) for name, kind in (("a", 3090), ("b", 4090))]
+    for text in (json.dumps(nodes), yaml.dump(nodes)):
+        state = Engine(load(write(text))).place(Job(id="j", nodes=1, gpu_type="4090"))
+        assert list(state.slices[0].nodes) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [
+        (node("odd", {CLIQUE: "c"}, gpus="1k"), 'node odd has "1k" for its count'),
+        (node("odd", {CLIQUE: "c"}, gpus="-1"), 'node odd has "-1" for its count'),
+        (node("odd", {CLIQUE: "c"}, gpus="80"), "node odd has over 64 GPUs"),
+        (node("odd", {CLIQUE: "c" * 300}), "at most 253"),
+        (node("odd", {CLIQUE: ["c"]}), "node 2 in the file: metadata.labels"),
+        (node("odd", {CLIQUE: "c"}, unschedulable="perhaps"), "node 2 in the file: spec.unschedulable"),
+        (node("odd one", {CLIQUE: "c"}), "node 2 in the file"),
+        (node("n[1", {CLIQUE: "c"}), "node 2 in the file"),
+        (node("a", {CLIQUE: "d"}), 'an earlier node is named "a" too'),
+        ({"metadata": {}}, "name is missing"),
+        (None, "node 2 in the file"),
+    ],
+)
+def test_an_odd_node_is_left_out_with_a_warning(write, odd, cause):
+    document, warnings = read(write, node("a", {CLIQUE: "c"}), odd, node("b", {CLIQUE: "c"}))
+    assert racks_of(document) == {"c": "a,b"}
+    assert warnings.count("left out: ") == 1 and cause in warnings
+
+
+def test_a_node_without_conditions_is_down_unless_the_file_says_of_none_that_it_is_ready(write):
+    silent = node("silent", {CLIQUE: "c"}) | {"status": {"allocatable": {"nvidia.com/gpu": "4"}}}
+    assert read(write, silent, node("a", {CLIQUE: "c"}))[0]["down"] == "silent"
+    assert read(write, silent, node("a", {CLIQUE: "c"}, ready="False"))[0]["down"] == "a"
