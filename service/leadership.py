@@ -1,5 +1,6 @@
 """A durable server's life: load the store, follow until it may lead, lead until a write fails, and start over."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable
@@ -68,7 +69,7 @@ class Leadership:
         return True
 
     def _seek_lead(self) -> None:
-        replica = self._replica = self._replica or Replica(self._store, self._history)
+        replica = self._replica = self._replica or self._reload()
         wire.names_for(replica.state.topology)
         if self._store.shared:
             replica.catch_up()
@@ -84,6 +85,14 @@ class Leadership:
         self._keeper.serve(term)
         self._keeper.run(lambda engine: None)
         self._become("leader", logging.INFO, revision=cluster.revision)
+
+    def _reload(self) -> Replica:
+        """A state refers to itself, and a server's collector all but never looks at old objects, so free them here."""
+        replica = Replica(self._store, self._history)
+        gc.unfreeze()
+        gc.collect()
+        gc.freeze()
+        return replica
 
     def _tend(self, term: Term, writer: Writer, compaction: Compaction) -> None:
         if writer.failure:
@@ -110,7 +119,7 @@ class Leadership:
         self._step_down(error)
         if not self._store.shared:
             try:
-                replica = self._replica = unwritten or Replica(self._store, self._history)
+                replica = self._replica = unwritten or self._reload()
             except StoreError as worse:
                 error = worse
             else:

@@ -1,5 +1,7 @@
 """Databases that are not set up in the usual way, and who leads on them."""
 
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -14,6 +16,8 @@ from rackfit.service.journal import images
 from rackfit.service.journal.places import store_at
 from rackfit.service.journal.postgres_election import SILENCE_S
 from rackfit.service.journal.store import Entry, StoreError
+from rackfit.service.keeper import Keeper
+from rackfit.service.leadership import Leadership
 
 LOCK = "29286, 'rackfit_meta'::regclass::oid::int"  # every release must use this one
 LONG_S = SILENCE_S + 1
@@ -118,3 +122,17 @@ def test_a_leader_of_the_first_release_is_replaced_when_it_is_silent(postgres, s
     eventually(lambda: follower.lead("new") is None)
     with pytest.raises(psycopg.OperationalError):
         old.execute("SELECT 1")
+
+
+def test_a_server_frees_the_state_of_a_lead_that_it_has_lost(postgres, stores):
+    store, _, database = stores(postgres.new_database())
+    keeper, leadership = Keeper(), Leadership(store, generate(1), lambda cluster: cluster.settings, 10)
+    leadership.start(keeper, "here")
+    try:
+        topology = weakref.ref(keeper.run(lambda engine: engine.snapshot().topology))
+        gc.freeze()  # as a server does at its start
+        database.execute("UPDATE rackfit_meta SET epoch = epoch + 1")
+        eventually(lambda: topology() is None)
+    finally:
+        leadership.stop()
+        gc.unfreeze()
