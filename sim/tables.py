@@ -16,6 +16,8 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
 _RULE = re.compile(r"[-=+|: ]*[-=]{2}[-=+|: ]*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
+_THOUSANDS_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _CLOCK = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}\b")
 _SERIAL_DAY = re.compile(r"4\d{4}(\.\d{3,})?")  # from 2009 to 2036
@@ -144,7 +146,19 @@ def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[
             raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
         found = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.lower() not in _BLANKS}
         rows.append(Row(line, found, mark != ","))
+    if mark != ",":
+        _check_decimal_marks(rows)
     return rows, list(filter(None, header)), [title for title in titles if title and _key(title) not in names]
+
+
+def _check_decimal_marks(rows: list[Row]) -> None:
+    """Beside numbers such as 90,5, the point in 3.600 may stand between thousands."""
+    if not any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row.cells.values()):
+        return
+    for row in rows:
+        for column, cell in row.cells.items():
+            if _THOUSANDS_POINT.fullmatch(cell):
+                raise row.fault(column, "a number with nothing between thousands, and a decimal comma like the others")
 
 
 def _by_separator(lines: list[str], top: int, mark: str) -> Iterator[tuple[int, list[str]]]:
