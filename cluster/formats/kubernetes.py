@@ -6,7 +6,7 @@ from typing import Any, Required
 
 from typing_extensions import TypedDict
 
-from rackfit.cluster import checks, hostlist
+from rackfit.cluster import checks, hostlist, new_input
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.formats.node_labels import find_levels, named_levels
 from rackfit.cluster.formats.node_paths import find_paths
@@ -126,6 +126,7 @@ def _checked(item: Any) -> _Node:
     name, labels = checks.name("its name", node["metadata"]["name"]), node["metadata"].get("labels", {})
     if hostlist.expand(name, 1) != [name]:
         raise InputError(f"{quote(name)} is not the name of one node")
+    new_input.check_node_labels(labels)
     for key, value in labels.items():
         checks.text(f"the label {key}", value)
     return node

@@ -222,6 +222,7 @@ def test_a_gpu_type_may_be_all_digits(write):
         (node("odd", {CLIQUE: "c"}, gpus="-1"), 'node odd has "-1" for its count'),
         (node("odd", {CLIQUE: "c"}, gpus="80"), "node odd has over 64 GPUs"),
         (node("odd", {CLIQUE: "c" * 300}), "at most 253"),
+        (node("odd", {CLIQUE: "c", "<<": "x"}), "not allowed as a name"),
         (node("odd", {CLIQUE: ["c"]}), "node 2 in the file: metadata.labels"),
         (node("odd", {CLIQUE: "c"}, unschedulable="perhaps"), "node 2 in the file: spec.unschedulable"),
         (node("odd one", {CLIQUE: "c"}), "node 2 in the file"),
