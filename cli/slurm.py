@@ -1,5 +1,6 @@
 """`rackfit slurm`."""
 
+import math
 import os
 import subprocess
 import time
@@ -7,13 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from rackfit.cli.jobs import place_all
 from rackfit.cli.output import note
 from rackfit.cli.source import Source, check_output, write_snapshot
 from rackfit.cluster import InputError, load_plan
 from rackfit.cluster.errors import inside, quote
+from rackfit.cluster.files import jobs_in
 from rackfit.cluster.formats import slurm_live, slurm_writer
+from rackfit.cluster.formats.slurm_blocks import Blocks
+from rackfit.cluster.formats.slurm_script import plan_script
 from rackfit.cluster.formats.text import decode, read_text
+from rackfit.engine import Engine, JobState
+from rackfit.service import Client, ServerError
 
 T = TypeVar("T")
 
@@ -42,25 +47,57 @@ def snapshot(source: Source, sinfo: Path | None, squeue: Path | None, as_json: b
     write_snapshot(slurm_live.live_snapshot(topology, nodes, jobs, round(time.time()), note), source.out, as_json)
 
 
-def place(source: Source, path: Path) -> int:
-    states = place_all(source, path, queue=False)
-    lines = [
-        slurm_writer.nodelist_arguments([node for one in job.slices for node in one.nodes])
-        if job.status == "placed"
-        else ""
-        for job in states
-    ]
-    if not all(lines):  # arguments for only some of the jobs would be taken for those of others
-        for job in (job for job in states if job.status != "placed"):
+def place(source: Source, path: Path, assume_blocks: bool) -> int:
+    if source.out:
+        check_output(source.out, path)
+    with jobs_in(path) as jobs, source.opened(changing=True) as scheduler:
+        with inside(source.name):
+            blocks = _blocks(scheduler, assume_blocks)
+        try:
+            states = scheduler.place_batch(jobs, queue=False)
+        except InputError as error:
+            if error.at:  # jobs_in adds the file and the line
+                raise
+            raise InputError(f"{path}: {error}") from None
+    if unplaced := [job for job in states if job.status != "placed"]:
+        for job in unplaced:
             note(f"job {quote(job.id)} is {job.status}: {job.reason}")
-        return 1
-    print("\n".join(lines))
+        return 1  # arguments for only some of the jobs would be taken for those of others
+    print("\n".join([_arguments(job, blocks, assume_blocks) for job in states]))
     return 0
 
 
-def script(path: Path) -> None:
+def _blocks(scheduler: Engine | Client, assume_blocks: bool) -> Blocks | None:
+    try:
+        topology = scheduler.snapshot().topology
+    except ServerError as error:
+        if error.code != "PERMISSION_DENIED":
+            raise
+        if not assume_blocks:
+            note("your role may not read the topology. If Slurm has blocks, add --blocks to get --segment.")
+        return None
+    return Blocks.of(topology) or (Blocks(topology, (topology.widest,)) if assume_blocks else None)
+
+
+def _arguments(job: JobState, blocks: Blocks | None, assume_blocks: bool) -> str:
+    slices = [one.nodes for one in job.slices]
+    segment = None
+    if blocks:
+        segment = blocks.segment_for(slices)
+    elif assume_blocks:  # without the topology, each slice is taken to be in one block
+        segment = math.gcd(*map(len, slices))
+    if segment and segment < max(map(len, slices)):
+        note(
+            f"job {quote(job.id)}: no segment matches its slices, as segments are equal and each is in one block. "
+            f"With --segment={segment} it gets these nodes, but Slurm knows nothing of the slices."
+        )
+    return slurm_writer.nodelist_arguments([node for nodes in slices for node in nodes], segment)
+
+
+def script(path: Path, cluster: Source | None) -> None:
     plan = load_plan(path)
+    topology = cluster.read().topology if cluster else None
     with inside(str(path)):
-        print(slurm_writer.plan_script(plan), end="")
+        print(plan_script(plan, topology, note), end="")
     if plan.reserves:
         note("the script only moves jobs. Slurm holds no nodes back unless you reserve them.")

@@ -34,25 +34,35 @@ def snapshot(
 def place(
     cluster: ClusterArg,
     jobs: Annotated[Path, Argument(metavar="JOBS", help="A YAML or JSON list of jobs, placed in order.")],
+    blocks: Annotated[
+        bool, Option("--blocks", help="Each rack is a block in Slurm, though CLUSTER does not say so.")
+    ] = False,
     spares: Spares = None,
     out: Out = None,
 ) -> None:
     """Print a line of arguments for sbatch or salloc for each job.
 
-    If any can't start now, prints none and exits with 1.
+    On a block topology they include --segment. If any can't start now, prints none and exits with 1.
     """
     from rackfit.cli import slurm
     from rackfit.cli.source import Source
 
-    raise typer.Exit(slurm.place(Source(cluster, spares, out=out), jobs))
+    raise typer.Exit(slurm.place(Source(cluster, spares, out=out), jobs, blocks))
 
 
 @app.command()
-def script(plan: Annotated[Path, Argument(metavar="PLAN", help="From rackfit defrag --plan FILE.")]) -> None:
+def script(
+    plan: Annotated[Path, Argument(metavar="PLAN", help="From rackfit defrag --plan FILE.")],
+    cluster: Annotated[
+        str | None,
+        Option("--cluster", metavar="CLUSTER", help="What the plan was made from. Needed if Slurm has blocks."),
+    ] = None,
+) -> None:
     """Print a plan as a shell script of scontrol commands. Nothing is run."""
     from rackfit.cli import slurm
+    from rackfit.cli.source import Source
 
-    slurm.script(plan)
+    slurm.script(plan, Source(cluster) if cluster else None)
 
 
 @app.command()

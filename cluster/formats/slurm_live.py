@@ -1,245 +1,130 @@
 """A snapshot of a live Slurm cluster: its topology, with what `sinfo` and `squeue` print.
 
-Columns are found by their headings, so any format with the needed ones will do. Whatever can't be put into rackfit's
-terms is drained, so that no plan counts on it.
+Whatever can't be put into rackfit's terms is drained or left out, so that no plan counts on it.
 """
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from rackfit.cluster import checks, hostlist
-from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster import hostlist
+from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.formats.slurm_blocks import BLOCK_SIZES_LABEL, Blocks
+from rackfit.cluster.formats.slurm_sinfo import SINFO, NodeState, SlurmNode, read_sinfo
+from rackfit.cluster.formats.slurm_squeue import SQUEUE, SlurmJob, read_squeue
+from rackfit.cluster.formats.slurm_usage import Holding, usage
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.formats.switches import Warn
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Topology
 
-SINFO = ["sinfo", "--all", "--Node", "--Format=NodeList:|,Partition:|,StateLong:|,Gres:|,Features:|"]
-SQUEUE = [
-    "squeue",
-    "--all",
-    "--Format=JobID:|,State:|,NodeList:|,Partition:|,TimeUsed:|,TimeLimit:|,Account:|,Requeue:|,BatchFlag:|,"
-    "Reservation:|,tres-per-node:|,tres-per-job:|,tres-alloc:|,Feature:|",
-]
-_HEADINGS = {"ST": "STATE", "NODELIST(REASON)": "NODELIST", "HOSTNAMES": "NODELIST", "TIME_LIMI": "TIME_LIMIT"}
-_BUSY, _OPEN, _DOWN = (
-    ("alloc", "mix", "comp"),
-    ("idle", "plnd", "planned"),
-    ("down", "fail", "inval", "unk", "futr", "future"),
-)
-_SHUT = (
-    "drain",
-    "drng",
-    "failg",
-    "failing",
-    "maint",
-    "resv",
-    "reserved",
-    "boot",
-    "reboot",
-    "pow",
-    "npc",
-    "perfctrs",
-    "block",
-)
-_RUNNING = {
-    "R",
-    "RUNNING",
-    "CF",
-    "CONFIGURING",
-    "CG",
-    "COMPLETING",
-    "S",
-    "SUSPENDED",
-    "ST",
-    "STOPPED",
-    "SI",
-    "SIGNALING",
-}
-_GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::([^:,(=]*[^:,(=0-9][^:,(=]*))?(?:[:=]([0-9]{1,9}))?(?=$|[,(])")
-
-Row = dict[str, str]
-
-
-@dataclass
-class _Node:
-    state: str
-    gpus: int
-    gpu_type: str
-    labels: dict[str, str] = field(default_factory=dict)
-
-
-def _rows(text: str, needed: Sequence[str], command: list[str]) -> Iterator[tuple[int, Row]]:
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    for _ in range(min(len(lines), 5)):  # a date or a cluster's name may come first
-        line = lines.pop(0)[1]
-        barred = "|" in line
-        titles = line.upper().strip().rstrip("|").split("|" if barred else None)
-        headings = [_HEADINGS.get(title, title) for title in map(str.strip, titles)]
-        if set(needed) <= set(headings):
-            break
-    else:
-        shown = f"{' '.join(command[:-1])} '{command[-1]}'"
-        raise InputError(f"there is no line of headings with {', '.join(needed)}. Use the output of: {shown}")
-    for number, line in lines:
-        cells = line.strip().split("|") if barred else re.findall(r"\(.*\)\s*$|\S+", line)
-        while len(cells) > len(headings) and not cells[-1]:
-            cells.pop()
-        loose = "FEATURES" if barred else "NAME"  # the one column in which the separator may be text
-        if (extra := len(cells) - len(headings)) > 0 and loose in headings:
-            at = headings.index(loose)
-            cells[at : at + extra + 1] = ["|".join(cells[at : at + extra + 1])]
-        if len(cells) != len(headings):
-            raise InputError(f"line {number}: there are {len(cells)} columns, under {len(headings)} headings")
-        yield (
-            number,
-            {h: "" if c in ("(null)", "N/A") else c for h, c in zip(headings, map(str.strip, cells), strict=True)},
-        )
-
-
-def read_sinfo(text: str) -> dict[str, _Node]:
-    nodes: dict[str, _Node] = {}
-    for number, row in _rows(text, ("NODELIST", "STATE"), SINFO):
-        with inside(f"line {number}"):
-            gres = _GPUS.findall(row.get("GRES", ""))
-            gpus = checks.whole("GPUs", sum(int(count or 1) for _, count in gres), 0, MAX_GPUS_PER_NODE)
-            labels = {f"feature/{one}": "" for one in row.get("AVAIL_FEATURES", "").split(",") if one}
-            labels |= {f"partition/{name}": "" for name in [row.get("PARTITION", "").removesuffix("*")] if name}
-            names = hostlist.expand(row["NODELIST"])
-            state = _state(row["STATE"]) if names else ""
-            for name in names:
-                nodes.setdefault(name, _Node(state, gpus, "+".join(kind for kind, _ in gres))).labels.update(labels)
-    return nodes
-
-
-def _state(text: str) -> str:
-    """One of down, shut, alloc, mix, comp and open. Flags follow as signs, or in words after a plus."""
-    words = text.lower().split("+")
-    if not words[0].startswith(_BUSY + _OPEN + _DOWN + _SHUT):
-        raise InputError(f"{quote(text)} is not a state of a node")
-    if "*" in text or "not_responding" in words or (words[0].startswith(_DOWN) and not words[0].startswith(_SHUT)):
-        return "down"
-    if "$" in text or "@" in text or "^" in text or any(word.startswith(_SHUT) for word in words):
-        return "shut"
-    return next((busy for busy in _BUSY if words[0].startswith(busy)), "open")
-
-
-def _seconds(text: str) -> int | None:
-    """From [[DAYS-]HOURS:]MINUTES:SECONDS; None from UNLIMITED and the like."""
-    match = re.fullmatch(r"(?:(?:(\d{1,5})-)?(\d{1,5}):)?(\d{1,5}):(\d\d)", text)
-    return (
-        sum(int(part or 0) * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
-        if match
-        else None
-    )
-
-
-def read_squeue(text: str) -> list[tuple[Row, list[str]]]:
-    """The jobs that have nodes, with those."""
-    jobs: dict[str, tuple[Row, list[str]]] = {}
-    for number, row in _rows(text, ("JOBID", "STATE", "NODELIST"), SQUEUE):
-        with inside(f"line {number}"):
-            if row["STATE"].upper() in _RUNNING and row["NODELIST"] and not row["NODELIST"].startswith("("):
-                if checks.name("JOBID", row["JOBID"]) in jobs:
-                    raise InputError(f"job {quote(row['JOBID'])} is listed twice")
-                jobs[row["JOBID"]] = row, list(dict.fromkeys(hostlist.expand(row["NODELIST"])))
-    return list(jobs.values())
-
-
-def _share(row: Row, nodes: int) -> int:
-    """Its GPUs on each node; 0 if that is not known."""
-    if gres := _GPUS.findall(row.get("TRES_PER_NODE", "")):
-        return sum(int(count or 1) for _, count in gres)
-    gres = _GPUS.findall(row.get("TRES_ALLOC", "")) or _GPUS.findall(row.get("TRES_PER_JOB", ""))
-    total = max((int(count or 1) for _, count in gres), default=0)
-    return 0 if total % nodes else total // nodes
-
-
-def _job(row: Row, slices: list[list[str]], share: int, now: float) -> dict[str, Any]:
-    features, used_s = row.get("FEATURES", ""), _seconds(row.get("TIME", ""))
-    plain = re.fullmatch(r"[\w.&,-]*", features) is not None
-    selector = {f"feature/{one}": "" for one in re.split("[&,]", features) if one and plain}
-    selector |= {f"partition/{row['PARTITION']}": ""} if row.get("PARTITION") else {}
-    requeues = row.get("REQUEUE") == row.get("BATCH_FLAG") == "1" and row["STATE"].upper() in ("R", "RUNNING")
-    return {
-        "id": row["JOBID"],
-        "slices": slices,
-        "gpus_per_node": share or None,
-        "tenant": row.get("ACCOUNT") or None,
-        "selector": selector or None,
-        "movable": requeues and plain and not row.get("RESERVATION"),
-        "preemptible": False,
-        "started_at": None if used_s is None else max(now - used_s, 0),
-        "duration_s": _seconds(row.get("TIME_LIMIT", "")),
-    }
+__all__ = ["SINFO", "SQUEUE", "live_snapshot", "read_sinfo", "read_squeue"]
 
 
 def live_snapshot(
-    topology: Topology, listed: dict[str, _Node], running: list[tuple[Row, list[str]]], now: float, warn: Warn
+    topology: Topology, listed: Mapping[str, SlurmNode], running: Sequence[SlurmJob], now: float, warn: Warn
 ) -> Cluster:
-    def say(names: Sequence[str], what: str) -> None:
-        if names:
-            warn(f"{what}: {quote(hostlist.compress(names))}")
-
-    names: list[str] = topology.names.tolist()
-    say([name for name in listed if name not in topology.number_of], "left out, as the topology does not have them")
-    say([name for name in names if name not in listed], "left out, as sinfo does not list them")
-    counts = Counter(node.gpus for node in listed.values() if node.gpus)
-    say(
-        [name for name in names if counts and name in listed and not listed[name].gpus],
-        "left out, as they have no GPUs",
+    nodes = _usable_nodes(topology, listed, warn)
+    counts = Counter(node.gpus for node in nodes.values() if node.gpus)
+    usual_gpus = counts.most_common(1)[0][0] if counts else topology.most_gpus
+    gpus = {name: node.gpus or usual_gpus for name, node in nodes.items()}
+    holdings, unexplained = usage(nodes, gpus, running)
+    cut_off = [name for name, node in nodes.items() if node.is_cut_off]
+    _name([name for name, node in nodes.items() if node.gres.mig], "MIG instances are not counted", warn)
+    _name(
+        [name for name, node in nodes.items() if len(node.gres.by_type) > 1],
+        "GPUs of several types are counted together, as a type such as a+b",
+        warn,
     )
-    nodes = {name: listed[name] for name in names if name in listed and (listed[name].gpus or not counts)}
-    if not nodes:
-        raise InputError("no node is both in the topology and in the output of sinfo")
-    usual = counts.most_common(1)[0][0] if counts else topology.most_gpus
-    jobs, unexplained = _jobs(topology, nodes, running, usual, now)
-    say(unexplained, "drained, as what runs there is hidden, or shares a node without a count of GPUs")
-    labels = {label for node in nodes.values() for label in node.labels}
-    for job in jobs:  # sinfo may have been run without these columns
-        job["selector"] = {label: "" for label in job["selector"] or () if label in labels} or None
-    entries = [
-        {"names": name, "path": topology.path_of(topology.number_of[name]), "gpus": node.gpus or usual}
-        | {"gpu_type": node.gpu_type, "labels": node.labels}
-        for name, node in nodes.items()
-    ]
+    _name(cut_off, "drained, as none of their partitions takes jobs", warn)
+    _name(unexplained, "drained, as what runs there is hidden, or has no count of whole GPUs", warn)
+
+    blocks = Blocks.of(topology)
+    block_label = {BLOCK_SIZES_LABEL: ",".join(map(str, blocks.sizes))} if blocks else {}
+    # sinfo may have been run without these columns. A partition that takes no jobs is known, but on no node.
+    known_labels = {label for node in nodes.values() for label in node.labels}
+    known_labels |= {f"partition/{name}" for node in nodes.values() for name in node.partitions}
     document = {
         "levels": list(topology.levels),
-        "gpus_per_node": usual,
+        "gpus_per_node": usual_gpus,
         "now": now,
-        "nodes": entries,
-        "down": [name for name, node in nodes.items() if node.state == "down"],
-        "drained": [*(name for name, node in nodes.items() if node.state == "shut"), *unexplained],
-        "jobs": [{key: value for key, value in job.items() if value is not None} for job in jobs],
+        "nodes": [
+            {
+                "names": name,
+                "path": topology.path_of(topology.number_of[name]),
+                "gpus": gpus[name],
+                "gpu_type": node.gpu_type,
+                "labels": node.labels | block_label,
+            }
+            for name, node in nodes.items()
+        ],
+        "down": [name for name, node in nodes.items() if node.state is NodeState.DOWN],
+        "drained": [*(name for name, node in nodes.items() if node.state is NodeState.DRAINED), *cut_off, *unexplained],
+        "jobs": [_job_entry(holding, topology, blocks, nodes, known_labels, now) for holding in holdings],
     }
     return read_snapshot(document)
 
 
-def _jobs(
-    topology: Topology, nodes: dict[str, _Node], running: list[tuple[Row, list[str]]], usual: int, now: float
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """Also the nodes that are in use by something that is not among these jobs."""
-    sharers = Counter(name for _, names in running for name in names)
-    used: dict[str, int] = defaultdict(int)
-    jobs, unexplained = [], set[str]()
-    for row, everywhere in sorted(running, key=lambda job: not _share(job[0], len(job[1]))):
-        if not (names := sorted((name for name in everywhere if name in nodes), key=topology.number_of.__getitem__)):
-            continue
-        share, gpus = _share(row, len(everywhere)), {name: nodes[name].gpus or usual for name in names}
-        alone = all(sharers[name] == 1 and nodes[name].state != "mix" for name in names)
-        share = 0 if alone or share >= max(gpus.values()) else share
-        if any(used[name] + (share or gpus[name]) > gpus[name] for name in names):
-            unexplained.update(names)
-            continue
-        used.update({name: used[name] + (share or gpus[name]) for name in names})
-        slices = [list(rack) for _, rack in groupby(names, lambda name: topology.rack_of[topology.number_of[name]])]
-        jobs.append(job := _job(row, slices, share, now))
-        job["movable"] &= len(names) == len(everywhere)
-    return jobs, [
-        name for name, node in nodes.items() if name in unexplained or (node.state in _BUSY and not used[name])
-    ]
+def _name(names: Sequence[str], what: str, warn: Warn) -> None:
+    if names:
+        warn(f"{what}: {quote(hostlist.compress(names))}")
+
+
+def _usable_nodes(topology: Topology, listed: Mapping[str, SlurmNode], warn: Warn) -> dict[str, SlurmNode]:
+    """In the topology's order. If sinfo shows no GPUs at all, every node is taken to have some."""
+    _name([name for name in listed if name not in topology.number_of], "left out, as the topology lacks them", warn)
+    shows_gpus = any(node.gres for node in listed.values())
+    nodes: dict[str, SlurmNode] = {}
+    left_out: dict[str, list[str]] = defaultdict(list)  # by cause
+    for name in topology.number_of:
+        if name not in listed:
+            left_out["sinfo does not list them"].append(name)
+        elif listed[name].oddity:
+            left_out[listed[name].oddity].append(name)
+        elif shows_gpus and not listed[name].gpus:
+            left_out["they have no whole GPUs"].append(name)
+        else:
+            nodes[name] = listed[name]
+    for cause, names in left_out.items():
+        _name(names, f"left out, as {cause}", warn)
+    if not nodes:
+        raise InputError(f"no node of the topology can be used, as {'; '.join(list(left_out)[:3]) or 'it has none'}")
+    return nodes
+
+
+def _job_entry(
+    holding: Holding,
+    topology: Topology,
+    blocks: Blocks | None,
+    nodes: Mapping[str, SlurmNode],
+    known_labels: set[str],
+    now: float,
+) -> dict[str, Any]:
+    job = holding.job
+    names = sorted(holding.nodes, key=topology.number_of.__getitem__)
+    slices = [list(rack) for _, rack in groupby(names, lambda name: topology.path_of(topology.number_of[name]))]
+    wanted = [*(f"feature/{name}" for name in job.features), f"partition/{job.partition}"]
+    types_asked = set(filter(None, job.asked.by_type))
+    has_one_type = len(types_asked) == 1 and all({nodes[name].gpu_type} == types_asked for name in names)
+    movable = (
+        job.restartable
+        and len(names) == len(job.nodes)
+        and all(nodes[name].partitions.get(job.partition, True) for name in names)  # or it would not start again
+        and not (job.asked.mig or job.asked.shards)
+        and (has_one_type or not types_asked)
+    )
+    entry = {
+        "id": job.id,
+        "slices": slices,
+        "gpus_per_node": holding.gpus_per_node or None,
+        "gpu_type": min(types_asked) if has_one_type else None,
+        "within": blocks.level_without_segment(names) if blocks and len(slices) > 1 else None,
+        "tenant": job.account or None,
+        "selector": {label: "" for label in wanted if label in known_labels} or None,
+        "movable": movable,
+        "preemptible": False,
+        "started_at": None if job.used_s is None else max(now - job.used_s, 0),
+        "duration_s": job.limit_s,
+    }
+    return {key: value for key, value in entry.items() if value is not None}

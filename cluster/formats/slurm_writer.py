@@ -1,4 +1,4 @@
-"""What Slurm is told: a topology, a job's nodes, and the commands that carry out a plan."""
+"""What Slurm is told: a topology, and a job's nodes."""
 
 import re
 import shlex
@@ -8,13 +8,12 @@ from itertools import groupby
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.plan import Plan
 from rackfit.cluster.topology import Path, Topology
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
-def _hostlist(names: Iterable[str]) -> str:
+def slurm_hostlist(names: Iterable[str]) -> str:
     """Older releases of Slurm take nothing after a bracket. A name with a slash would be read as a file of names."""
     terms = []
     for numbered, group in groupby(names, lambda name: name[-1:].isdigit()):
@@ -25,40 +24,11 @@ def _hostlist(names: Iterable[str]) -> str:
     return ",".join(terms)
 
 
-def nodelist_arguments(nodes: list[str]) -> str:
-    return shlex.join([f"--nodes={len(nodes)}", f"--nodelist={_hostlist(nodes)}"])
-
-
-def plan_script(plan: Plan) -> str:
-    """Each job is requeued, tied to its new nodes and released, and runs again before the next is touched."""
-    lines = [
-        "#!/bin/sh",
-        "set -eu",
-        "# Waits until job $1 is in state $2, for ten minutes at most.",
-        "await() {",
-        "    for _ in $(seq 600); do",
-        '        [ "$(squeue --noheader --jobs="$1" --format=%T)" = "$2" ] && return',
-        "        sleep 1",
-        "    done",
-        '    echo "job $1 is not $2" >&2',
-        "    exit 1",
-        "}",
-    ]
-    for index, step in enumerate(plan.steps):
-        if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job := step.job):
-            raise InputError(
-                f"step {index}: {quote(job)} is not the id of a Slurm job. Plan on: rackfit slurm snapshot"
-            )
-        before, after = (_hostlist(hostlist.expand(slices)) for slices in (step.before, step.slices))
-        lines += [
-            f"\n# Step {index}: from {before}",
-            f"scontrol requeuehold {job}",
-            f"await {job} PENDING",
-            shlex.join(["scontrol", "update", f"JobId={job}", f"ReqNodeList={after}", "StartTime=now"]),
-            f"scontrol release {job}",
-            f"await {job} RUNNING",
-        ]
-    return "\n".join(lines) + "\n"
+def nodelist_arguments(nodes: list[str], segment: int | None = None) -> str:
+    arguments = [f"--nodes={len(nodes)}", f"--nodelist={slurm_hostlist(nodes)}"]
+    if segment:
+        arguments.append(f"--segment={segment}")
+    return shlex.join(arguments)
 
 
 def _switch_names(paths: list[Path]) -> dict[Path, str]:
@@ -81,16 +51,16 @@ def topology_conf(topology: Topology, *, blocks: bool = False) -> str:
         raise InputError("the cluster has no nodes")
     if blocks:
         names = _switch_names([rack.path for rack in topology.racks])
-        lines = [f"BlockName={names[rack.path]} Nodes={_hostlist(rack.names)}" for rack in topology.racks]
+        lines = [f"BlockName={names[rack.path]} Nodes={slurm_hostlist(rack.names)}" for rack in topology.racks]
         return "\n".join([*lines, f"BlockSizes={Counter(topology.width.tolist()).most_common(1)[0][0]}\n"])
     children: dict[Path, dict[Path, None]] = {}
     for depth in range(len(topology.levels) - 1, -1 if topology.domains(0) > 1 else 0, -1):
         for rack in topology.racks:
             children.setdefault(rack.path[:depth], {})[rack.path[: depth + 1]] = None
     names = _switch_names([*(rack.path for rack in topology.racks), *children])
-    lines = [f"SwitchName={names[rack.path]} Nodes={_hostlist(rack.names)}" for rack in topology.racks]
+    lines = [f"SwitchName={names[rack.path]} Nodes={slurm_hostlist(rack.names)}" for rack in topology.racks]
     lines += [
-        f"SwitchName={names[path]} Switches={_hostlist(map(names.__getitem__, below))}"
+        f"SwitchName={names[path]} Switches={slurm_hostlist(map(names.__getitem__, below))}"
         for path, below in children.items()
     ]
     return "\n".join(lines) + "\n"

@@ -49,7 +49,13 @@ def is_topology_yaml(document: Any) -> bool:
 
 
 def read_topology_yaml(document: Any, name: str | None, warn: Warn) -> Racks:
-    entry = _chosen(validated(list[_Topology], document), name)
+    entries = validated(list[_Topology], document)
+    for entry in entries:  # `scontrol show topoconf` prints every kind, and leaves the unused ones empty
+        if not any(entry.get("tree", {}).values()):
+            entry.pop("tree", None)
+        if not any(entry.get("block", {}).values()):
+            entry.pop("block", None)
+    entry = _chosen(entries, name)
     where = f"topology {quote(entry['topology'])}"
     if "tree" in entry and "block" in entry:
         raise InputError(f"{where} has both tree and block")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, inside, quote, suggest
+from rackfit.cluster.formats.slurm_blocks import BLOCK_SIZES_LABEL
 from rackfit.cluster.limits import MAX_LEVELS, MAX_NODES
 from rackfit.cluster.topology import natural
 
@@ -138,9 +139,16 @@ def block_racks(blocks: Sequence[Unit], sizes: Sequence[int], where_sizes: str, 
         if not spans or spans[-1] < len(blocks):
             spans.append(span)
     base = sizes[0] if sizes else max(map(len, nodes.values()))
+    # Without sizes, Slurm takes that of the first block that has nodes.
+    slurms_base = sizes[0] if sizes else next(len(names) for names in nodes.values() if names)
+    labels = {BLOCK_SIZES_LABEL: ",".join(str(span * slurms_base) for span in spans)}
     # The group's number comes first in its name, so that natural order is file order.
     return [
-        {"names": nodes[block.name], "path": [*(f"g{i // span}x{span * base}" for span in spans[:0:-1]), block.name]}
+        {
+            "names": nodes[block.name],
+            "path": [*(f"g{i // span}x{span * base}" for span in spans[:0:-1]), block.name],
+            "labels": labels,
+        }
         for i, block in enumerate(blocks)
         if nodes[block.name]
     ]

@@ -53,7 +53,7 @@ TREE = "SwitchName=s1 Nodes=n[1-2]\nSwitchName=s2 Nodes=n[3-4]\nSwitchName=top S
         TREE.replace("\n", "\r\n").encode("utf-8-sig"),
         TREE.encode("utf-16"),
         TREE.replace("\n", "\r"),
-        b"# caf\xe9\n" + TREE.encode(),
+        "# café\n" + TREE,
         'switchname = top\tSWITCHES="s1 s2" LinkSpeed=9 # core\n\n'
         "SwitchName=s2 \\\n Nodes=n3,\\\n  n4\nSwitchName=s1 Nodes=n[1-2]",
         "SwitchName=s1 Level=0 LinkSpeed=1 Nodes=n[1-2]\nSwitchName=s2 Level=0 LinkSpeed=1 Nodes=n[3-4]\n"
@@ -99,6 +99,22 @@ def test_block_sizes_group_blocks_in_file_order_with_placeholders(write):
 @pytest.mark.parametrize(("sizes", "levels"), [("", 4), ("BlockSizes=2", 1), ("BlockSizes=2,16,32,64", 2)])
 def test_sizes_beyond_the_one_that_spans_all_blocks_are_dropped(write, sizes, levels):
     assert len(load(write(BLOCKS + sizes)).topology.levels) == levels
+
+
+@pytest.mark.parametrize(
+    ("used", "unused"),
+    [
+        ("block: {block_sizes: [4], blocks: [{block: x, nodes: 'n[1-4]'}]}", "tree: {}"),
+        ("tree: {switches: [{switch: x, children: '', nodes: 'n[1-4]'}]}", "block: {}"),
+        ("tree: {switches: [{switch: x, nodes: 'n[1-4]'}]}", "block: {block_sizes: [], blocks: []}"),
+    ],
+)
+def test_the_empty_kinds_that_scontrol_prints_are_not_in_use(write, used, unused):
+    flat = "- {topology: f, cluster_default: true, block: {}, flat: true, ring: {}, torus3d: {}, tree: {}}\n"
+    text = f"- {{topology: t, cluster_default: false, {used}, flat: {{}}, ring: {{}}, torus3d: {{}}, {unused}}}\n"
+    assert layout(write(flat + text)) == ({"x": "n[1-4]"}, "")
+    with pytest.raises(InputError, match="no topology is a tree or blocks"):
+        load(write(flat))
 
 
 TWO = (
