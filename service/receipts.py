@@ -44,10 +44,12 @@ class Receipts:
         return self.replies[request_id]
 
     def keep_all(self, kept: Iterable[Call]) -> None:
-        now = None
+        # At a restart all calls come at once, and one set is far quicker to search than the pages.
+        now, was_empty, added = None, not self.calls, set[str]()
         for request_id, receipt, reply in kept:
-            if request_id in self.calls:  # only on replay: it had been forgotten, and was used again
-                self._forget(request_id)
+            if request_id in (added if was_empty else self.calls):
+                self._forget(request_id)  # only on replay: it had been forgotten, and was used again
+            added.add(request_id)
             self.calls.add(request_id, _PACKED.pack(*receipt))
             now = receipt.at
             if reply is None:

@@ -39,6 +39,7 @@ def test_memory_stays_level_while_ids_come_and_go():
     tracemalloc.start()
     try:
         keep(kept, range(40_000), a_second=a_second)
+        tracemalloc.reset_peak()
         full = tracemalloc.get_traced_memory()[0]
         for start in range(40_000, 90_000, 100):
             keep(kept, range(start, start + 100), a_second=a_second)
