@@ -35,7 +35,7 @@ def busy_cluster(racks: int) -> Cluster:
     while used < racks * 0.5 * 16:
         used += add(16)
     while used < racks * 18 * 0.95:
-        mean = (racks * 18 * 0.95 - used) / max(jobs - len(engine._ledger.state.jobs), 1)
+        mean = (racks * 18 * 0.95 - used) / max(jobs - len(engine.view.state.jobs), 1)
         used += add(max(1, min(16, round(random.uniform(0.1, 1.9) * mean))))
     engine.release("kept-empty")
     return engine.snapshot()
@@ -44,14 +44,14 @@ def busy_cluster(racks: int) -> Cluster:
 def failing(busy: Cluster, action: str, rounds: int) -> Case:
     """A node fails under a random slice of 16, in a rack that has a free node for a swap or none for a move."""
     engine, random = Engine(busy), Random(1)
-    state = engine._ledger.state
+    state = engine.view.state
     ids = [record.id for record in busy.records if record.held.sizes[0] == 16]
 
     def before():
         while True:
             nodes = state.jobs[random.choice(ids)].held.nodes
             rack = state.topology.nodes_in(state.topology.rack_of[nodes[:1]])
-            if state.occupancy.idle[rack].any() == (action == "swap"):
+            if state.column("idle_gpus")[rack].any() == (action == "swap"):
                 before.name = state.topology.names[nodes[random.randrange(16)]]
                 return before.name
             if action == "move":  # its old rack is the next free slot, so the supply never runs out
@@ -79,7 +79,7 @@ def preempting(busy: Cluster, nodes: int, rounds: int) -> Case:
 
     def after(job):
         assert job.status == "preempting", job
-        specs = [engine._ledger.state.jobs[victim].spec for victim in job.preempts]
+        specs = [engine.view.state.jobs[victim].spec for victim in job.preempts]
         engine.release_batch([job.id, *job.preempts])
         for victim, spec in sorted(zip(job.preempts, specs, strict=True), key=lambda pair: -pair[1].nodes):
             if engine.place(Job(id=victim, nodes=spec.nodes, restart_s=spec.restart_s)).status == "placed":
@@ -92,12 +92,12 @@ def preempting(busy: Cluster, nodes: int, rounds: int) -> Case:
 def releasing(busy: Cluster, rounds: int) -> Case:
     """A random job ends, and those that then fit start. The queue is topped up to 10,000 jobs, untimed."""
     engine, random = plug_free_slots(Engine(busy)), Random(2)
-    state, waiters = engine._ledger.state, engine._ledger.waiters
+    state = engine.view.state
     running = [record.id for record in busy.records]
     random.shuffle(running)
 
     def before():
-        while len(waiters.ids) < 10_000:
+        while engine.view.queued < 10_000:
             nodes = random.choice([4, 8, 12, 16, 16, 16, 32, 64, 256])
             engine.place(Job(id=f"queued{next(_ids)}", nodes=nodes, priority=-random.randrange(3)), queue=True)
         return next(job_id for job_id in iter(running.pop, None) if state.jobs[job_id].held)

@@ -15,7 +15,7 @@ class KueueMethod:
         for record in cluster.records:
             for node in record.held.nodes.tolist():
                 self.used[node] = self.capacity[node]
-        self.racks = [range(*topology.bounds[rack : rack + 2]) for rack in range(len(topology.racks))]
+        self.racks = [range(*topology.first_place[rack : rack + 2]) for rack in range(len(topology.racks))]
         first = topology.first_rack[0].tolist()
         self.blocks = [range(*first[block : block + 2]) for block in range(len(first) - 1)]
 

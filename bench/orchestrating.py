@@ -37,9 +37,9 @@ def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
     save(cluster, file := folder / "cluster.json")
 
     def racks_of(names) -> int:
-        return len(set(topology.rack_of[topology.numbers(names)].tolist()))
+        return len(set(topology.rack_of[topology.nodes_named(names)].tolist()))
 
-    with slurm.Slurm(topology_conf(topology), topology.names.tolist()) as peer:
+    with slurm.Slurm(topology_conf(topology), topology.all_names()) as peer:
         ids = [peer.allocate(f"--nodes={size}", "--exclusive") for size in sizes]
         where = dict(line.split() for line in peer.run("squeue", "--noheader", "--format=%i %N").splitlines())
         theirs, their_racks = (

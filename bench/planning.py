@@ -90,7 +90,7 @@ def _plans() -> None:
             (timing,) = measure(Case(lambda cluster=cluster: defrag(cluster, time_limit_s=0), 5))
             row(f"the greedy plan, {name}", timing, "", f"{len(greedy.steps):,} steps", "≤ 1 s", timing.p50 <= 1)
         plan, seconds, peak = _solved(cluster, greedy.slots_after, time_limit_s)
-        rehearse(State.thawed(cluster), plan)
+        rehearse(State(cluster), plan)
         gap = plan.cost / plan.bound - 1
         row(
             f"{plan.slots_before:,} to {plan.slots_after:,} slots, {name}",

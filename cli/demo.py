@@ -103,7 +103,7 @@ def _defragment(path: Path) -> None:
     _heading("On a second cluster, of 256 racks, churn has left holes")
     save(generate(256, fill=0.85), path)
     with running_server(path, "--planner", "off") as (address, _), Client(address) as client:
-        slots = summary(State.thawed(client.snapshot()))["slots"]
+        slots = summary(State(client.snapshot()))["slots"]
         wanted = Job(id="research", nodes=16 * (slots + 8))
         job, seconds = _timed(lambda: client.place(wanted, queue=True))
         _say(seconds, f"a gang of {count(slots + 8, 'slice')} is {job.status}", job.reason)

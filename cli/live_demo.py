@@ -10,6 +10,8 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
+from msgspec.structs import replace
+
 from rackfit.cli.serve import until_signalled
 from rackfit.cluster import Cluster, InputError, Job, generate, save
 from rackfit.cluster.record import Record
@@ -30,7 +32,7 @@ _VACATING_S = 2
 class _Orchestrator:
     def __init__(self, client: Client, cluster: Cluster) -> None:
         self._client, self._random, self._ids = client, Random(0), count(1)
-        self._names, self._racks = cluster.topology.names.tolist(), len(cluster.topology.racks)
+        self._names, self._racks = cluster.topology.all_names(), len(cluster.topology.racks)
         self._jobs = {record.id: record.spec.nodes for record in cluster.records}
         self._events = client.watch()
         self._notices: deque[tuple[float, str, int]] = deque()  # when to answer each
@@ -52,7 +54,7 @@ class _Orchestrator:
             self._jobs[job.id] = job.nodes or 0
             asked += job.nodes or 0
         if now >= self._large_at:  # too large for the free slots, so that the planner has work
-            slots = room_figures(State.thawed(client.snapshot())).slots
+            slots = room_figures(State(client.snapshot())).slots
             self._large_at, size = now + _LARGE_EVERY_S, 16 * (slots + 6)
             arriving.append(Job(id=f"pretrain-{next(self._ids)}", nodes=size, tenant=random.choice(_TENANTS)))
             self._large.append(arriving[-1].id)
@@ -89,7 +91,7 @@ def _fleet(racks: int) -> Cluster:
 
     def owned(record: Record) -> Record:
         given = {**record.spec.given, "tenant": random.choice(_TENANTS), "priority": 0}
-        return record._replace(spec=dataclasses.replace(record.spec, given=given))
+        return replace(record, spec=dataclasses.replace(record.spec, given=given))
 
     settings = dataclasses.replace(cluster.settings, planning=planning)
     return dataclasses.replace(cluster, settings=settings, records=tuple(map(owned, cluster.records)))

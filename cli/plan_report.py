@@ -5,6 +5,7 @@ import numpy as np
 from rackfit.cli import rack_map
 from rackfit.cli.output import console, count, print_table, some
 from rackfit.cluster import Plan
+from rackfit.cluster.arrays import NO_NODES
 from rackfit.cluster.state import State
 
 _MAX_STEPS = 40
@@ -60,8 +61,10 @@ def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
 
 
 def _print_maps(before: State, after: State) -> None:
-    racks = before.occupancy.racks_of(np.flatnonzero((before.occupancy.held != after.occupancy.held).any(axis=1)))
-    which = f", the first {_MAX_RACKS} of {len(racks):,} racks that change" * (len(racks) > _MAX_RACKS)
+    moves = ((record.held, after.jobs[record.id].held) for record in before.jobs.values())
+    nodes = [np.setxor1d(old.nodes, new.nodes) for old, new in moves if old and new and old is not new]
+    racks = before.topology.racks_of(np.concatenate([NO_NODES, *nodes]))
+    which = f", the first {_MAX_RACKS} of {len(racks):,} racks that change" if len(racks) > _MAX_RACKS else ""
     for title, state in (("Before", before), ("After", after)):
         console.print(f"\n{title}{which}", style="bold")
         rack_map.print_racks(state, None if len(state.topology.racks) <= _MAX_RACKS else racks[:_MAX_RACKS])

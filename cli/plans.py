@@ -52,7 +52,7 @@ def defrag(
         with PlannerProcess() as process, jobs_in(jobs) if jobs else nullcontext() as wanted:
             cluster = source.read()
             plan = search(process, cluster, wish | {"jobs": wanted})
-    after = State.thawed(cluster)
+    after = State(cluster)
     if source.out or not as_json:
         rehearse(after, plan, assume_movable=True)
     if to:
@@ -62,7 +62,7 @@ def defrag(
     if as_json:
         print_json(document_of(plan))
     else:
-        print_plan(plan, State.thawed(cluster), after, price)
+        print_plan(plan, State(cluster), after, price)
     if not plan.reached:
         note(plan.reason)
     elif (
@@ -111,7 +111,7 @@ def apply(source: Source, path: Path, as_json: bool) -> None:
             server.apply_plan(plan)
         text = f"Started {count(len(plan.steps), 'step')}. Follow them with: rackfit watch {source.name}"
     else:
-        state = State.thawed(source.read())
+        state = State(source.read())
         result["slots_before"] = summary(state, plan.slice or None)["slots"]
         with inside(str(path)):
             rehearse(state, plan)

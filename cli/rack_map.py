@@ -7,9 +7,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from rackfit.cli.output import console
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.arrays import Int64s, Ints
+from rackfit.cluster.kernel.census import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE
 from rackfit.cluster.state import State
-from rackfit.cluster.summary import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE, node_states
+from rackfit.cluster.summary import node_states
 
 MAX_RACKS = 120
 _MARKS = ".s#+bv-!S"
@@ -18,7 +19,7 @@ _MAX_BLOCK_ROWS = 32
 _WIDEST_CELL = 72
 
 
-def print_racks(state: State, racks: Ints | None = None) -> None:
+def print_racks(state: State, racks: Int64s | None = None) -> None:
     """One character for each node, and as many racks to a line as fit."""
     topology, states = state.topology, node_states(state)
     shown = list(range(len(topology.racks))) if racks is None else racks.tolist()
@@ -29,16 +30,16 @@ def print_racks(state: State, racks: Ints | None = None) -> None:
         if parent:
             console.print("/".join(parent), style="bold")
         cells = [
-            _cell("" if start > topology.bounds[rack] else topology.racks[rack].path[-1], label, nodes, width)
+            _cell("" if start > topology.first_place[rack] else topology.racks[rack].path[-1], label, nodes, width)
             for rack in group
-            for start in range(topology.bounds[rack], topology.bounds[rack + 1], width)
-            for nodes in [states[start : min(start + width, topology.bounds[rack + 1])]]
+            for start in range(topology.first_place[rack], topology.first_place[rack + 1], width)
+            for nodes in [states[start : min(start + width, topology.first_place[rack + 1])]]
         ]
         for first in range(0, len(cells), across):
             line = Text().join(cells[first : first + across])
             line.rstrip()
             console.print(line)
-    seen = np.unique(states if racks is None else states[topology.nodes_in(racks)]).tolist()
+    seen = np.unique(states if racks is None else node_states(state, racks)).tolist()
     console.print("  " + "  ".join(f"{_MARKS[i]} {NODE_STATES[i]}" for i in seen), style="dim")
 
 
@@ -54,7 +55,7 @@ def print_overview(state: State) -> None:
     topology, states = state.topology, node_states(state)
     racks, across = len(topology.racks), 64
     step = -(-racks // (across * _MAX_BLOCK_ROWS))
-    starts = topology.first_node[:-1:step]
+    starts = topology.first_place[:-1:step]
     nodes = np.diff(np.append(starts, topology.size))
     busy = np.add.reduceat(~np.isin(states, (FREE, SPARE, IS_STANDBY)), starts, dtype=np.intp)
     down = np.add.reduceat(states == IS_DOWN, starts, dtype=np.intp)

@@ -68,7 +68,7 @@ def plan_pools(source: Source, wish: dict[str, Any], to: Path | None, price: flo
     if to:
         save_plan(plan, to)
     if source.out:
-        rehearse(after := State.thawed(cluster), plan)
+        rehearse(after := State(cluster), plan)
         save(plans.settled(after, plan), source.out)
     if as_json:
         print_json(document_of(plan))

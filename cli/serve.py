@@ -19,6 +19,7 @@ from rackfit.cli.output import count
 from rackfit.cli.source import Source, check_output
 from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.kernel import compiling
 from rackfit.cluster.settings import Settings, Spares, checked_planning
 from rackfit.service import address
 from rackfit.service.dashboard.site import Dashboard
@@ -35,6 +36,7 @@ from rackfit.service.web import Route, Web
 log = logging.getLogger("rackfit")
 
 USUAL_HTTP = "127.0.0.1:7280"
+_SWITCH_S = 0.0003  # a call waits this long for the GIL each time that it needs it back from a listing or a snapshot
 
 
 def run(
@@ -47,6 +49,7 @@ def run(
     limits: Limits,
 ) -> None:
     with ExitStack() as stack:
+        compiling.load_all()
         server = Server(listen, security, limits)
         usual = USUAL_HTTP if address.split(listen)[1] else "0"
         web = None if http == "off" else Web(http or usual, security, or_any_port=not http)
@@ -55,6 +58,7 @@ def run(
             dashboard.follow(server.keeper)
         kept = _take_state(stack, server, source, planning, state, limits.history)
         calm_the_collector()
+        sys.setswitchinterval(_SWITCH_S)
         stop = until_signalled()
         server.start()
         if web:
@@ -96,7 +100,7 @@ def _take_state(
 
 
 def _size(cluster: Cluster) -> str:
-    return f"{count(int(cluster.topology.gpus.sum()), 'GPU')} and {count(len(cluster.records), 'job')}"
+    return f"{count(cluster.topology.total_gpus, 'GPU')} and {count(len(cluster.records), 'job')}"
 
 
 def _with_flags(settings: Settings, planning: dict[str, Any]) -> Settings:
@@ -124,7 +128,7 @@ def until_signalled() -> threading.Event:
 
 
 def calm_the_collector() -> None:
-    """Records hold no cycles, so walking them only adds pauses to calls."""
+    """What is loaded at the start holds no garbage, so walking it only adds pauses to calls."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000, 50, 100)

@@ -12,7 +12,7 @@ from rackfit.cluster.summary import summary
 
 def run(source: Source, size: int | None, all_racks: bool, as_json: bool) -> None:
     cluster = source.read()
-    state = State.thawed(cluster)
+    state = State(cluster)
     figures = summary(state, size)
     if source.out:
         save(cluster, source.out)

@@ -5,8 +5,8 @@ from rackfit.cluster.files import load, load_jobs, load_plan, save, save_plan
 from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
 from rackfit.cluster.plan import Plan, Reserve, Step
+from rackfit.cluster.racks import Nodes
 from rackfit.cluster.state import Cluster
-from rackfit.cluster.topology import Nodes
 
 __all__ = [
     "Cluster",

@@ -1,29 +1,30 @@
 """The nodes of a job, in rank order and cut into slices."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
+import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from rackfit.cluster.arrays import Bools, Ints, offsets
+from rackfit.cluster.arrays import Bools, Int64s, Ints, offsets
 from rackfit.cluster.topology import Topology
 
 LOST = -1  # stands at a rank whose node has left the cluster or its rack
 
 
-class Allocation(NamedTuple):
+class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
     """Never changed in place. Compare with `is`."""
 
-    nodes: Ints  # by rank
+    nodes: Int64s  # ids, by rank
     sizes: tuple[int, ...]  # by slice
-    gpus: Ints | None = None  # GPU indices by rank, where nodes are shared
+    gpus: Int64s | None = None  # where nodes are shared: a row of GPU indices for each rank
     has_lost: bool = False
 
-    def starts(self) -> Ints:
+    def starts(self) -> Int64s:
         """The first rank of each slice."""
         return offsets(np.array(self.sizes, np.intp))
 
-    def slice_of(self) -> Ints:
+    def slice_of(self) -> Int64s:
         """The slice of each rank."""
         return np.arange(len(self.sizes)).repeat(self.sizes)
 
@@ -47,14 +48,14 @@ class Allocation(NamedTuple):
         return self._with(nodes, (len(nodes),), None if self.gpus is None else self.gpus[keep])
 
     def only_slices(self, keep: Bools) -> "Allocation":
-        ranks = keep.repeat(self.sizes)
-        return self.only(ranks)._replace(sizes=tuple(np.array(self.sizes)[keep].tolist()))
+        sizes = np.array(self.sizes)
+        return replace(self.only(keep.repeat(sizes)), sizes=tuple(sizes[keep].tolist()))
 
     def replaced(self, ranks: Ints | slice, new: "Allocation") -> "Allocation":
         """The same slices, with `new` standing at `ranks`."""
         nodes, gpus = self.nodes.copy(), None if self.gpus is None else self.gpus.copy()
         nodes[ranks] = new.nodes
-        if gpus is not None:
+        if gpus is not None and new.gpus is not None:
             gpus[ranks] = new.gpus
         return self._with(nodes, self.sizes, gpus)
 
@@ -69,12 +70,12 @@ class Allocation(NamedTuple):
         """These nodes, and those of `other` that are not among them."""
         return joined([self, other.only(~np.isin(other.nodes, self.nodes))])
 
-    def renumbered(self, new_number: Ints) -> "Allocation":
-        """`new_number` is indexed by old node, and ends with LOST so that a lost rank stays lost."""
-        nodes = new_number[self.nodes]
-        return Allocation(nodes, self.sizes, self.gpus, LOST in nodes)
+    def having_lost(self, nodes: Ints) -> "Allocation":
+        """The same slices, with LOST in place of these nodes."""
+        left = np.where(np.isin(self.nodes, nodes), LOST, self.nodes)
+        return Allocation(left, self.sizes, self.gpus, LOST in left)
 
-    def _with(self, nodes: Ints, sizes: tuple[int, ...], gpus: Ints | None) -> "Allocation":
+    def _with(self, nodes: Int64s, sizes: tuple[int, ...], gpus: Int64s | None) -> "Allocation":
         return Allocation(nodes, sizes, gpus, self.has_lost and LOST in nodes)
 
 

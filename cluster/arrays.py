@@ -1,33 +1,38 @@
-"""The few array idioms that the rest is written in."""
+"""The types of arrays, and the few numpy idioms that bulk work is written in."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[Any]
-Floats = NDArray[np.float64]
-Bools = NDArray[np.bool_]
+# The kernel reads the element type and the number of dimensions from these annotations.
+Int32s = Annotated[NDArray[np.int32], np.int32, 1]
+Int64s = Annotated[NDArray[np.int64], np.int64, 1]
+Floats = Annotated[NDArray[np.float64], np.float64, 1]
+Bools = Annotated[NDArray[np.bool_], np.bool_, 1]
+Int32Grid = Annotated[NDArray[np.int32], np.int32, 2]
+FloatGrids = Annotated[NDArray[np.float64], np.float64, 3]
 
-NONE: Ints = np.empty(0, np.intp)
-_COUNTING = np.arange(1 << 17)
-_WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64}
+Ints = NDArray[np.integer[Any]]  # of any width and shape
+Names = NDArray[np.object_]
+
+NO_NODES: Int64s = np.empty(0, np.int64)
 
 
-def offsets(counts: Ints) -> Ints:
+def offsets(counts: Ints) -> Int64s:
     """Where each of several runs starts, when they are laid end to end."""
-    starts: Ints = counts.cumsum() - counts
+    starts: Int64s = counts.cumsum(dtype=np.int64) - counts
     return starts
 
 
-def ranges(starts: Ints, counts: Ints) -> Ints:
+def ranges(starts: Ints, counts: Ints) -> Int64s:
     """`range(start, start + count)` for each pair, laid end to end."""
-    joined: Ints = (starts - offsets(counts)).repeat(counts)
-    joined += _COUNTING[: len(joined)] if len(joined) <= len(_COUNTING) else np.arange(len(joined))
+    joined: Int64s = (starts - offsets(counts)).repeat(counts)
+    joined += np.arange(len(joined))
     return joined
 
 
-def run_starts(values: Ints) -> Ints:
+def run_starts(values: Ints) -> Int64s:
     """Where each run of equal values starts."""
     new = np.empty(len(values), np.bool_)
     new[:1] = True
@@ -35,30 +40,16 @@ def run_starts(values: Ints) -> Ints:
     return new.nonzero()[0]
 
 
-def run_lengths(starts: Ints, end: int) -> Ints:
-    lengths = np.empty(len(starts), np.intp)
+def run_lengths(starts: Ints, end: int) -> Int64s:
+    lengths = np.empty(len(starts), np.int64)
     lengths[:-1] = starts[1:]
     lengths[-1:] = end
     lengths -= starts
     return lengths
 
 
-def running_totals(values: Ints, starts: Ints, counts: Ints) -> Ints:
-    """A cumulative sum that begins again with each run. No run is empty."""
-    totals: Ints = values.cumsum()
-    totals -= (totals[starts] - values[starts]).repeat(counts)
-    return totals
-
-
-def distinct(values: Ints, limit: int) -> Ints:
-    """The distinct values, ascending, of an array whose values are under `limit`."""
-    seen = np.zeros(limit, np.bool_)
-    seen[values] = True
-    return seen.nonzero()[0]
-
-
-def per_row(flags: Bools) -> Ints:
-    """The true values in each row, whose width is a power of two. Many times faster than `sum(axis=1)`."""
-    width = flags.shape[1]
-    counts: Ints = np.bitwise_count(flags.view(_WORDS[min(width, 8)]))
-    return counts[:, 0] if width <= 8 else counts.sum(axis=1, dtype=np.uint8)
+def extended(array: NDArray[Any], size: int, fill: object = 0) -> NDArray[Any]:
+    """A copy that is `size` long."""
+    longer = np.empty(size, array.dtype)
+    longer[: len(array)], longer[len(array) :] = array, fill
+    return longer

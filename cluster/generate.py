@@ -62,7 +62,7 @@ def _jobs(cluster: Cluster, fill: float, random: np.random.Generator) -> tuple[R
         used = 0
         while used < room:
             nodes = min(size if whole and used + size <= room else room - used if whole else next(sizes), room - used)
-            pieces.append((rack, topology.bounds[rack] + used, min(nodes, size)))
+            pieces.append((rack, topology.first_place.item(rack) + used, min(nodes, size)))
             used += min(nodes, size)
     if not pieces:
         return ()
@@ -77,5 +77,5 @@ def _jobs(cluster: Cluster, fill: float, random: np.random.Generator) -> tuple[R
         start, nodes = int(first[piece]), int(nodes_of[piece])
         job = Job(id=f"job{i}", nodes=nodes, priority=priorities[i], restart_s=restarts[i], movable=True)
         held = Allocation(np.arange(start, start + nodes), (nodes,))
-        records.append(Record(job.id, specs.of(job), 0.0, i + 1, held=held, started_at=0.0))
+        records.append(Record(id=job.id, spec=specs.of(job), order=i + 1, held=held, started_at=0.0))
     return tuple(records)

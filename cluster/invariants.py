@@ -1,61 +1,136 @@
 """A slow, plain recount of everything that State keeps up to date. Tests run it after each command."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.job_table import tally_weight
-from rackfit.cluster.occupancy import STANDBY
+from rackfit.cluster.claims import staying_on
+from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
+from rackfit.cluster.kernel.tables import ALL_GPUS, NO_CLAIM, NO_NODE, JobRow, NodeRow, RackRow
 from rackfit.cluster.record import Record
-from rackfit.cluster.room import Room
 from rackfit.cluster.state import State
+from rackfit.cluster.topology import Topology
 
 _Gpu = tuple[int, int]
 
 
 def check(state: State) -> None:
-    """Raise AssertionError unless records, arrays and cached counts all agree."""
-    topology, occupancy = state.topology, state.occupancy
-    held: dict[_Gpu, int] = {}
-    leaving: dict[_Gpu, int] = {}
-    tally = np.zeros(topology.size, np.int32)
+    """Raise AssertionError unless the records and all that follows from them agree."""
+    _check_topology(state.topology)
+    _check_claims(state)
+    _check_holds(state)
+    _check_against_a_fresh_state(state)
+    assert [record.order for record in state.jobs.values()] == sorted(record.order for record in state.jobs.values())
     for record in state.jobs.values():
-        number, handover = state.number_of[record.id], record.handover
-        assert state.records[number] is record
-        mine = record.held.united(handover.target) if record.held and handover and handover.target else record.held
-        for layer, allocation in ((held, mine), (leaving, handover.leaving if handover else None)):
-            for gpu in _gpus(state, allocation):
-                assert gpu not in layer, f"GPU {gpu} has two owners"
-                layer[gpu] = number
-            if allocation:
-                np.add.at(tally, allocation.present().nodes, tally_weight(record.spec))
+        assert state.records[state.number_of[record.id]] is record
         _check_shape(state, record)
-    for array, layer in ((occupancy.held, held), (occupancy.leaving, leaving)):
-        found = {(n, g): int(array[n, g]) for n in range(topology.size) for g in range(topology.gpus[n]) if array[n, g]}
-        assert found == layer, "the owner arrays differ from the records"
-    for record in state.jobs.values():
-        assert record.awaiting == state.must_wait(record.id, record.spec, record.held), f"{record.id}: awaiting"
-        assert record.awaiting or leaving.keys().isdisjoint(_gpus(state, record.held)), f"{record.id} did not wait"
-    busy = Counter(node for node, _ in held.keys() | leaving.keys())
-    idle = [0 if occupancy.health[n] else topology.gpus[n] - busy[n] for n in range(topology.size)]
-    assert occupancy.idle.tolist() == idle, "idle GPUs"
-    assert (occupancy.tally == tally).all(), "tallies"
-    standbys = [node for standby in state.standbys.held.values() for node in standby.nodes.tolist()]
-    assert sorted(standbys) == (occupancy.kept & STANDBY).nonzero()[0].tolist(), "standbys"
-    assert not occupancy.health[standbys].any(), "a standby is unwell"
-    assert all(record.spec.borrow for record in state.records_of(occupancy.held[standbys])), "a standby is in use"
-    plan = state.applying
-    fenced = [*plan.keeps, *(path for step in plan.pending + plan.moving for path in step.clears)] if plan else []
-    assert occupancy.fenced.tolist() == [fenced.count(rack.path) for rack in topology.racks], "fences"
     for tenant in state.settings.quota_gpus:
         theirs = (record for record in state.jobs.values() if record.spec.tenant == tenant)
-        assert state.tenant_gpus[tenant] == sum(len(_gpus(state, record.held)) for record in theirs), "quota use"
-    for access, room in state.cache.get(Room, {}).items():
-        room.catch_up()
-        fresh = Room(state, access)
-        for name in ("nodes", "score", "snug"):
-            assert np.array_equal(getattr(room, name), getattr(fresh, name)), f"cached {name} of {access}"
+        assert state.used_gpus(tenant) == sum(len(_gpus(state, record.held)) for record in theirs), "quota use"
+
+
+def _check_topology(topology: Topology) -> None:
+    """It is what it would be if built at once."""
+    fresh, members = Topology(topology.levels, topology.racks), topology.members
+    assert topology.racks == fresh.racks and topology.names[members].tolist() == fresh.all_names()
+    assert (topology.hardware, topology.gpu_types, topology.even_gpus) == (
+        fresh.hardware,
+        fresh.gpu_types,
+        fresh.even_gpus,
+    )
+    assert topology.rack_of[members].tolist() == fresh.rack_of.tolist() and (topology.rack_of >= 0).sum() == fresh.size
+    assert topology.gpus[members].tolist() == fresh.gpus.tolist()
+    assert list(map(topology.gpu_type_of, members)) == list(map(fresh.gpu_type_of, fresh.members))
+    assert topology.places(members.astype(np.int64)).tolist() == list(range(fresh.size))
+    for name in ("domain_of", "first_rack", "first_child"):
+        assert [one.tolist() for one in getattr(topology, name)] == [one.tolist() for one in getattr(fresh, name)], name
+
+
+def _chain(state: State, first: int, link: str) -> list[Any]:
+    claims: list[Any] = []
+    table: Any = state.fleet.claims
+    while first != NO_CLAIM:
+        claims.append(table[first])
+        first = claims[-1][link]
+    return claims
+
+
+def _check_claims(state: State) -> None:
+    """The records give each GPU at most one job that stays and one that leaves, and the claims say the same."""
+    fleet, topology = state.fleet, state.topology
+    owners: dict[bool, dict[_Gpu, int]] = {False: {}, True: {}}  # by whether they are leaving
+    for record in state.jobs.values():
+        for leaving, allocation in ((False, staying_on(record)), (True, record.handover and record.handover.leaving)):
+            for gpu in _gpus(state, allocation):
+                assert gpu not in owners[leaving], f"GPU {gpu} has two owners"
+                owners[leaving][gpu] = state.number_of[record.id]
+    found: dict[bool, dict[_Gpu, int]] = {False: {}, True: {}}
+    for node in topology.members.tolist():
+        claims = _chain(state, fleet.nodes["first_claim"][node], "next_on_node")
+        busy = set[int]()
+        for claim in claims:
+            assert claim["node"] == node and not claim["gone"]
+            gpus = [gpu for gpu in range(topology.gpus[node]) if claim["gpus"] == ALL_GPUS or claim["gpus"] >> gpu & 1]
+            found[bool(claim["leaving"])].update({(node, gpu): claim["job"] for gpu in gpus})
+            busy.update(gpus)
+        assert fleet.nodes["idle_gpus"][node] == (0 if state.health[node] else topology.gpus[node] - len(busy))
+        assert fleet.nodes["claims"][node] == len(claims)
+    assert found == owners, "the claims differ from the records"
+    for record in state.jobs.values():
+        assert record.awaiting == state.must_wait(record.id, record.spec, record.held), f"{record.id}: awaiting"
+        assert record.awaiting or owners[True].keys().isdisjoint(_gpus(state, record.held)), f"{record.id} did not wait"
+
+
+def _check_holds(state: State) -> None:
+    topology, plan = state.topology, state.applying
+    standbys = [node for standby in state.standbys.held.values() for node in standby.nodes.tolist()]
+    assert not state.health[standbys].any(), "a standby is unhealthy"
+    assert all(record.spec.borrow for record in state.jobs_on(np.array(standbys, np.int64))), "a standby is in use"
+    paths = list(chain(plan.keeps, *(step.clears for step in plan.pending + plan.moving))) if plan else []
+    assert state.plan_holds.needs == Counter(map(tuple, paths))
+    expected = {
+        FOR_STANDBY: standbys,
+        FOR_QUEUE_HEAD: state.gathering.nodes.tolist() if state.gathering else [],
+        FOR_PLAN: topology.nodes_in(topology.racks_at(state.plan_holds.needs)).tolist(),
+    }
+    for sort, nodes in expected.items():
+        assert sorted(nodes) == (state.column("holds") & sort).nonzero()[0].tolist(), f"holds of sort {sort}"
+
+
+def _check_against_a_fresh_state(state: State) -> None:
+    """Tables that were kept up write by write equal those made in one go."""
+    fresh, members = State(state.frozen()), state.topology.members
+    kept, made = state.fleet, fresh.fleet
+    for field in set(NodeRow.__struct_fields__) - {"first_claim"}:
+        assert (kept.nodes[field][members] == made.nodes[field][members]).all(), f"nodes' {field}"
+    for field in RackRow.__struct_fields__:
+        assert (kept.racks[field] == made.racks[field]).all(), f"racks' {field}"
+    for field in ("claims", "leaving_claims", "exclusive_jobs", "tenants_over_quota"):
+        assert kept.totals[field] == made.totals[field], f"the total of {field}"
+    assert np.array_equal(kept.domain_of, made.domain_of) and np.array_equal(kept.first_rack, made.first_rack)
+    assert (state.failed_at[members] == fresh.failed_at[members]).all()
+    numbers = [[one.number_of[job_id] for job_id in state.jobs] for one in (state, fresh)]
+    for field in set(JobRow.__struct_fields__) - {"number"}:
+        assert (kept.jobs[field][numbers[0]] == made.jobs[field][numbers[1]]).all(), f"jobs' {field}"
+    for ours, theirs in zip(*numbers, strict=True):
+        assert _claims_of(state, ours) == _claims_of(fresh, theirs), "a job's claims"
+        assert not any(
+            kept.chains[field][ours] for field in ("first_tentative", "dropped_nodes", "nodes_here", "listed")
+        )
+    labelled = defaultdict(set)
+    for node in members.tolist():
+        for label in state.topology.kind_of(node).labels:
+            labelled[label].add(node)
+    assert state.labels().as_sets() == labelled, "the index of labels"
+
+
+def _claims_of(state: State, number: int) -> list[tuple[int, ...]]:
+    fields = ("node", "gpus", "slice", "leaving")
+    claims = _chain(state, state.fleet.chains["first_claim"][number], "next_of_job")
+    return [tuple(claim[field] for field in fields) if claim["node"] != NO_NODE else () for claim in claims]
 
 
 def _gpus(state: State, allocation: Allocation | None) -> list[_Gpu]:

@@ -2,18 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cache, partial
 from numbers import Integral, Real
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from rackfit.cluster import checks, hostlist
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster.labels import LabelIndex
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_PRIORITY, MAX_SHARED_EXCLUDE
+from rackfit.cluster.racks import Labels, sorted_labels
 from rackfit.cluster.settings import Settings
-from rackfit.cluster.topology import Labels, Topology, sorted_labels
+from rackfit.cluster.topology import Topology
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +56,16 @@ _SHARED = tuple(name for name in FIELDS if name != "duration_s")  # run times di
 _VALUES = attrgetter(*_SHARED)
 
 
+class PodNeeds(NamedTuple):
+    """What a job asks of each of its nodes. Jobs whose needs are equal can use the same nodes."""
+
+    gpu_type: str | None
+    selector: Labels
+    exclude: frozenset[str]
+    gpus_per_node: int
+    node_gpus: int
+
+
 @dataclass(frozen=True, slots=True)
 class Spec:
     """What a job asks for. Jobs that ask alike share one Spec. Levels are numbers, and 0 stands for "not set"."""
@@ -64,12 +80,12 @@ class Spec:
     max_slices_per_rack: int
     gpu_type: str | None
     selector: Labels
-    exclude: tuple[str, ...]
+    exclude: frozenset[str]
     gpus_per_node: int  # set: it shares nodes
     node_gpus: int  # set: it takes whole nodes with exactly this many GPUs
     priority: int
     preemptible: bool
-    may_preempt: bool  # false: it evicts and shrinks borrowers only. Then `given` says so too.
+    may_preempt: bool  # false: it evicts and shrinks borrowers only
     grace_s: float
     borrow: bool
     movable: bool
@@ -87,9 +103,13 @@ class Spec:
         return self.min_nodes < self.nodes
 
     @property
-    def clout(self) -> float:
-        """It may preempt priorities under this. A borrower may preempt none, or it could evict its lender."""
-        return -math.inf if self.borrow else self.priority
+    def pod(self) -> PodNeeds:
+        return PodNeeds(self.gpu_type, self.selector, self.exclude, self.gpus_per_node, self.node_gpus)
+
+    @property
+    def preempts_below(self) -> float:
+        """A borrower outranks nobody, or it could evict its lender."""
+        return -math.inf if self.borrow else float(self.priority)
 
 
 _SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
@@ -98,8 +118,10 @@ _SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
 class Specs:
     """Turns jobs into Specs for one cluster, remembering recent answers."""
 
-    def __init__(self, topology: Topology, settings: Settings) -> None:
+    def __init__(self, topology: Topology, settings: Settings, labels: Callable[[], LabelIndex] | None = None) -> None:
+        """`labels` gives the topology's index, if the caller has one. Few jobs need it."""
         self._topology, self._settings = topology, settings
+        self._labels = labels or cache(partial(LabelIndex, topology))
         self._known: dict[tuple[Any, ...], Spec] = {}
 
     def of(self, job: Job, *, stored: bool = False) -> Spec:
@@ -144,13 +166,11 @@ class Specs:
         if get("max_slices_per_rack") and slice_level != topology.rack_level:
             raise InputError("max_slices_per_rack needs slices that each sit in one rack. Leave slice_level out.")
         with inside("exclude", "exclude"):
-            exclude = tuple(sorted(set(topology.expand(get("exclude", "")))))
-            if not stored and "exclude" in given:
-                topology.numbers(given["exclude"])
+            listed = topology.expand(get("exclude", ""))
+            exclude = frozenset(listed)
+            if not stored and "exclude" in given and len(topology.nodes_among(exclude, listed)) < len(listed):
+                topology.nodes_named(given["exclude"])  # names the first that is missing
         grace_s, borrow = checks.seconds("grace_s", get("grace_s", 30)), checks.flag("borrow", get("borrow", False))
-        may_preempt = checks.flag("may_preempt", get("may_preempt", True))
-        if not may_preempt:  # even where it comes from the defaults, since the journal keeps it only here
-            given = {**given, "may_preempt": False}
         return Spec(
             nodes=nodes,
             min_nodes=_min_nodes(get("min_nodes", nodes), nodes, size),
@@ -167,14 +187,14 @@ class Specs:
             node_gpus=node_gpus,
             priority=checks.whole("priority", get("priority", 0), -MAX_PRIORITY - 1, MAX_PRIORITY),
             preemptible=checks.flag("preemptible", get("preemptible", True)) or borrow,
-            may_preempt=may_preempt,
+            may_preempt=checks.flag("may_preempt", get("may_preempt", True)),
             grace_s=min(grace_s, settings.timing.borrower_grace_s) if borrow else grace_s,
             borrow=borrow,
             movable=checks.flag("movable", get("movable", False)),
             restart_s=checks.seconds("restart_s", get("restart_s", 300)),
             duration_s=math.inf if get("duration_s") is None else checks.seconds("duration_s", get("duration_s")),
             tenant=checks.text("tenant", get("tenant", "")),
-            given=_pinned(given, nodes, shared, node_gpus, selector),
+            given=_pinned(given, nodes, shared, node_gpus, selector, exclude),
         )
 
     def _level(self, field: str, name: object, default: int) -> int:
@@ -194,7 +214,7 @@ class Specs:
             if not stored or gpus % nodes or gpus > nodes * MAX_GPUS_PER_NODE or "gpus_per_node" in given:
                 raise InputError("give nodes or gpus, not both. For a part of each node, use gpus_per_node.", "gpus")
             return nodes, 0, gpus // nodes
-        widths = [shared] if shared else self._widths(gpu_type, selector)
+        widths = [shared] if shared else self.node_sizes(gpu_type, selector) or [self._settings.gpus_per_node]
         for width in widths:
             if gpus % width == 0:
                 return checks.whole("nodes", gpus // width, 1, MAX_NODES), shared, 0 if shared else width
@@ -206,14 +226,21 @@ class Specs:
             f"gpus {gpus} is neither whole nodes of {widths[0]} GPUs nor a part of one. Use {choices}.", "gpus"
         )
 
-    def _widths(self, gpu_type: str | None, selector: Labels) -> list[int]:
-        """The GPU counts of the nodes that a job may use: the cluster's default first, then the commonest."""
-        topology, usual = self._topology, self._settings.gpus_per_node
-        nodes: dict[int, int] = {}
-        for kind in topology.matching(gpu_type, selector).nonzero()[0]:
-            width = topology.kinds[kind].gpus
-            nodes[width] = nodes.get(width, 0) + int(topology.kind_counts[kind])
-        return sorted(nodes, key=lambda width: (width != usual, -nodes[width])) or [usual]
+    def node_sizes(self, gpu_type: str | None, selector: Labels) -> list[int]:
+        """The GPU counts of the nodes with this type and these labels: the cluster's default, then the commonest."""
+        topology, nodes = self._topology, Counter[int]()
+        if not selector:
+            for (node_type, gpus), count in topology.hardware.items():
+                if gpu_type in (None, node_type):
+                    nodes[gpus] += count
+        elif labelled := self._labels().matching(selector):
+            if len(topology.hardware) == 1:
+                return self.node_sizes(gpu_type, ())
+            ids = np.asarray(labelled.to_array())
+            if gpu_type is not None:
+                ids = ids[topology.type_of[ids] == topology.type_codes.get(gpu_type)]
+            nodes.update({gpus: count for gpus, count in enumerate(np.bincount(topology.gpus[ids]).tolist()) if count})
+        return sorted(nodes, key=lambda gpus: (gpus != self._settings.gpus_per_node, -nodes[gpus], gpus))
 
     def _slice_advice(self, nodes: int, size: int) -> str:
         divisors = [str(d) for d in range(min(size, nodes, 4096), 0, -1) if nodes % d == 0][:2]
@@ -234,7 +261,9 @@ def _min_nodes(value: object, nodes: int, size: int) -> int:
     return least
 
 
-def _pinned(given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, selector: Labels) -> dict[str, Any]:
+def _pinned(
+    given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, selector: Labels, exclude: frozenset[str]
+) -> dict[str, Any]:
     """A private copy of the fields, with the size spelt out so that it means the same after nodes change."""
     pinned = {"nodes": nodes, **given}
     if "gpus" in given and not node_gpus:
@@ -242,8 +271,10 @@ def _pinned(given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, s
         pinned["gpus_per_node"] = shared
     if "selector" in given:
         pinned["selector"] = dict(selector)
-    if "exclude" in given:
+    if "exclude" in given and len(exclude) <= MAX_SHARED_EXCLUDE:
         pinned["exclude"] = hostlist.compress(dict.fromkeys(hostlist.expand(given["exclude"])))
+    elif "exclude" in given and not isinstance(given["exclude"], str):  # too long to tidy while calls wait
+        pinned["exclude"] = ",".join(given["exclude"])
     return {name: _plain(value) for name, value in pinned.items()}
 
 

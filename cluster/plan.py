@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackfit.cluster.topology import Path
+from rackfit.cluster.racks import Path
 
 
 @dataclass(frozen=True, kw_only=True)

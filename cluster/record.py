@@ -2,34 +2,35 @@
 
 from typing import Literal, NamedTuple
 
+import msgspec
+
 from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.job import Spec
 
 Status = Literal["queued", "preempting", "placed", "degraded", "vacating", "unplaced"]
 Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]
 Stage = Literal["grace", "kill", "set_aside"]
 
-# Makes a named tuple from all of its fields in half the time, for where thousands are made at once.
-new_row = tuple.__new__
 
-
-class Handover(NamedTuple):
+# These hold no cycles, and there are millions, so the garbage collector is told to pass them over.
+class Handover(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """A notice to leave some nodes."""
 
     cause: Cause
-    leaving: Allocation | None  # None for a step of a plan: until it ends, the job keeps what it holds
     deadline: float  # of the present stage
+    leaving: Allocation | None = None  # None for a step of a plan: until it ends, the job keeps what it holds
     generation: int = 0  # the job's, when the notice was given
     by: str = ""  # the job that needs the nodes
     stage: Stage = "grace"
     target: Allocation | None = None  # for a step of a plan: all of the job's slices afterwards
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     spec: Spec
-    submitted_at: float
-    order: int  # among jobs submitted at one instant
+    submitted_at: float = 0.0
+    order: int = 0  # rises with each job that is submitted, so the lower is the older
     generation: int = 0
     held: Allocation | None = None  # its nodes once every notice is answered: promised ones included
     started_at: float | None = None
@@ -37,7 +38,7 @@ class Record(NamedTuple):
     handover: Handover | None = None
     checkpoint_at: float | None = None
     degraded_until: float | None = None
-    guest: bool = False  # it sits on room that was gathered for another job
+    backfilled: bool = False  # it sits on room that was gathered for another job
     preempts: tuple[str, ...] = ()
     shrinks: tuple[str, ...] = ()
     origin: tuple[int, int, int] | None = None  # nodes, min_nodes and priority as submitted, once one has changed
@@ -68,7 +69,7 @@ class Gathering(NamedTuple):
     """The nodes being kept for the job at the head of the queue."""
 
     job: str
-    nodes: Allocation
+    nodes: Int64s  # in the order of the topology
     until: float  # others may use them for work that ends by then
 
 

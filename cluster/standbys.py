@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import Ints
-from rackfit.cluster.topology import Path, Topology
+from rackfit.cluster.arrays import Floats, Int64s, Ints
+from rackfit.cluster.racks import Path
 
 
 class Pool(NamedTuple):
@@ -22,7 +22,7 @@ class Pool(NamedTuple):
 
 class Standby(NamedTuple):
     pool: Pool
-    nodes: Ints
+    nodes: Int64s  # in the order of the topology
 
 
 class Standbys:
@@ -53,28 +53,19 @@ class Standbys:
             del self.lacking[standby.pool]
 
     def on(self, nodes: Iterable[int]) -> list[Standby]:
-        return [
-            self.held[first] for first in sorted({self._first_of[node] for node in nodes if node in self._first_of})
-        ]
+        firsts = dict.fromkeys(self._first_of[node] for node in nodes if node in self._first_of)
+        return [self.held[first] for first in firsts]
 
 
-def racks_of(topology: Topology, path: Path) -> tuple[int, int]:
-    """The range of racks in a domain; empty if there is no such domain."""
-    if not path:
-        return 0, len(topology.racks)
-    rack = topology.first_rack_under.get(path)
-    return (0, 0) if rack is None else topology.racks_around(rack, len(path) - 1)
-
-
-def lost_chance(down_fraction: float | Ints, width: int | Ints, size: int) -> Ints:
+def lost_chance(down_fraction: float | Floats, width: int | Ints, size: int) -> Floats:
     """That a rack of `width` nodes, each down independently, has fewer than `size` left."""
     from scipy.special import bdtrc
 
-    chance: Ints = bdtrc(width - size, width, down_fraction)
+    chance: Floats = bdtrc(width - size, width, down_fraction)
     return chance
 
 
-def least_standbys(racks: int, lost: Ints, weights: Ints, target: float) -> int | None:
+def least_standbys(racks: int, lost: Floats, weights: Floats, target: float) -> int | None:
     """The least k for which at most k of `racks` + k are lost, with at least the target chance.
 
     `lost` has a rack's chance at each level of faults, and `weights` the share of time at that level. None if no k
@@ -89,7 +80,7 @@ def least_standbys(racks: int, lost: Ints, weights: Ints, target: float) -> int 
     return high
 
 
-def whole_chance(racks: int, standbys: int, lost: Ints, weights: Ints) -> float:
+def whole_chance(racks: int, standbys: int, lost: Floats, weights: Floats) -> float:
     from scipy.special import bdtr
 
     return float(np.dot(weights, bdtr(standbys, racks + standbys, lost)))

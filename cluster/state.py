@@ -1,30 +1,38 @@
-"""The whole state of a cluster: its topology, the records of its jobs, and the arrays derived from them.
+"""The whole state of a cluster: its topology, the records of its jobs, and the tables that follow from them.
 
-Heuristics read it. Only events write it, through the methods here, which keep arrays and records in step.
+Heuristics read it. Only events and transactions write it, through the methods here, which keep tables and records in
+step. Each write costs in proportion to what it changes.
 """
 
 import heapq
-from collections import Counter
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.arrays import NONE, Ints
+from rackfit.cluster import claims
+from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.arrays import Floats, Int32s, Int64s, Ints, extended
+from rackfit.cluster.fleet import carried_over, new_fleet
+from rackfit.cluster.holds import FOR_QUEUE_HEAD, FOR_STANDBY, PlanHolds, set_hold
 from rackfit.cluster.job import Spec, Specs
-from rackfit.cluster.job_table import Columns, JobTable, tally_weight
-from rackfit.cluster.occupancy import GATHERED, SEALED, STANDBY, Claim, Occupancy
-from rackfit.cluster.plan import Applying, Step
+from rackfit.cluster.kernel.summaries import recount_nodes
+from rackfit.cluster.kernel.tables import NO_JOB
+from rackfit.cluster.labels import LabelIndex
+from rackfit.cluster.plan import Applying
+from rackfit.cluster.racks import Kind, Path, Rack
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.standbys import Pool, Standby, Standbys
-from rackfit.cluster.topology import Topology
+from rackfit.cluster.topology import RackChange, Topology
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Cluster:
     """A cluster at one moment: what `load` reads, `save` writes and an Engine starts from.
 
@@ -33,13 +41,13 @@ class Cluster:
 
     topology: Topology
     settings: Settings
-    now: float
-    revision: int
-    health: Ints
-    records: tuple[Record, ...]
-    flaps: dict[str, Flaps]
-    lent_gpu_s: dict[str, float]
-    gathering: Gathering | None
+    health: Ints  # by node id
+    now: float = 0.0
+    revision: int = 0
+    records: tuple[Record, ...] = ()  # oldest first
+    flaps: Mapping[str, Flaps] = field(default_factory=dict)
+    lent_gpu_s: Mapping[str, float] = field(default_factory=dict)
+    gathering: Gathering | None = None
     applying: Applying | None = None
     spent: tuple[tuple[float, float], ...] = ()
     pools: Mapping[Pool, int] = field(default_factory=dict)
@@ -48,155 +56,188 @@ class Cluster:
 
 
 class State:
-    def __init__(self, topology: Topology, settings: Settings, now: float = 0.0, revision: int = 0) -> None:
-        self.settings, self.now, self.revision = settings, now, revision
+    def __init__(self, cluster: Cluster) -> None:
+        self._labels: LabelIndex | None = None
+        self._load(cluster)
+
+    def _load(self, cluster: Cluster) -> None:
+        self.topology, self.settings = cluster.topology, cluster.settings
+        self.now, self.revision = cluster.now, cluster.revision
+        self.specs = Specs(self.topology, self.settings, self.labels)
+        quotas = self.settings.quota_gpus
+        self.tenant_numbers = {tenant: number for number, tenant in enumerate(quotas, 1)}
+        self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, quotas.values())
+        self._clock, self._helpful_at = self.fleet.totals["clock"], self.fleet.totals["helpful_at"]
+
+        self.health: Ints = np.zeros(len(self.topology.rack_of), np.uint8)  # by node id
+        self.failed_at: Floats = np.full(len(self.health), -math.inf)  # by node id: its last failure in `flaps`
         self.flaps: dict[str, Flaps] = {}
-        self.lent: dict[str, tuple[float, int, float]] = {}  # by tenant: GPU-seconds so far, GPUs now, since when
-        self.spent: list[tuple[float, float]] = []  # when each recent step of a plan started, and its cost
-        self._reset(topology)
+        unhealthy = cluster.health.nonzero()[0]
+        self.set_health(unhealthy, cluster.health[unhealthy], cluster.flaps)
 
-    def _reset(self, topology: Topology) -> None:
-        self.topology = topology
-        self.specs = Specs(topology, self.settings)
-        self.occupancy = Occupancy(topology)
-        self.cache: dict[Any, Any] = {}  # for what is derived from this topology and occupancy
-        self.jobs: dict[str, Record] = {}
-        self.number_of: dict[str, int] = {}
+        self.jobs: dict[str, Record] = {}  # oldest first
+        self.number_of: dict[str, int] = {}  # a job's number indexes the tables. It is used again after the job ends.
         self.records: list[Record | None] = [None]  # by number
-        self.tenant_gpus: Counter[str] = Counter()  # only of tenants with a quota
+        self._unused_numbers: list[int] = []
+        self._row_timers: list[tuple[float, str]] = []  # a heap: when time alone changes a job's row
+        # By tenant: its borrowers' GPU-seconds so far, their GPUs now, and since when.
+        self._lent = {tenant: (gpu_s, 0, self.now) for tenant, gpu_s in cluster.lent_gpu_s.items()}
+        self.put(cluster.records)
+
         self.gathering: Gathering | None = None
-        self.applying: Applying | None = None
+        self.gather(cluster.gathering)
         self.standbys = Standbys()
-        self.table = JobTable()
-        self._free_numbers: list[int] = []
-        self._stale_rows: set[int] = set()
-        self._sheltered: list[tuple[float, str]] = []  # a heap: when each job's minimum run time ends
-
-    @classmethod
-    def thawed(cls, frozen: Cluster) -> "State":
-        state = cls(frozen.topology, frozen.settings, frozen.now, frozen.revision)
-        state._thaw(frozen)
-        return state
-
-    def _thaw(self, frozen: Cluster) -> None:
-        self.flaps = dict(frozen.flaps)
-        self.lent = {tenant: (gpu_s, 0, frozen.now) for tenant, gpu_s in frozen.lent_gpu_s.items()}
-        self._fill(frozen.health, frozen.records, frozen.gathering)
-        self.spent = list(frozen.spent)
-        self.set_plan(frozen.applying)
-        self.standbys.want(dict(frozen.pools), frozen.pools_planned)
-        self.hold(frozen.standbys, True)
+        self.standbys.want(dict(cluster.pools), cluster.pools_planned)
+        self.hold_standbys(cluster.standbys, True)
+        self.applying: Applying | None = None
+        self.plan_holds = PlanHolds()
+        self.spent = list(cluster.spent)  # when each recent step of a plan started, and its cost
+        self.set_plan(cluster.applying)
 
     def frozen(self) -> Cluster:
-        health, records = self.occupancy.health.copy(), tuple(self.jobs.values())
-        lent = {tenant: gpu_s + gpus * (self.now - since) for tenant, (gpu_s, gpus, since) in self.lent.items()}
         return Cluster(
-            self.topology,
-            self.settings,
-            self.now,
-            self.revision,
-            health,
-            records,
-            dict(self.flaps),
-            lent,
-            self.gathering,
-            self.applying,
-            tuple(self.spent),
-            self.standbys.wanted,
-            self.standbys.planned,
-            tuple(self.standbys.held.values()),
+            topology=self.topology,
+            settings=self.settings,
+            health=self.health.copy(),
+            now=self.now,
+            revision=self.revision,
+            records=tuple(self.jobs.values()),
+            flaps=dict(self.flaps),
+            lent_gpu_s=self.lent_gpu_s(),
+            gathering=self.gathering,
+            applying=self.applying,
+            spent=tuple(self.spent),
+            pools=self.standbys.wanted,
+            pools_planned=self.standbys.planned,
+            standbys=tuple(self.standbys.held.values()),
         )
 
-    def _fill(self, health: Ints, records: Sequence[Record], gathering: Gathering | None) -> None:
-        unwell = health.nonzero()[0]
-        self.occupancy.set_health(unwell, health[unwell])
-        self.put(records)
-        self.gather(gathering)
+    # Reading
 
-    def columns(self) -> Columns:
-        if self._stale_rows:
-            numbers, self._stale_rows = list(self._stale_rows), set()
-            min_run_s = self.settings.timing.min_run_s
-            self.table.write(numbers, map(self.records.__getitem__, numbers), self.topology, self.now, min_run_s)
-        return self.table.columns(len(self.records))
+    def labels(self) -> LabelIndex:
+        self._labels = self._labels or LabelIndex(self.topology)
+        return self._labels
 
-    def records_of(self, numbers: Ints) -> list[Record]:
-        """The jobs with these numbers, each once. Zeros are passed over."""
-        return [record for number in sorted(set(numbers.ravel().tolist())) if (record := self.records[number])]
+    def column(self, field: str) -> NDArray[Any]:
+        """One field of NodeRow, by node id."""
+        return self.fleet.nodes[field][: len(self.health)]
 
-    def awaited(self, job_id: str, spec: Spec, held: Allocation) -> Ints:
-        """By rank: the jobs that must leave before this one can use the node, in a row padded with zeros."""
-        occupancy = self.occupancy
-        awaited = occupancy.owners(occupancy.leaving, held)
-        if spec.exclusive or occupancy.exclusive_jobs:  # then sharing a rack is a clash too
-            nodes = self.topology.nodes_in(occupancy.racks_of(held.present().nodes))
-            jobs, leaving = self.columns(), occupancy.leaving[nodes]
-            leaving *= (leaving != self.number_of.get(job_id)) & (spec.exclusive | (jobs.weight[leaving] >= SEALED))
-            by_rack = np.zeros((len(self.topology.racks), 2), np.int32)
-            for column, who in enumerate((leaving, leaving * (jobs.stuck[leaving] > 0))):
-                np.maximum.at(by_rack[:, column], self.topology.rack_of[nodes], who.max(axis=1))
-            awaited = np.hstack((awaited, by_rack[self.topology.rack_of[held.nodes]]))
-        return awaited * (held.nodes != LOST)[:, None] if held.has_lost else awaited
+    def record(self, number: int) -> Record:
+        record = self.records[number]
+        assert record
+        return record
+
+    def jobs_on(self, nodes: Int64s, *, leavers_too: bool = False) -> list[Record]:
+        """Those that stay on any of the nodes, oldest first."""
+        records = map(self.record, claims.jobs_on(self.fleet, nodes, leavers_too=leavers_too))
+        return sorted(records, key=lambda record: record.order)
+
+    def blockers(self, job_id: str, spec: Spec, held: Allocation) -> claims.Blockers:
+        """Who must leave before the job can use `held`."""
+        return claims.blockers_of(self.fleet, self.number_of.get(job_id, NO_JOB), spec.exclusive, held)
 
     def must_wait(self, job_id: str, spec: Spec, held: Allocation | None) -> bool:
-        return bool(held and self.occupancy.leaving_nodes and self.awaited(job_id, spec, held).any())
-
-    def next_unsheltered(self) -> float:
-        """When the next minimum run time ends."""
-        return self._sheltered[0][0] if self._sheltered else float("inf")
-
-    def set_time(self, now: float) -> None:
-        self.now = now
-        while self._sheltered and self._sheltered[0][0] <= now:
-            if (record := self.jobs.get(heapq.heappop(self._sheltered)[1])) and record.held:
-                self._stale_rows.add(self.number_of[record.id])
-                self.occupancy.touch(record.held.present().nodes)
-
-    def put(self, records: Iterable[Record]) -> None:
-        """Add or replace records, of distinct jobs. What they give up is freed before anything is taken."""
-        moves = _Moves(self.occupancy)
-        for record in records:
-            number = self.number_of.get(record.id) or self._new_number(record.id)
-            self._replace(number, self.records[number], record, moves)
-            self.jobs[record.id] = self.records[number] = record
-        moves.make()
-
-    def remove(self, ids: Iterable[str]) -> None:
-        moves = _Moves(self.occupancy)
-        for job_id in ids:
-            number = self.number_of.pop(job_id)
-            self._replace(number, self.jobs.pop(job_id), None, moves)
-            self.records[number] = None
-            self._free_numbers.append(number)
-        moves.make()
-
-    def _new_number(self, job_id: str) -> int:
-        if self._free_numbers:
-            number = self.number_of[job_id] = self._free_numbers.pop()
-        else:
-            number = self.number_of[job_id] = len(self.records)
-            self.records.append(None)
-        return number
-
-    def _replace(self, number: int, old: Record | None, new: Record | None, moves: "_Moves") -> None:
-        record = new or old
-        assert record
-        spec = record.spec
-        self._stale_rows.add(number)
-        moves.add(number, tally_weight(spec), old, new)
-        if spec.exclusive:
-            self.occupancy.exclusive_jobs += (old is None) - (new is None)
-        if spec.tenant in self.settings.quota_gpus:
-            self.tenant_gpus[spec.tenant] += self.held_gpus(new) - self.held_gpus(old)
-        if spec.borrow and (change := self._running_gpus(new) - self._running_gpus(old)):
-            gpu_s, gpus, since = self.lent.get(spec.tenant, (0.0, 0, self.now))
-            self.lent[spec.tenant] = (gpu_s + gpus * (self.now - since), gpus + change, self.now)
-        min_run_s = self.settings.timing.min_run_s
-        if min_run_s and new and new.started_at is not None and not (old and old.started_at == new.started_at):
-            heapq.heappush(self._sheltered, (new.started_at + min_run_s, new.id))
+        return bool(held and self.fleet.totals["leaving_claims"].item() and self.blockers(job_id, spec, held).numbers)
 
     def held_gpus(self, record: Record | None) -> int:
         return record.held.gpu_count(self.topology) if record and record.held else 0
+
+    def used_gpus(self, tenant: str) -> int:
+        """Only for a tenant that has a quota."""
+        return int(self.fleet.tenants["used_gpus"][self.tenant_numbers[tenant]])
+
+    def lent_gpu_s(self) -> dict[str, float]:
+        return {tenant: gpu_s + gpus * (self.now - since) for tenant, (gpu_s, gpus, since) in self._lent.items()}
+
+    def next_row_change(self) -> float:
+        """When a minimum run time next ends, or a backfilled job's time is up."""
+        return self._row_timers[0][0] if self._row_timers else math.inf
+
+    # What has changed. Times here are readings of a clock that rises with each write to the tables.
+
+    @property
+    def clock(self) -> int:
+        return int(self._clock.item())
+
+    @property
+    def helpful_at(self) -> int:
+        """When something last happened that could let a waiting job in."""
+        return int(self._helpful_at.item())
+
+    def tick(self) -> int:
+        """A time that is later than all so far."""
+        self._clock += 1
+        return self.clock
+
+    def improved_racks(self, since: int = -1) -> Int32s:
+        """Those that have improved since then, and since `forget_improvements`."""
+        racks = self.fleet.improved[: self.fleet.totals["improved_racks"].item()]
+        return racks[self.fleet.times["improved_at"][racks] > since]
+
+    def forget_improvements(self) -> None:
+        """All who wait have seen them."""
+        totals = self.fleet.totals
+        totals["improved_racks"][0], totals["improved_since"][0] = 0, self.clock
+
+    def racks_changed_since(self, clock: int) -> Int64s:
+        return (self.fleet.times["changed_at"] > clock).nonzero()[0]
+
+    # Jobs
+
+    def set_time(self, now: float) -> None:
+        self.now = now
+        while self._row_timers and self._row_timers[0][0] <= now:
+            job_id = heapq.heappop(self._row_timers)[1]
+            if job_id in self.jobs:
+                self._write([(self.number_of[job_id], self.jobs[job_id])])
+
+    def put(self, records: Iterable[Record]) -> None:
+        """Add or replace the records of distinct jobs."""
+        numbered, min_run_s = [], self.settings.timing.min_run_s
+        for record in records:
+            number = self.number_of.get(record.id) or self._new_number(record.id)
+            old = self.records[number]
+            self.jobs[record.id] = self.records[number] = record
+            numbered.append((number, record))
+            if record.spec.borrow:
+                self._count_lending(record.spec.tenant, old, record)
+            if min_run_s or record.backfilled:
+                for at in set(self._row_changes(record)).difference(self._row_changes(old)):
+                    heapq.heappush(self._row_timers, (at, record.id))
+        self._write(numbered)
+
+    def remove(self, ids: Iterable[str]) -> None:
+        numbered = []
+        for job_id in ids:
+            number, old = self.number_of.pop(job_id), self.jobs.pop(job_id)
+            self.records[number] = None
+            self._unused_numbers.append(number)
+            numbered.append((number, Record(id=job_id, spec=old.spec)))
+            if old.spec.borrow:
+                self._count_lending(old.spec.tenant, old, None)
+        self._write(numbered)
+
+    def _write(self, numbered: Sequence[tuple[int, Record]]) -> None:
+        context = claims.RowContext(self.topology, self.tenant_numbers, self.now, self.settings.timing.min_run_s)
+        self.fleet = claims.write_jobs(self.fleet, numbered, context, len(self.records))
+
+    def _new_number(self, job_id: str) -> int:
+        if not self._unused_numbers:
+            self._unused_numbers.append(len(self.records))
+            self.records.append(None)
+        number = self.number_of[job_id] = self._unused_numbers.pop()
+        return number
+
+    def _row_changes(self, record: Record | None) -> list[float]:
+        if record is None or record.started_at is None:
+            return []
+        times = (record.started_at + self.settings.timing.min_run_s, record.ends_at if record.backfilled else math.inf)
+        return [at for at in times if self.now < at < math.inf]
+
+    def _count_lending(self, tenant: str, old: Record | None, new: Record | None) -> None:
+        if change := self._running_gpus(new) - self._running_gpus(old):
+            gpu_s, gpus, since = self._lent.get(tenant, (0.0, 0, self.now))
+            self._lent[tenant] = (gpu_s + gpus * (self.now - since), gpus + change, self.now)
 
     def _running_gpus(self, record: Record | None) -> int:
         if record is None or record.started_at is None:
@@ -204,22 +245,24 @@ class State:
         leaving = record.handover and record.handover.leaving
         return self.held_gpus(record) + (leaving.gpu_count(self.topology) if leaving else 0)
 
+    # Holds
+
     def gather(self, gathering: Gathering | None) -> None:
-        for change, value in ((self.gathering, False), (gathering, True)):
+        for change, held in ((self.gathering, False), (gathering, True)):
             if change:
-                self.occupancy.keep(change.nodes.nodes, GATHERED, value)
+                set_hold(self.fleet, FOR_QUEUE_HEAD, change.nodes, held)
         self.gathering = gathering
 
-    def hold(self, standbys: Iterable[Standby], held: bool) -> None:
+    def hold_standbys(self, standbys: Iterable[Standby], held: bool) -> None:
         for standby in standbys:
             self.standbys.change(standby, held)
-            self.occupancy.keep(standby.nodes, STANDBY, held)
+            set_hold(self.fleet, FOR_STANDBY, standby.nodes, held)
 
     def set_plan(self, applying: Applying | None) -> None:
-        for plan, change in ((self.applying, -1), (applying, 1)):
+        for plan, held in ((self.applying, False), (applying, True)):
             if plan:
                 paths = chain(plan.keeps, *(step.clears for step in plan.pending + plan.moving))
-                self.occupancy.fence(self.topology.racks_at(paths), change)
+                self.plan_holds.change(self.fleet, self.topology, paths, held)
         self.applying = applying
 
     def start_step(self, cost: float) -> None:
@@ -227,137 +270,81 @@ class State:
         plan = self.applying
         assert plan
         self.applying = plan._replace(pending=plan.pending[1:], moving=plan.moving + plan.pending[:1])
-        self.spent = [(at, paid) for at, paid in self.spent if at > self.now - 3600] + [(self.now, cost)]
+        while self.spent and self.spent[0][0] <= self.now - 3600:
+            del self.spent[0]
+        self.spent.append((self.now, cost))
 
     def end_step(self, job_id: str) -> None:
         """The job's step is over: the one under way, or else its first pending one."""
         plan = self.applying
         assert plan
-        field = "moving" if any(step.job == job_id for step in plan.moving) else "pending"
-        steps: tuple[Step, ...] = getattr(plan, field)
+        is_moving = any(step.job == job_id for step in plan.moving)
+        steps = plan.moving if is_moving else plan.pending
         index = next(i for i, step in enumerate(steps) if step.job == job_id)
-        self.occupancy.fence(self.topology.racks_at(steps[index].clears), -1)
+        self.plan_holds.change(self.fleet, self.topology, steps[index].clears, False)
         rest = steps[:index] + steps[index + 1 :]
-        self.applying = plan._replace(moving=rest) if field == "moving" else plan._replace(pending=rest)
+        self.applying = plan._replace(moving=rest) if is_moving else plan._replace(pending=rest)
+
+    # Nodes and settings
+
+    def set_health(self, nodes: Int64s, health: Ints, flaps: Mapping[str, Flaps | None]) -> None:
+        better = self.health[nodes] & ~health != 0
+        self.health[nodes] = self.fleet.nodes["health"][nodes] = health
+        recount_nodes(self.fleet, nodes[better], True)
+        recount_nodes(self.fleet, nodes[~better], False)
+        for name, history in flaps.items():
+            node = self.topology.ids.id_of[name]
+            self.failed_at[node] = max(history.failed_at, default=-math.inf) if history else -math.inf
+            if history:
+                self.flaps[name] = history
+            else:
+                del self.flaps[name]
 
     def set_settings(self, settings: Settings) -> None:
-        """Not those from which a job's Spec is worked out."""
-        before, self.settings = self.frozen(), settings
-        self._reset(self.topology)
-        self._thaw(before)
+        """Not those from which a job's Spec is worked out. It builds all the tables anew."""
+        self.settings = settings
+        self._load(self.frozen())
 
-    def set_topology(self, topology: Topology) -> None:
-        """A node that is gone, in another rack or has other GPUs is LOST to its jobs. Health follows the name."""
-        before = self.frozen()
-        old = before.topology
-        same_name = np.array([topology.number_of.get(name, LOST) for name in old.names.tolist()], np.intp)
-        kept = (same_name != LOST).nonzero()[0]
-        health = np.zeros(topology.size, np.uint8)
-        health[same_name[kept]] = before.health[kept]
-        new_number = np.full(old.size + 1, LOST, np.intp)
-        kept = kept[_same_place_and_gpus(old, kept, topology, same_name[kept])]
-        new_number[kept] = same_name[kept]
-        self.flaps = {name: flaps for name, flaps in self.flaps.items() if name in topology.number_of}
-        self.lent = {tenant: (gpu_s, 0, self.now) for tenant, gpu_s in before.lent_gpu_s.items()}
-        self._reset(topology)
-        self._fill(health, [_renumbered(record, new_number) for record in before.records], None)
-        self.standbys.want(dict(before.pools), before.pools_planned)
-        moved = (standby._replace(nodes=new_number[standby.nodes]) for standby in before.standbys)
-        self.hold((standby for standby in moved if LOST not in standby.nodes), True)
+    def lost_in(self, change: RackChange) -> Int64s:
+        """The nodes that the change takes from their jobs: those that leave, move to another rack or get other GPUs."""
+        after = _by_name(change.new)
+        lost = (
+            name
+            for name, (path, kind) in _by_name(change.old).items()
+            if name not in after or (after[name][0], after[name][1][:2]) != (path, kind[:2])
+        )
+        return self.topology.ids.look_up(lost)
+
+    def set_topology(self, topology: Topology, change: RackChange) -> None:
+        """Health follows a node wherever it moves. Its jobs and holds do not."""
+        before, old, new = self.topology, _by_name(change.old), _by_name(change.new)
+        if len(lost := self.lost_in(change)):
+            self.put([_having_lost(record, lost) for record in self.jobs_on(lost, leavers_too=True)])
+            self.hold_standbys(self.standbys.on(lost.tolist()), False)
+            gone = [name for name in old if name not in new]
+            nodes = before.ids.look_up(gone)
+            self.set_health(nodes, np.zeros(len(nodes), np.uint8), dict.fromkeys(self.flaps.keys() & gone))
+        self.plan_holds.mark(self.fleet, before, (rack.path for rack in change.old), False)
+        self.topology, self.fleet = topology, carried_over(self.fleet, before, topology, change)
+        self.plan_holds.mark(self.fleet, topology, (rack.path for rack in change.new), True)
+        self.specs = Specs(topology, self.settings, self.labels)
+        if (ids := len(topology.rack_of)) > len(self.health):
+            self.health = extended(self.health, ids)
+        if ids > len(self.failed_at):
+            self.failed_at = extended(self.failed_at, ids + ids // 8, -math.inf)
+        for name in old.keys() | new.keys() if self._labels else ():
+            old_labels, new_labels = (side[name][1].labels if name in side else () for side in (old, new))
+            if old_labels != new_labels:
+                self.labels().relabel(topology.ids.id_of[name], old_labels, new_labels)
 
 
-def _same_place_and_gpus(old: Topology, old_nodes: Ints, new: Topology, new_nodes: Ints) -> Ints:
-    codes: dict[object, int] = {}
-
-    def coded(topology: Topology, nodes: Ints) -> Ints:
-        racks = np.array([codes.setdefault(rack.path, len(codes)) for rack in topology.racks], np.intp)
-        kinds = np.array([codes.setdefault(kind[:2], len(codes)) for kind in topology.kinds], np.intp)
-        return np.stack((racks[topology.rack_of[nodes]], kinds[topology.kind_of[nodes]]))
-
-    return (coded(old, old_nodes) == coded(new, new_nodes)).all(axis=0).nonzero()[0] if len(old_nodes) else NONE
+def _by_name(racks: Iterable[Rack]) -> dict[str, tuple[Path, Kind]]:
+    return {name: (rack.path, kind) for rack in racks for name, kind in zip(rack.names, rack.kinds, strict=True)}
 
 
-def _renumbered(record: Record, new_number: Ints) -> Record:
+def _having_lost(record: Record, nodes: Int64s) -> Record:
     if handover := record.handover:
-        assert not handover.target, "steps are dropped before the topology changes"
-        leaving = handover.leaving and handover.leaving.renumbered(new_number).present()
-        record = record._replace(handover=handover._replace(leaving=leaving))
-    return record._replace(held=record.held.renumbered(new_number)) if record.held else record
-
-
-class _Moves:
-    """The writes to the arrays that follow from replacing some records, gathered so that they are made in bulk."""
-
-    __slots__ = ("dropped", "labelled", "left", "noticed", "occupancy", "taken", "told")
-
-    def __init__(self, occupancy: Occupancy) -> None:
-        self.occupancy = occupancy
-        self.dropped: list[Claim] = []  # out of `held`
-        self.left: list[Claim] = []  # out of `leaving`
-        self.noticed: list[Claim] = []  # from `held` to `leaving`
-        self.told: list[Claim] = []  # into `leaving`
-        self.taken: list[Claim] = []  # into `held`
-        self.labelled: list[Allocation] = []
-
-    def add(self, number: int, weight: int, old: Record | None, new: Record | None) -> None:
-        if old is None and new and new.held and not new.handover and len(new.held.nodes) == new.spec.min_nodes:
-            self.taken.append((number, weight, new.held))  # the usual case: a rigid job starts
-            return
-        leaving = new.handover.leaving if new and new.handover and not new.held else None
-        if old and leaving and leaving is old.held and not old.handover and old.spec.nodes == old.spec.min_nodes:
-            self.noticed.append((number, weight, leaving))  # and the next: a rigid job is evicted
-            return
-        was_held, was_leaving = _claims(old)
-        held, leaving = _claims(new)
-        if old and old.held and len(old.held.nodes) > old.spec.min_nodes:
-            self.occupancy.label_parts(old.held, False)
-        if new and new.held and len(new.held.nodes) > new.spec.min_nodes:
-            self.labelled.append(new.held)
-        if was_held and leaving is was_held and not held and not was_leaving:
-            self.noticed.append((number, weight, was_held))
-            return
-        if (
-            old
-            and new
-            and (old.awaiting != new.awaiting or old.spec is not new.spec or old.handover is not new.handover)
-        ):
-            for claim in filter(None, (was_held, was_leaving)):  # counts that look ahead depend on these too
-                self.occupancy.touch(claim.present().nodes)
-        if held is not was_held:
-            if held and was_held and len(held.nodes) == len(was_held.nodes):
-                differ = held.differing(was_held).nonzero()[0]
-                held, was_held = held.only(differ), was_held.only(differ)
-            if was_held:
-                self.dropped.append((number, weight, was_held))
-            if held:
-                self.taken.append((number, weight, held))
-        if leaving is not was_leaving:
-            if was_leaving:
-                self.left.append((number, weight, was_leaving))
-            if leaving:
-                self.told.append((number, weight, leaving))
-
-    def make(self) -> None:
-        occupancy = self.occupancy
-        if self.dropped:
-            occupancy.drop(occupancy.held, self.dropped)
-        if self.left:
-            occupancy.drop(occupancy.leaving, self.left)
-        if self.noticed:
-            occupancy.give_notice(self.noticed)
-        if self.told:
-            occupancy.take(occupancy.leaving, self.told)
-        if self.taken:
-            occupancy.take(occupancy.held, self.taken)
-        for allocation in self.labelled:
-            occupancy.label_parts(allocation, True)
-
-
-def _claims(record: Record | None) -> tuple[Allocation | None, Allocation | None]:
-    """What a record has in the `held` and `leaving` layers."""
-    if record is None:
-        return None, None
-    handover = record.handover
-    if handover is None:
-        return record.held, None
-    return (record.held.united(handover.target) if handover.target and record.held else record.held), handover.leaving
+        assert not handover.target, "a step is called off before its nodes change"
+        leaving = handover.leaving and handover.leaving.having_lost(nodes).present()
+        record = replace(record, handover=replace(handover, leaving=leaving))
+    return replace(record, held=record.held.having_lost(nodes)) if record.held else record

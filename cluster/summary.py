@@ -1,83 +1,64 @@
 """A cluster in figures, and what each node is doing."""
 
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rackfit.cluster import checks
-from rackfit.cluster.arrays import Ints, offsets, per_row, running_totals
+from rackfit.cluster.arrays import NO_NODES, Int64s
+from rackfit.cluster.capacity import capacity_of, plain_request
+from rackfit.cluster.kernel.census import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE, read_occupants, read_states
+from rackfit.cluster.kernel.tables import DRAINED
 from rackfit.cluster.limits import MAX_NODES
-from rackfit.cluster.occupancy import ANY_FIRM, DOWN, DRAINED, SEALED, STANDBY
-from rackfit.cluster.room import BARRED, Access, needs
 from rackfit.cluster.state import State
 
-NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby")
-FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY = range(len(NODE_STATES))
+
+def slots_by_rack(state: State, size: int) -> Int64s:
+    """For an ordinary job of any one GPU type."""
+    slots, types = capacity_of(state, plain_request(state)).room // size, state.topology.gpu_types
+    if len(types) <= 1:
+        return slots
+    # A slice never mixes types, but a rack's types share its allowance.
+    by_type = np.sum([capacity_of(state, plain_request(state, one)).open // size for one in types], axis=0)
+    both: Int64s = np.minimum(slots, by_type)
+    return both
 
 
-def slots_by_rack(state: State, size: int, tally: Ints | None = None) -> Ints:
-    """For an ordinary job of any one GPU type. `tally` stands in for the present one."""
-    topology = state.topology
-    tally = state.occupancy.tally if tally is None else tally
-    free = (tally == 0) & (state.occupancy.health | state.occupancy.kept & STANDBY == 0)
-    types = topology.gpu_types
-    suits = [needs(state, Access(gpu_type)) != BARRED for gpu_type in types] if len(types) != 1 else [np.True_]
-    slots = sum((topology.count_by_rack(free & one) // size for one in suits), np.zeros(len(topology.racks), np.intp))
-    slots = np.minimum(slots, _allowed(state, tally) // size)  # a rack's types share one allowance
-    return cast(Ints, slots * (topology.count_by_rack(tally >= SEALED) == 0))
-
-
-def _allowed(state: State, tally: Ints) -> Ints:
-    firm = state.topology.count_by_rack((tally & ANY_FIRM != 0) | (state.occupancy.kept & STANDBY != 0))
-    allowed: Ints = np.maximum(state.topology.width - state.settings.spares.per_rack - firm, 0)
-    return allowed
-
-
-def node_states(state: State, racks: Ints | None = None) -> Ints:
-    """An index into NODE_STATES for each node, or for those of some racks. A rack's spares are its last free nodes."""
-    topology, occupancy = state.topology, state.occupancy
-    nodes = slice(None) if racks is None else topology.nodes_in(racks)
-    tally, health, pooled = occupancy.tally[nodes], occupancy.health[nodes], occupancy.kept[nodes] & STANDBY != 0
-    unused, firm = tally == 0, tally & ANY_FIRM != 0
-    states = np.full(len(tally), USED, np.uint8)
-    states[occupancy.idle[nodes] > 0] = SHARED
-    states[~firm] = BORROWED
-    states[unused] = FREE
-    if occupancy.leaving_nodes:
-        states[per_row(occupancy.leaving[nodes] != 0) > 0] = VACATING
-    states[unused & pooled] = IS_STANDBY
-    states[unused & (health & DRAINED != 0)] = IS_DRAINED
-    states[health & DOWN != 0] = IS_DOWN
-    if (spares := state.settings.spares.per_rack) and len(states):
-        width = topology.width if racks is None else topology.width[racks]
-        starts, free = offsets(width), states == FREE
-        allowed = width - spares - np.add.reduceat(firm | pooled, starts, dtype=np.intp)
-        states[free & (running_totals(free.astype(np.intp), starts, width) > allowed.repeat(width))] = SPARE
+def node_states(state: State, racks: Int64s | None = None) -> Int64s:
+    """An index into NODE_STATES for each node, or for those of some racks, rack after rack."""
+    racks = np.arange(len(state.topology.racks)) if racks is None else racks
+    states = np.empty(int(state.topology.width[racks].sum()), np.int64)
+    read_states(state.fleet, racks, states, np.zeros(len(NODE_STATES), np.int64))
     return states
 
 
-class Room(NamedTuple):
+def occupants(state: State, nodes: Int64s) -> Int64s:
+    """The number of a job that is on each node now, or 0."""
+    numbers = np.empty(len(nodes), np.int64)
+    read_occupants(state.fleet, nodes, numbers)
+    return numbers
+
+
+class RoomFigures(NamedTuple):
     nodes: dict[str, int]  # by state
     slots: int
     fragmentation: float  # the share of the free nodes, spares aside, that are in no slot
     lent: int  # spares and nodes of standbys on which borrowers run
 
 
-def room_figures(state: State) -> Room:
-    states, size, topology = node_states(state), state.settings.slice, state.topology
-    nodes = dict(zip(NODE_STATES, np.bincount(states, minlength=len(NODE_STATES)).tolist(), strict=True))
-    slots, borrowed, pooled = (
-        int(slots_by_rack(state, size).sum()),
-        states == BORROWED,
-        state.occupancy.kept & STANDBY != 0,
-    )
-    beyond = topology.count_by_rack(borrowed & ~pooled) - _allowed(state, state.occupancy.tally)
-    lent = int(np.maximum(beyond, 0).sum() + np.count_nonzero(borrowed & pooled))
-    return Room(nodes, slots, 1 - slots * size / nodes["free"] if nodes["free"] else 0.0, lent)
+def room_figures(state: State) -> RoomFigures:
+    size, totals = state.settings.slice, np.zeros(len(NODE_STATES), np.int64)
+    lent = read_states(state.fleet, np.arange(len(state.topology.racks)), NO_NODES, totals)
+    nodes, slots = dict(zip(NODE_STATES, totals.tolist(), strict=True)), int(slots_by_rack(state, size).sum())
+    return RoomFigures(nodes, slots, 1 - slots * size / nodes["free"] if nodes["free"] else 0.0, lent)
+
+
+def idle_gpus(state: State) -> int:
+    return int(state.fleet.racks["idle_gpus"].sum())
 
 
 def summary(state: State, size: int | None = None) -> dict[str, Any]:
-    topology, occupancy, settings = state.topology, state.occupancy, state.settings
+    topology, settings = state.topology, state.settings
     size = settings.slice if size is None else checks.whole("slice", size, 1, MAX_NODES)
     by_state = np.bincount(node_states(state), minlength=len(NODE_STATES)).tolist()
     jobs: dict[str, int] = {}
@@ -86,24 +67,24 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         jobs[record.status] = jobs.get(record.status, 0) + 1
         if record.spec.tenant:
             used[record.spec.tenant] = used.get(record.spec.tenant, 0) + state.held_gpus(record)
-    lent = state.frozen().lent_gpu_s
+    lent = state.lent_gpu_s()
     gpus_by_type = dict.fromkeys(topology.gpu_types, 0)
-    for kind, count in zip(topology.kinds, topology.kind_counts.tolist(), strict=True):
-        gpus_by_type[kind.gpu_type] += kind.gpus * count
+    for (gpu_type, gpus), count in topology.hardware.items():
+        gpus_by_type[gpu_type] += gpus * count
     return {
         "nodes": topology.size,
         "racks": len(topology.racks),
-        "gpus": int(topology.gpus.sum()),
+        "gpus": topology.total_gpus,
         "levels": list(topology.levels),
         "domains": {name: topology.domains(level) for level, name in enumerate(topology.levels)},
         "gpu_types": gpus_by_type,
         "free_nodes": by_state[FREE] + by_state[SPARE] + by_state[IS_STANDBY],
-        "free_gpus": int(occupancy.idle.sum()),
+        "free_gpus": idle_gpus(state),
         "spare_nodes": by_state[SPARE] + by_state[IS_STANDBY],
         "standbys": sum(standby.pool.nodes >= settings.slice for standby in state.standbys.held.values()),
         "standbys_wanted": sum(count for pool, count in state.standbys.wanted.items() if pool.nodes >= settings.slice),
         "down_nodes": by_state[IS_DOWN],
-        "drained_nodes": int(np.count_nonzero(occupancy.health & DRAINED)),
+        "drained_nodes": int(np.count_nonzero(state.health & DRAINED)),
         "spares": str(settings.spares),
         "slice": size,
         "slots": int(slots_by_rack(state, size).sum()),

@@ -1,212 +1,213 @@
-"""The tree of domains, as arrays.
+"""The tree of domains, and which nodes are in each rack.
 
-Nodes are sorted by path and then by name, in natural order, so every domain is one range of racks and one range of
-nodes. A Topology never changes: adding or removing nodes makes a new one, with new node numbers.
+Racks are sorted by path, in natural order, and numbered from 0. So every domain is one range of racks. `members` lists
+the nodes rack after rack, so every domain is one range of that too; a node's index there is its *place*.
+
+A Topology never changes, so any thread may read it. Changing nodes makes a new one, which shares all that it can with
+the old. Node ids stay the same in it, but places and rack numbers may not.
 """
 
-import re
-from collections import defaultdict
+import copy
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, cast
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rackfit.cluster import checks, hostlist
-from rackfit.cluster.arrays import Bools, Ints, ranges, run_lengths, run_starts
-from rackfit.cluster.errors import InputError, inside, quote, suggest
+from rackfit.cluster import hostlist
+from rackfit.cluster.arrays import Bools, Int32s, Int64s, Ints, Names, extended, ranges
+from rackfit.cluster.errors import InputError, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_NODES, MAX_RANGE_NAMES
+from rackfit.cluster.limits import MAX_NODES, MAX_RANGE_NAMES
+from rackfit.cluster.nodes import UNKNOWN, NodeIds
+from rackfit.cluster.racks import Kind, Nodes, Path, Rack, check_levels, natural, rack_with, sort_into_racks
 
-Path = tuple[str, ...]
-Labels = tuple[tuple[str, str], ...]
-
-_NUMBER = re.compile(r"([0-9]+)")
-_DIGITS_ALIKE = str.maketrans("123456789", "000000000")
+ABSENT = -1
 
 
-@dataclass(frozen=True, kw_only=True)
-class Nodes:
-    """Nodes that are alike and sit in one rack."""
+class RackChange(NamedTuple):
+    """Some racks, as they were and as they are. One that is new or gone is in only one of the lists."""
 
-    names: Hostlist
-    path: Sequence[str]  # one name for each level, from the top
-    gpus: int | None = None  # default: the cluster's gpus_per_node
-    gpu_type: str = ""
-    labels: Mapping[str, str] = field(default_factory=dict)
+    old: Sequence[Rack]
+    new: Sequence[Rack]
 
 
-class Kind(NamedTuple):
-    """What a job can ask of a node."""
-
-    gpus: int
-    gpu_type: str
-    labels: Labels
-
-
-class Rack(NamedTuple):
-    order: tuple[object, ...]
-    path: Path
-    names: tuple[str, ...]
-    kinds: tuple[Kind, ...]
-
-
-def natural(name: str) -> tuple[object, ...]:
-    """A sort key that puts r2 before r10."""
-    parts: list[object] = [int(part) if i % 2 else part for i, part in enumerate(_NUMBER.split(name))]
-    return parts, name
-
-
-def default_levels(depth: int) -> tuple[str, ...]:
-    """Names for levels that come without any."""
-    return tuple(("rack", "block", "zone")[i] if i < 3 else f"level{i + 1}" for i in reversed(range(depth)))
-
-
-def check_levels(levels: Sequence[str]) -> tuple[str, ...]:
-    if not 1 <= len(levels) <= MAX_LEVELS:
-        raise InputError(f"levels must name 1 to {MAX_LEVELS} levels, not {len(levels)}", "levels")
-    if len({checks.name("levels", level) for level in levels}) < len(levels):
-        raise InputError(f"levels names one level twice: {', '.join(levels)}", "levels")
-    return tuple(levels)
-
-
-def sort_into_racks(levels: Sequence[str], entries: Sequence[Nodes], gpus: int) -> dict[Path, dict[str, Kind]]:
-    """Check `entries` and group their nodes by rack. `gpus` is the default for a node."""
-    total = 0
-    for i, entry in enumerate(entries):
-        with inside(f"nodes[{i}]", "nodes", i, "names"):
-            total += hostlist.count(entry.names)
-            if total > MAX_NODES:
-                raise InputError(f"the cluster has over {MAX_NODES:,} nodes, which is the limit")
-    racks: dict[Path, dict[str, Kind]] = defaultdict(dict)
-    seen: set[str] = set()
-    for i, entry in enumerate(entries):
-        with inside(f"nodes[{i}]", "nodes", i):
-            path, names = _checked_path(levels, entry.path), hostlist.expand(entry.names)
-            if not names:
-                raise InputError("names is empty", "names")
-            before = len(seen)
-            seen.update(names)
-            if len(seen) < before + len(names):
-                raise _listed_twice(racks, path, names)
-            racks[path].update(dict.fromkeys(names, _checked_kind(entry, gpus)))
-    return racks
-
-
-def _checked_path(levels: Sequence[str], path: Sequence[str]) -> Path:
-    if isinstance(path, str) or len(path) != len(levels):
-        raise InputError(f"path {quote(path)} must list one name for each level: {', '.join(levels)}", "path")
-    return tuple(checks.name("path", part) for part in path)
-
-
-def _checked_kind(entry: Nodes, gpus: int) -> Kind:
-    return Kind(
-        checks.whole("gpus", gpus if entry.gpus is None else entry.gpus, 1, MAX_GPUS_PER_NODE),
-        checks.text("gpu_type", entry.gpu_type),
-        sorted_labels("labels", entry.labels),
-    )
-
-
-def sorted_labels(field: str, labels: object) -> Labels:
-    if not isinstance(labels, Mapping) or not all(isinstance(part, str) for pair in labels.items() for part in pair):
-        raise InputError(f"{field} must map text to text, not {quote(labels)}", field)
-    return tuple(sorted(labels.items()))
-
-
-def _listed_twice(racks: Mapping[Path, Mapping[str, Kind]], path: Path, names: list[str]) -> InputError:
-    home = {name: other for other, members in racks.items() for name in members}
-    for name in names:
-        if name in home:
-            break
-        home[name] = path
-    if home[name] == path:
-        return InputError(f"node {quote(name)} is listed twice in {'/'.join(path)}", "names")
-    return InputError(f"node {quote(name)} is in two racks, {'/'.join(home[name])} and {'/'.join(path)}", "names")
-
-
-def _rack(path: Path, members: Mapping[str, Kind]) -> Rack:
-    if len(members) > MAX_RACK_NODES:
-        raise InputError(f"rack {'/'.join(path)} has {len(members):,} nodes; the limit is {MAX_RACK_NODES:,}")
-    names = sorted(members)
-    # Where digits stand in the same columns of every name, plain order is natural order, and far cheaper.
-    if len(set("\n".join(names).translate(_DIGITS_ALIKE).split("\n"))) > 1:
-        names.sort(key=natural)
-    return Rack(tuple(map(natural, path)), path, tuple(names), tuple(map(members.__getitem__, names)))
+def _all_but_labels(rack: Rack) -> tuple[object, ...]:
+    return rack.path, rack.names, [(kind.gpus, kind.gpu_type) for kind in rack.kinds]
 
 
 class Topology:
-    """Arrays named `x_of` are indexed by the smaller thing; `first_x` ones end with the total."""
-
-    def __init__(self, levels: Sequence[str], racks: Iterable[Rack] = ()) -> None:
+    def __init__(self, levels: Sequence[str], racks: Iterable[Rack] = (), members: Int32s | None = None) -> None:
+        """Each node's id is its place, unless `members` gives the ids."""
         self.levels = check_levels(levels)
         self.rack_level = len(levels) - 1
         self.racks = sorted(racks)
-        self.width: Ints = np.array([len(rack.names) for rack in self.racks], np.intp)
-        self.first_node: Ints = np.concatenate(([0], self.width.cumsum()))
-        self.size = int(self.first_node[-1])
-        if self.size > MAX_NODES:
-            raise InputError(f"the cluster would have {self.size:,} nodes; the limit is {MAX_NODES:,}")
-        self.widest = int(self.width.max(initial=0))
-        self.bounds: list[int] = self.first_node.tolist()
-        self.rack_of: Ints = np.arange(len(self.racks), dtype=np.int32).repeat(self.width)
-        names = list(chain.from_iterable(rack.names for rack in self.racks))
-        self.names: Ints = np.array(names, dtype=object)
-        self.number_of = dict(zip(names, range(self.size), strict=True))
-        self._index_kinds()
-        self._index_domains()
+        self._set_widths(np.array([len(rack.names) for rack in self.racks], np.int64))
+        self.members: Int32s = np.arange(self.size, dtype=np.int32) if members is None else members
+        self.ids_are_places = members is None
+        self.ids = NodeIds(list(chain.from_iterable(rack.names for rack in self.racks)), self.members.tolist())
+        self.names: Names = self.ids.names[: self.ids.count]  # by id. It may have names of nodes that have left.
+        # By id too:
+        self.rack_of: Int32s = np.full(self.ids.count, ABSENT, np.int32)
+        self.gpus: Ints = np.zeros(self.ids.count, np.uint8)
+        self.type_of: Int32s = np.zeros(self.ids.count, np.int32)
+        self.type_codes: dict[str, int] = {}
+        self.hardware: Counter[tuple[str, int]] = Counter()  # how many nodes have each GPU type and count
+        self._describe(self.racks, self.members, np.arange(len(self.racks)))
+        self._set_domains(np.array([self._shared_levels(rack) for rack in range(len(self.racks))], np.int64))
 
     @classmethod
     def of(cls, levels: Sequence[str], entries: Sequence[Nodes], gpus: int) -> "Topology":
         racks = sort_into_racks(check_levels(levels), entries, gpus)
-        return cls(levels, (_rack(path, members) for path, members in racks.items()))
+        return cls(levels, (rack_with(path, members) for path, members in racks.items()))
 
-    def _index_kinds(self) -> None:
-        numbers: dict[Kind, int] = {}
-        kind_of: list[int] = []
-        for rack in self.racks:
-            if rack.kinds.count(rack.kinds[0]) == len(rack.kinds):
-                kind_of += [numbers.setdefault(rack.kinds[0], len(numbers))] * len(rack.kinds)
-            else:
-                kind_of += [numbers.setdefault(kind, len(numbers)) for kind in rack.kinds]
-        self.kinds = list(numbers)
-        self.kind_of: Ints = np.array(kind_of, np.int32)
-        self.gpus: Ints = np.array([kind.gpus for kind in self.kinds], np.uint8)[self.kind_of]
-        self.gpu_types = tuple(dict.fromkeys(kind.gpu_type for kind in self.kinds))
-        counts = {kind.gpus for kind in self.kinds}
-        self.most_gpus = max(counts, default=1)
-        self.even_gpus = self.most_gpus if len(counts) == 1 else 0  # of every node, if they all agree
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Topology, (self.levels, self.racks, None if self.ids_are_places else self.members)
 
-    def _index_domains(self) -> None:
-        """Each list is indexed by level, and each array in it by rack (`domain_of`) or by domain."""
-        self.domain_of: list[Ints] = []
-        self.first_rack: list[Ints] = []
-        for level in range(len(self.levels)):
-            numbers: dict[Path, int] = {}
-            domain_of = np.array([numbers.setdefault(r.path[: level + 1], len(numbers)) for r in self.racks], np.intp)
-            self.domain_of.append(domain_of)
-            self.first_rack.append(np.append(run_starts(domain_of), len(self.racks)))
-        self.first_child = [self.domain_of[i + 1][self.first_rack[i][:-1]] for i in range(self.rack_level)]
-        self.children = [run_lengths(first, self.domains(i + 1)) for i, first in enumerate(self.first_child)]
+    def __copy__(self) -> "Topology":
+        twin = object.__new__(Topology)
+        vars(twin).update(vars(self))
+        return twin
 
-    def changed(self, put: Mapping[Path, Mapping[str, Kind]], remove: Iterable[str]) -> "Topology":
-        """This topology with some nodes added, changed or removed. Other racks are reused as they are."""
+    def _set_widths(self, width: Int64s) -> None:
+        self.width = width  # by rack
+        self.first_place: Int64s = np.concatenate(([0], width.cumsum()))  # by rack, and then the total
+        self.size = int(self.first_place[-1])
+        if self.size > MAX_NODES:
+            raise InputError(f"the cluster would have {self.size:,} nodes; the limit is {MAX_NODES:,}")
+        self.widest = int(width.max(initial=0))
+
+    def _describe(self, racks: Sequence[Rack], nodes: Ints, numbers: Ints) -> None:
+        """Write what is known by node, for the `nodes` that fill these racks."""
+        kinds = [kind for rack in racks for kind in rack.kinds]
+        types, gpus = [kind.gpu_type for kind in kinds], [kind.gpus for kind in kinds]
+        self.hardware.update(zip(types, gpus, strict=True))
+        for gpu_type, _ in self.hardware:
+            self.type_codes.setdefault(gpu_type, len(self.type_codes))
+        self.rack_of[nodes] = numbers.repeat(self.width[numbers])
+        self.gpus[nodes], self.type_of[nodes] = gpus, list(map(self.type_codes.__getitem__, types))
+        sizes = {count for _, count in self.hardware}
+        self.most_gpus = max(sizes, default=1)
+        self.even_gpus = self.most_gpus if len(sizes) == 1 else 0  # of every node, if they all agree
+
+    def _shared_levels(self, rack: int) -> int:
+        """How many levels, from the top, the rack has in common with the one before it."""
+        path, before = self.racks[rack].path, self.racks[rack - 1].path
+        return next(level for level, name in enumerate(path) if not rack or name != before[level])
+
+    def _set_domains(self, shared_levels: Int64s) -> None:
+        """Each list is indexed by level. `first_x` arrays are indexed by domain, and end with the total."""
+        self._shared = shared_levels
+        starts = [shared_levels <= level for level in range(len(self.levels))]
+        self.domain_of: list[Int64s] = [new.cumsum() - 1 for new in starts]  # by rack
+        self.first_rack: list[Int64s] = [np.append(new.nonzero()[0], len(new)) for new in starts]
+        self.first_child: list[Int64s] = [
+            np.append(self.domain_of[level + 1][self.first_rack[level][:-1]], self.domains(level + 1))
+            for level in range(self.rack_level)
+        ]
+
+    def change_for(self, put: Mapping[Path, Mapping[str, Kind]], remove: Iterable[str]) -> RackChange:
+        """What it does to the racks to add, change or remove these nodes."""
+        old: list[Rack] = []
         members: dict[Path, dict[str, Kind]] = {}
-        racks = {rack.path: rack for rack in self.racks}
 
         def opened(path: Path) -> dict[str, Kind]:
             if path not in members:
-                rack = racks.pop(path, None)
-                members[path] = dict(zip(rack.names, rack.kinds, strict=True)) if rack else {}
+                members[path] = {}
+                if (number := self.rack_at(path)) is not None:
+                    old.append(rack := self.racks[number])
+                    members[path].update(zip(rack.names, rack.kinds, strict=True))
             return members[path]
 
         for name in chain(remove, *put.values()):
-            if name in self.number_of:
-                opened(self.path_of(self.number_of[name])).pop(name, None)
+            if (node := self.node_named(name)) is not None:
+                opened(self.path_of(node)).pop(name, None)
         for path, kinds in put.items():
             opened(path).update(kinds)
-        return Topology(self.levels, [*racks.values(), *(_rack(p, kinds) for p, kinds in members.items() if kinds)])
+        return RackChange(sorted(old), sorted(rack_with(path, kinds) for path, kinds in members.items() if kinds))
+
+    def changed(self, change: RackChange) -> "Topology":
+        """The work is that of copying a few arrays, and of reading the racks in the change."""
+        after = copy.copy(self)
+        if list(map(_all_but_labels, change.old)) == list(map(_all_but_labels, change.new)):
+            after.racks = self._merged(change, self.ids)[0]
+            return after
+        vars(after).pop("gpu_types", None)
+        if self.ids.is_cluttered(self.size):
+            after.ids = self.ids.only(self.rack_of != ABSENT)
+        after.ids.add(name for rack in change.new for name in rack.names)
+        count = max(after.ids.count, len(self.rack_of))
+        after.names = after.ids.names[:count]
+        after.racks, members, old_number = self._merged(change, after.ids)
+        is_same = old_number != ABSENT
+        numbers = (~is_same).nonzero()[0]
+        width, shared = np.zeros((2, len(old_number)), np.int64)
+        width[is_same], shared[is_same] = self.width[old_number[is_same]], self._shared[old_number[is_same]]
+        width[numbers] = [len(rack.names) for rack in change.new]
+        after._set_widths(width)
+        if [rack[:3] for rack in change.old] != [rack[:3] for rack in change.new]:
+            after.members, after.ids_are_places = np.concatenate(members), False
+            vars(after).pop("place_of", None)
+        after.rack_of = extended(self.rack_of, count, ABSENT)
+        after.rack_of[self.nodes_in(self.racks_at(rack.path for rack in change.old))] = ABSENT
+        if [rack.path for rack in change.old] != [rack.path for rack in change.new]:
+            new_number = np.full(len(self.racks) + 1, ABSENT, np.int32)  # the last is for ABSENT itself
+            new_number[old_number[is_same]] = is_same.nonzero()[0]
+            after.rack_of = new_number.take(after.rack_of, mode="wrap")
+            follows_another = np.diff(old_number, prepend=ABSENT) != 1
+            follows_another[1:] |= ~is_same[:-1]
+            for rack in (follows_another | ~is_same).nonzero()[0].tolist():
+                shared[rack] = after._shared_levels(rack)
+            after._set_domains(shared)
+        after.gpus, after.type_of = extended(self.gpus, count), extended(self.type_of, count)
+        after.hardware = self.hardware - Counter((k.gpu_type, k.gpus) for rack in change.old for k in rack.kinds)
+        after.type_codes = dict(self.type_codes)
+        after._describe(change.new, after.nodes_in(numbers), numbers)
+        return after
+
+    def _merged(self, change: RackChange, ids: NodeIds) -> tuple[list[Rack], list[Int32s], Int64s]:
+        """The racks after a change, their members in pieces, and the old number of each that it leaves alone."""
+        racks: list[Rack] = []
+        members, old_numbers, done = [], [], 0
+        by_order: dict[tuple[object, ...], Rack | None] = {rack.order: None for rack in change.old}
+        by_order.update((rack.order, rack) for rack in change.new)
+        for order in sorted(by_order):
+            at = bisect_left(self.racks, order, key=attrgetter("order"))
+            racks += self.racks[done:at]
+            members.append(self.members[self.first_place[done] : self.first_place[at]])
+            old_numbers.append(np.arange(done, at))
+            done = at + (at < len(self.racks) and self.racks[at].order == order)
+            if rack := by_order[order]:
+                racks.append(rack)
+                members.append(ids.look_up(rack.names).astype(np.int32))
+                old_numbers.append(np.array([ABSENT]))
+        racks += self.racks[done:]
+        members.append(self.members[self.first_place[done] :])
+        return racks, members, np.concatenate([*old_numbers, np.arange(done, len(self.racks))])
+
+    @cached_property
+    def place_of(self) -> Int32s:
+        """By id. Its last item is -1, so that a lost rank has the place -1."""
+        places = np.full(len(self.rack_of) + 1, ABSENT, np.int32)
+        places[self.members] = np.arange(self.size, dtype=np.int32)
+        return places
+
+    @cached_property
+    def gpu_types(self) -> tuple[str, ...]:
+        """In the order in which they first appear."""
+        types = {gpu_type for gpu_type, _ in self.hardware}
+        if len(types) <= 1:
+            return tuple(types)
+        codes = self.type_of.take(self.members)
+        return tuple(sorted(types, key=lambda gpu_type: int((codes == self.type_codes[gpu_type]).argmax())))
+
+    @property
+    def total_gpus(self) -> int:
+        return sum(gpus * nodes for (_, gpus), nodes in self.hardware.items())
 
     def domains(self, level: int) -> int:
         return len(self.first_rack[level]) - 1
@@ -217,34 +218,71 @@ class Topology:
         return self.levels.index(name)
 
     def path_of(self, node: int) -> Path:
-        return cast(Path, self.racks[self.rack_of[node]].path)
+        return self.racks[self.rack_of.item(node)].path
+
+    def gpu_type_of(self, node: int) -> str:
+        return list(self.type_codes)[self.type_of.item(node)]
+
+    def kind_of(self, node: int) -> Kind:
+        rack = self.racks[self.rack_of.item(node)]
+        return rack.kinds[rack.names.index(self.names[node])]
 
     def domain_path(self, level: int, domain: int) -> Path:
-        return cast(Path, self.racks[self.first_rack[level][domain]].path[: level + 1])
+        return self.racks[self.first_rack[level].item(domain)].path[: level + 1]
 
-    def racks_around(self, rack: int, level: int) -> tuple[int, int]:
-        """The range of racks in the domain of `level` that holds `rack`. Level -1 is the whole cluster."""
+    def racks_around(self, rack: int, level: int) -> range:
+        """The racks of the domain of `level` that holds `rack`. Level -1 is the whole cluster."""
         if level < 0:
-            return 0, len(self.racks)
-        domain, first = self.domain_of[level][rack], self.first_rack[level]
-        return int(first[domain]), int(first[domain + 1])
+            return range(len(self.racks))
+        domain, first = self.domain_of[level].item(rack), self.first_rack[level]
+        return range(first.item(domain), first.item(domain + 1))
 
-    def racks_in(self, level: int, domains: Ints) -> Ints:
-        first = self.first_rack[level]
-        return domains if level == self.rack_level else ranges(first[domains], first[domains + 1] - first[domains])
+    def racks_under(self, path: Sequence[str]) -> range:
+        """The racks of the domain with this path. None if there is no such domain."""
+        first = bisect_left(self.racks, tuple(map(natural, path)), key=attrgetter("order"))
+        if first == len(self.racks) or self.racks[first].path[: len(path)] != tuple(path):
+            return range(0)
+        return self.racks_around(first, len(path) - 1)
 
-    def nodes_in(self, racks: Ints) -> Ints:
-        return ranges(self.first_node[racks], self.width[racks])
+    def rack_at(self, path: Sequence[str]) -> int | None:
+        racks = self.racks_under(path) if len(path) == len(self.levels) else None
+        return racks.start if racks else None
 
-    def count_by_rack(self, flags: Bools) -> Ints:
-        """How many nodes of each rack have the flag."""
-        return np.add.reduceat(flags, self.first_node[:-1], dtype=np.intp) if self.racks else self.width
+    def racks_at(self, paths: Iterable[Sequence[str]]) -> Int64s:
+        """Those of the racks that exist."""
+        return np.array([number for number in map(self.rack_at, paths) if number is not None], np.int64)
 
-    def totals(self, by_rack: Ints, level: int) -> Ints:
-        """Sum a count that is indexed by rack over each domain of `level`."""
-        if level == self.rack_level or not self.racks:
-            return by_rack
-        return np.add.reduceat(by_rack, self.first_rack[level][:-1], dtype=np.intp)
+    def racks_of(self, nodes: Ints) -> Int64s:
+        """Each once, in order."""
+        return np.unique(self.rack_of[nodes]).astype(np.int64)
+
+    def nodes_of(self, rack: int) -> Int64s:
+        return self.members[self.first_place[rack] : self.first_place[rack + 1]].astype(np.int64)
+
+    def nodes_in(self, racks: Ints) -> Int64s:
+        return self.members[ranges(self.first_place[racks], self.width[racks])].astype(np.int64)
+
+    def places(self, nodes: Int64s) -> Int64s:
+        """A negative id, as of a lost rank, stays as it is."""
+        return nodes if self.ids_are_places else self.place_of[nodes].astype(np.int64)
+
+    def nodes_at(self, places: Int64s) -> Int64s:
+        """The reverse of `places`."""
+        if self.ids_are_places:
+            return places
+        nodes = places.copy()
+        nodes[places >= 0] = self.members[places[places >= 0]]
+        return nodes
+
+    def in_order(self, nodes: Int64s) -> Int64s:
+        """The nodes, sorted by their places."""
+        return self.nodes_at(np.sort(self.places(nodes)))
+
+    def count_by_rack(self, by_node: Bools | Ints) -> Int64s:
+        """The sum over each rack of a value that is indexed by id."""
+        if not self.racks:
+            return self.width
+        return np.add.reduceat(by_node.take(self.members), self.first_place[:-1], dtype=np.int64)
 
     @property
     def most_names(self) -> int:
@@ -255,36 +293,27 @@ class Topology:
         """A hostlist about this cluster. One that is far longer than the cluster is refused before it is expanded."""
         return hostlist.expand(names, self.most_names)
 
-    def numbers(self, names: Hostlist) -> Ints:
-        """The nodes with these names, in the order given."""
-        try:
-            return np.array([self.number_of[name] for name in self.expand(names)], np.intp)
-        except KeyError as missing:
-            raise InputError(f"there is no node {quote(missing.args[0])}") from None
+    def node_named(self, name: str) -> int | None:
+        node = self.ids.id_of.get(name, UNKNOWN)
+        return node if 0 <= node < len(self.rack_of) and self.rack_of.item(node) != ABSENT else None
+
+    def nodes_named(self, names: Hostlist) -> Int64s:
+        """In the order given. Raises InputError unless all are in the cluster."""
+        expanded = self.expand(names)
+        nodes = list(map(self.node_named, expanded))
+        if None in nodes:
+            raise InputError(f"there is no node {quote(expanded[nodes.index(None)])}")
+        return np.array(nodes, np.int64)
+
+    def nodes_among(self, names: frozenset[str], listed: Sequence[str] = ()) -> Int64s:
+        """Those of the named nodes that are in the cluster, in no order and perhaps repeated. See NodeIds.look_up_set."""
+        nodes = self.ids.look_up_set(names, listed)
+        nodes = nodes[(nodes != UNKNOWN) & (nodes < len(self.rack_of))]
+        return nodes[self.rack_of[nodes] != ABSENT]
+
+    def all_names(self) -> list[str]:
+        """In order."""
+        return [name for rack in self.racks for name in rack.names]
 
     def hostlist(self, nodes: Ints) -> str:
         return hostlist.compress(self.names[nodes].tolist())
-
-    def matching(self, gpu_type: str | None, selector: Labels) -> Bools:
-        """Which kinds have this GPU type (None: any) and these labels."""
-        wanted = set(selector)
-        return np.array([gpu_type in (None, k.gpu_type) and wanted.issubset(k.labels) for k in self.kinds], np.bool_)
-
-    @cached_property
-    def kind_counts(self) -> Ints:
-        return np.bincount(self.kind_of, minlength=len(self.kinds))
-
-    @cached_property
-    def rack_number_of(self) -> dict[Path, int]:
-        return {rack.path: number for number, rack in enumerate(self.racks)}
-
-    @cached_property
-    def first_rack_under(self) -> dict[Path, int]:
-        """By the path of any domain."""
-        firsts = ((level, rack) for level, first in enumerate(self.first_rack) for rack in first[:-1].tolist())
-        return {self.racks[rack].path[: level + 1]: rack for level, rack in firsts}
-
-    def racks_at(self, paths: Iterable[Sequence[str]]) -> Ints:
-        """Those of the racks that exist."""
-        numbers = (self.rack_number_of.get(tuple(path)) for path in paths)
-        return np.array([number for number in numbers if number is not None], np.intp)

@@ -1,106 +1,139 @@
-"""Deciding where a job starts, and starting it: on free room, as a guest on gathered room, or by preempting."""
+"""Deciding where a job starts, and starting it: on free room, backfilled on gathered room, or by preempting."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rackfit.cluster.allocation import Allocation, joined
+from msgspec.structs import replace
+
+from rackfit.cluster.allocation import LOST, Allocation, joined
+from rackfit.cluster.capacity import requests_for
+from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
 from rackfit.cluster.job import Spec
-from rackfit.cluster.record import Record
-from rackfit.cluster.room import PLANS, QUEUE, Room
-from rackfit.engine.gathering import give_up_if_taken, head_before, intrudes, missing_gathering
+from rackfit.cluster.kernel.capacity import Request
+from rackfit.cluster.record import Gathering, Record
+from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering_for, room_for_head
 from rackfit.engine.handovers import give_notices, with_nodes
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.waiters import visit_s
-from rackfit.heuristics.ask import ask_of, rooms_of
-from rackfit.heuristics.extend import ask_beside, most_slices, place_near, rooms_beside
-from rackfit.heuristics.place import pack, place_best
-from rackfit.heuristics.victims import Preemption, preempt_for
+from rackfit.engine.waiting import visit_s
+from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside
+from rackfit.heuristics.fit import most_slices, respecting, shape_of
+from rackfit.heuristics.place import pack
+from rackfit.heuristics.rights import preempt, rights_of
+from rackfit.heuristics.victims import Preemption, Shortfall
 
 
 class Decision(NamedTuple):
     allocation: Allocation
-    guest: bool = False
+    behind_head: bool = False  # it has left room for the head of the queue, or is backfilled there
+    backfilled: bool = False
     preemption: Preemption | None = None
 
 
-def heeds_of(ledger: Ledger, job_id: str, spec: Spec) -> int:
-    """Whose claims the job must heed. If they include the head of the queue's, its room is gathered first."""
-    if not ledger.waiters.ids or not (head := head_before(ledger, job_id, spec)):
-        return PLANS
-    if gathering := missing_gathering(ledger.state, head):
-        ledger.gather(gathering)
-    return QUEUE
+def decide(
+    ledger: Ledger, job_id: str, spec: Spec, gather: Callable[[Gathering], None] | None = None
+) -> Decision | Shortfall:
+    """For a job that has no nodes. If it is about to pass the head of the queue, room is first gathered for that.
+
+    A queued job is about to pass only if it would otherwise start. A new one always is, and gives `gather`.
+    """
+    head, requests = head_before(ledger, job_id, spec), requests_for(ledger.state, spec, FOR_PLAN)
+    if head and not is_gathering_for(ledger, head.id):
+        if not gather and isinstance(unhindered := _decide(ledger, job_id, spec, requests, False), Shortfall):
+            return unhindered
+        (gather or ledger.gather)(room_for_head(ledger, head))
+    return _decide(ledger, job_id, spec, requests, head is not None)
 
 
-def decide(ledger: Ledger, spec: Spec, heeds: int, *, head: bool = False) -> Decision | None:
+def _decide(
+    ledger: Ledger, job_id: str, spec: Spec, anywhere: list[Request], behind_head: bool
+) -> Decision | Shortfall:
     state = ledger.state
-    rooms = rooms_of(state, spec, heeds)
-    if allocation := largest(rooms, spec):
-        return Decision(allocation)
-    may_visit = heeds == QUEUE and state.gathering and visit_s(spec) <= max(state.gathering.until - state.now, 0)
-    if may_visit and (allocation := largest(rooms_of(state, spec, PLANS), spec)):
-        return Decision(allocation, guest=True)
-    found = preempt_for(state, spec, spec.min_nodes, rooms, ask_of(spec, spec.min_nodes), head=head)
-    return Decision(found.allocation, preemption=found) if found else None
+    requests = respecting(anywhere, FOR_QUEUE_HEAD) if behind_head else anywhere
+    if allocation := on_free_room(ledger, spec, requests):
+        return Decision(allocation, behind_head)
+    may_backfill = behind_head and state.gathering and visit_s(spec) <= max(state.gathering.until - state.now, 0)
+    if may_backfill and (allocation := on_free_room(ledger, spec, anywhere)):
+        return Decision(allocation, behind_head, backfilled=True)
+    shape, head = shape_of(state, spec, spec.min_nodes), ledger.queue.head()
+    rights = rights_of(state, spec, spec.min_nodes, head=head is not None and head.id == job_id)
+    found = preempt(state, ledger.policy.choose_victims, requests, shape, rights)
+    if isinstance(found, Preemption):
+        return Decision(found.allocation, behind_head, preemption=found)
+    return found._replace(slices=max(found.slices, most_slices(state, anywhere, shape))) if may_backfill else found
 
 
-def largest(rooms: list[Room], spec: Spec) -> Allocation | None:
-    ask = ask_of(spec, spec.nodes)
+def on_free_room(ledger: Ledger, spec: Spec, requests: list[Request]) -> Allocation | None:
+    """An elastic job takes as many slices as fit."""
+    shape = shape_of(ledger.state, spec, spec.nodes)
     if spec.elastic:
-        ask = ask._replace(slices=most_slices(rooms, ask))
-    return place_best(rooms, ask) if ask.nodes >= spec.min_nodes else None
+        shape = shape._replace(slices=min(shape.slices, most_slices(ledger.state, requests, shape)))
+    return ledger.policy.place(ledger.state, requests, shape) if shape.nodes >= spec.min_nodes else None
 
 
-def start(ledger: Ledger, record: Record, decision: Decision, heeds: int) -> Record:
+def start(ledger: Ledger, record: Record, decision: Decision) -> None:
     """`record` holds no nodes yet."""
     state, held = ledger.state, decision.allocation
-    job_id, spec, submitted_at, order = record[:4]
-    awaiting = False
-    victims: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
-    if decision.preemption:
-        victims = give_notices(ledger, decision.preemption, job_id)
-        awaiting = state.must_wait(job_id, spec, held)
-    started_at, checkpoint_at = None if awaiting else state.now, None if record.checkpoint_at is None else state.now
-    record = Record(
-        job_id, spec, submitted_at, order, ledger.generation, held, started_at, awaiting, None, checkpoint_at, None,
-        decision.guest, *victims, record.origin, record.moved_at,
-    )  # fmt: skip
-    ledger.write("preempting" if awaiting else "placed", [record])
-    if state.gathering and (state.gathering.job == job_id or (heeds != QUEUE and intrudes(state, held.nodes))):
+    evicted, shrunk = give_notices(ledger, decision.preemption, record.id) if decision.preemption else ((), ())
+    awaiting = decision.preemption is not None and state.must_wait(record.id, record.spec, held)
+    started = replace(
+        record,
+        generation=ledger.generation,
+        held=held,
+        started_at=None if awaiting else state.now,
+        awaiting=awaiting,
+        checkpoint_at=None if record.checkpoint_at is None else state.now,
+        backfilled=decision.backfilled,
+        preempts=evicted,
+        shrinks=shrunk,
+    )
+    ledger.write("preempting" if awaiting else "placed", [started])
+    if is_gathering_for(ledger, record.id):
         ledger.gather(None)
-    return record
+    elif not decision.behind_head:
+        give_up_if_taken(ledger, held.nodes)
 
 
 def packs_with(spec: Spec, other: Spec) -> bool:
-    """Whether both are jobs on a part of one node which see the same room."""
+    """Whether `start_packed` would treat both alike."""
     return spec is other or _packing(spec) == _packing(other)
 
 
 def _packing(spec: Spec) -> tuple[object, ...]:
-    return (
-        spec.nodes, spec.gpus_per_node, spec.gpu_type, spec.selector, spec.exclude, spec.exclusive, spec.borrow,
-        spec.slice_level, spec.priority,
-    )  # fmt: skip
+    return spec.pod, spec.nodes, spec.exclusive, spec.borrow, spec.slice_level, spec.priority
 
 
 def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Record]:
-    """Start as many as fit on free room of some new jobs that pack together, as `start` would one by one."""
+    """Start as many as fit on free room of some new jobs that pack together, as `start` would one by one.
+
+    It is a short cut for batches of jobs that each take a part of one node, which it places ten times faster.
+    """
     state, spec = ledger.state, jobs[0][1]
-    if spec.nodes > 1 or not spec.gpus_per_node or spec.exclusive or spec.slice_level != state.topology.rack_level:
+    is_part_of_a_node = spec.nodes == 1 and spec.gpus_per_node and spec.slice_level == state.topology.rack_level
+    if not is_part_of_a_node or spec.exclusive or not ledger.policy.packs_in_bulk:
         return []
-    if ledger.waiters.ids and (state.settings.quota_gpus or not head_before(ledger, "", spec)):
+    head = head_before(ledger, "", spec)
+    if ledger.queue.list and (state.settings.quota_gpus or not head):  # then each start bears on the next decision
         return []
-    heeds, started, now = heeds_of(ledger, "", spec), list[Record](), state.now
-    while len(started) < len(jobs):
-        rooms = rooms_of(state, spec, heeds)
-        places = pack(rooms[0], len(jobs) - len(started)) if len(rooms) == 1 else None
-        if places is None:
+    if head and not is_gathering_for(ledger, head.id):
+        ledger.gather(room_for_head(ledger, head))
+    requests = requests_for(state, spec, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN)
+    started, now, racks = list[Record](), state.now, range(len(state.topology.racks))
+    while len(requests) == 1 and len(started) < len(jobs):
+        if not (places := pack(state, requests[0], racks, len(jobs) - len(started))):
             break
         assert places.gpus is not None
         order, generation = ledger.last_order + 1, ledger.generation
         rows = zip(jobs[len(started) :], places.nodes[:, None], places.gpus[:, None], strict=False)
         records = [
-            Record(job_id, own, now, order + i, generation + i, Allocation(node, (1,), gpus), now)
+            Record(
+                id=job_id,
+                spec=own,
+                submitted_at=now,
+                order=order + i,
+                generation=generation + i,
+                held=Allocation(node, (1,), gpus),
+                started_at=now,
+            )
             for i, ((job_id, own), node, gpus) in enumerate(rows)
         ]
         ledger.last_order += len(records)
@@ -111,18 +144,24 @@ def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Recor
 
 def grow(ledger: Ledger, record: Record, spec: Spec, *, all_or_none: bool = False) -> bool:
     """Add as many slices as fit on free room, towards `spec.nodes`. Those it has stay as they are."""
-    state, held = ledger.state, record.held
+    state, held, record = ledger.state, record.held, replace(record, spec=spec)
     assert held
-    ask = ask_beside(state, spec, held, (spec.nodes - len(held.nodes)) // spec.slice, spec.slice)
-    if not ask.slices or not most_slices(rooms_beside(state, spec, held, PLANS), ask):
+    shape = shape_beside(state, spec, held, (spec.nodes - len(held.nodes)) // spec.slice, spec.slice)
+    requests = requests_beside(state, record, any_node(held), FOR_PLAN)
+    if not shape.slices or not (slices := most_slices(state, requests, shape)):
         return False
-    rooms = rooms_beside(state, spec, held, heeds_of(ledger, record.id, spec))
-    slices = most_slices(rooms, ask)
-    if not slices or (all_or_none and slices < ask.slices):
+    if head := head_before(ledger, record.id, spec):
+        if not is_gathering_for(ledger, head.id):
+            ledger.gather(room_for_head(ledger, head))
+        requests = respecting(requests, FOR_QUEUE_HEAD)
+        slices = most_slices(state, requests, shape)
+    if not slices or (all_or_none and slices < shape.slices):
         return False
-    more = place_near(rooms, ask._replace(slices=slices), held.present().nodes)
+    present = held.present().nodes
+    near, shape = present.item(-1) if len(present) else LOST, shape._replace(slices=min(slices, shape.slices))
+    more = place_near(state, ledger.policy.place, requests, shape, near)
     assert more
-    ledger.write("grown", [with_nodes(ledger, record._replace(spec=spec), joined([held, more]), None, "resized")])
-    if rooms[0].access.heeds != QUEUE:
+    ledger.write("grown", [with_nodes(ledger, record, joined([held, more]), None, "resized")])
+    if not head:
         give_up_if_taken(ledger, more.nodes)
     return True

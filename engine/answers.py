@@ -7,7 +7,7 @@ from typing import overload
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Ints
-from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.record import Record, Status
 from rackfit.cluster.topology import Topology
 from rackfit.engine.events import (
@@ -96,9 +96,9 @@ def names_of(topology: Topology, nodes: Ints) -> list[str]:
 
 
 def path_around(topology: Topology, nodes: list[int]) -> list[str]:
-    if not (present := [node for node in nodes if node != LOST]):
+    if not (racks := [topology.rack_of.item(node) for node in nodes if node != LOST]):
         return []
-    first, last = topology.path_of(min(present)), topology.path_of(max(present))
+    first, last = topology.racks[min(racks)].path, topology.racks[max(racks)].path
     return list(first[: next((i for i, part in enumerate(first) if part != last[i]), len(first))])
 
 

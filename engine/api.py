@@ -6,18 +6,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rackfit.cluster import checks
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.job import Job
+from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.plan import Plan
+from rackfit.cluster.racks import Nodes
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
-from rackfit.cluster.topology import Nodes
 from rackfit.engine import changes, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
-from rackfit.engine.events import Change, PoolsSized, SettingsChanged
+from rackfit.engine.events import Change, SettingsChanged
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.queue import wake
 from rackfit.engine.repairs import repair_damaged
+from rackfit.engine.schedule import schedule
+from rackfit.engine.view import View
+from rackfit.heuristics.kernel.bounds import catch_up_on_bounds
+from rackfit.heuristics.policy import Policy
 
 
 class Engine:
@@ -26,8 +29,14 @@ class Engine:
     It is not safe to call from several threads at once. Bad input raises InputError and changes nothing.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._ledger = Ledger(State.thawed(cluster))
+    def __init__(self, cluster: Cluster, policy: Policy | None = None) -> None:
+        """`policy` and `view` are for rackfit's own use, and may change."""
+        state = State(cluster)
+        self._ledger = Ledger(state, policy or Policy())
+        self.view = View(self._ledger)
+        # Done now, these don't fall to the first call that needs them.
+        state.labels()
+        catch_up_on_bounds(state.fleet, state.now, len(state.fleet.racks))
 
     @property
     def now(self) -> float:
@@ -42,7 +51,7 @@ class Engine:
         """Set the time, in seconds, and act on the deadlines that have passed. Time never goes back."""
         ledger = self._ledger
         timers.advance(ledger, max(checks.seconds("now", now), ledger.state.now))
-        wake(ledger)
+        schedule(ledger)
 
     def next_deadline(self) -> float | None:
         """The time by which to call `advance` again, if any."""
@@ -53,13 +62,12 @@ class Engine:
         """Place a job, preempting if it may. One that does not fit is `unplaced`, or with `queue` it waits."""
         ledger = self._ledger
         spec = submissions.checked(ledger, job)
-        if ledger.stirred:
-            wake(ledger)
+        schedule(ledger)
         return (submissions.rehearse if dry_run else submissions.submit)(ledger, job.id, spec, queue)
 
     def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
         """Place jobs in order. Each answer is that job's state just after its own turn."""
-        wake(self._ledger)
+        schedule(self._ledger)
         return submissions.submit_all(self._ledger, list(jobs), queue)
 
     def release(self, id: str, *, generation: int | None = None) -> bool:
@@ -68,9 +76,7 @@ class Engine:
 
     def release_batch(self, ids: Iterable[str] | Mapping[str, int | None]) -> list[bool]:
         """Release many jobs. A mapping gives the generation that each must have."""
-        released = submissions.release(self._ledger, with_generations(ids))
-        wake(self._ledger)
-        return released
+        return release_each(self, with_generations(ids))
 
     def vacate(self, id: str, generation: int) -> JobState:
         """Say that the nodes in a job's notice are empty. A late or repeated answer does nothing."""
@@ -97,7 +103,7 @@ class Engine:
         return self._afterwards(id)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
-        """Report health. Returns what was done for each damaged slice."""
+        """Report health. Returns what was done for each slice that it damages, and for any other that is now mended."""
         node_commands.report(self._ledger, down, drained, up)
         return self._repairs()
 
@@ -123,7 +129,7 @@ class Engine:
     def cancel_plan(self) -> bool:
         """Stop the plan, and withdraw the notices of its steps. Returns False if there was none."""
         cancelled = plans.cancel(self._ledger, "cancelled")
-        wake(self._ledger)
+        schedule(self._ledger)
         return cancelled
 
     def job(self, id: str) -> JobState:
@@ -131,8 +137,7 @@ class Engine:
 
     def jobs(self) -> list[JobState]:
         """Every known job, oldest first."""
-        records = sorted(self._ledger.state.jobs.values(), key=lambda record: record.order)
-        return [submissions.answer(self._ledger, record) for record in records]
+        return [submissions.answer(self._ledger, record) for record in self._ledger.state.jobs.values()]
 
     def snapshot(self) -> Cluster:
         return self._ledger.state.frozen()
@@ -144,23 +149,57 @@ class Engine:
             for event in events:
                 callback(event_of(event))
 
-        self._ledger.listeners.append(tell)
+        self.view.listen(tell)
 
     def _afterwards(self, job_id: str) -> JobState:
-        wake(self._ledger)
+        schedule(self._ledger)
         return self.job(job_id)
 
     def _repairs(self) -> list[Repair]:
         ledger = self._ledger
         repairs = [repair_of(ledger.state.topology, job_id, mended) for job_id, mended in repair_damaged(ledger)]
-        wake(ledger)
+        schedule(ledger)
         return repairs
+
+
+# These commands are for rackfit's own use, and may change.
+
+
+def release_each(engine: Engine, jobs: Sequence[tuple[str, int | None]]) -> list[bool]:
+    """`jobs` are ids, perhaps repeated, each with the generation that it must have or None."""
+    released = submissions.release(engine._ledger, jobs)
+    schedule(engine._ledger)
+    return released
+
+
+def enqueue(engine: Engine, job_id: str, spec: Spec) -> None:
+    """`place` with `queue`, for a new job that has been checked, and with no answer."""
+    submissions.admit(engine._ledger, job_id, spec, True)
+
+
+def vacate_all(engine: Engine, ids: Iterable[str]) -> None:
+    """Answer the notices of those of the jobs that have one, all at once."""
+    ledger = engine._ledger
+    for job_id in ids:
+        if record := ledger.state.jobs.get(job_id):
+            handovers.vacate(ledger, record, record.generation)
+    schedule(ledger)
+
+
+def advise(engine: Engine, detail: str) -> None:
+    plans.advise(engine._ledger, detail)
+
+
+def work_ahead(engine: Engine, most_racks: int) -> None:
+    """For an idle moment: do some of the work that the next search for victims would have to."""
+    state = engine.view.state
+    catch_up_on_bounds(state.fleet, state.now, most_racks)
 
 
 def start_plan(engine: Engine, plan: Plan) -> None:
     """Without checking the whole first. Each step is checked as it starts in any case."""
     plans.start(engine._ledger, plan)
-    wake(engine._ledger)
+    schedule(engine._ledger)
 
 
 def reconfigure(engine: Engine, settings: Settings) -> None:
@@ -171,8 +210,7 @@ def reconfigure(engine: Engine, settings: Settings) -> None:
         return
     if settings.spares != state.settings.spares:
         plans.cancel(ledger, "the spare policy has changed")
-        if state.standbys.wanted or state.standbys.planned:
-            ledger.commit([PoolsSized(ledger.generation, state.now, {}, False)])
+        pools.resize(ledger, {}, planned=False)
     ledger.commit([SettingsChanged(ledger.generation, state.now, settings)])
     ledger.reindex()
 
@@ -181,8 +219,8 @@ def with_standbys(cluster: Cluster) -> Cluster:
     """The cluster with its pools filled as an engine would first fill them, and nothing else changed."""
     if not cluster.settings.spares.pooled or cluster.pools:
         return cluster
-    ledger = Ledger(State.thawed(cluster))
-    pools.tend(ledger)
+    ledger = Ledger(State(cluster), Policy())
+    pools.refill_pools(ledger)
     return dataclasses.replace(ledger.state.frozen(), revision=cluster.revision)
 
 
@@ -194,8 +232,5 @@ def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tupl
 
 def answer_all_notices(engine: Engine) -> None:
     """Stand in for an orchestrator that obeys at once, until no notice is left."""
-    jobs = engine._ledger.state.jobs
-    while told := [record.id for record in jobs.values() if record.handover]:
-        for job_id in told:
-            handovers.vacate(engine._ledger, jobs[job_id], jobs[job_id].generation)
-        wake(engine._ledger)
+    while told := [record.id for record in engine.view.state.jobs.values() if record.handover]:
+        vacate_all(engine, told)

@@ -1,6 +1,6 @@
 """Changes that a job's owner asks for: its size, its priority, the nodes that it avoids, its checkpoint."""
 
-from typing import Any
+from msgspec.structs import replace
 
 from rackfit.cluster import checks
 from rackfit.cluster.errors import InputError, inside, quote
@@ -9,14 +9,15 @@ from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.record import Record
 from rackfit.engine.admission import grow
+from rackfit.engine.gathering import is_gathering_for
 from rackfit.engine.handovers import with_nodes, without_slices
 from rackfit.engine.ledger import Ledger
 
 
-def _respecified(ledger: Ledger, record: Record, **fields: Any) -> Record:
+def _respecified(ledger: Ledger, record: Record, **fields: object) -> Record:
     spec = record.spec
     origin = record.origin or (spec.nodes, spec.min_nodes, spec.priority)
-    return record._replace(spec=ledger.state.specs.resolve({**spec.given, **fields}), origin=origin)
+    return replace(record, spec=ledger.state.specs.resolve({**spec.given, **fields}), origin=origin)
 
 
 def resize(ledger: Ledger, record: Record, nodes: int) -> str:
@@ -41,7 +42,7 @@ def resize(ledger: Ledger, record: Record, nodes: int) -> str:
         if record.moving:
             resized = with_nodes(ledger, resized, held, None, "resized")
         ledger.write("updated", [resized])
-    if ledger.state.gathering and ledger.state.gathering.job == record.id:
+    if is_gathering_for(ledger, record.id):
         ledger.gather(None)
     return ""
 
@@ -66,20 +67,18 @@ def update(
             updated = _respecified(ledger, updated, priority=priority)
         if exclude is not None:
             with inside("exclude"):
-                names = ledger.state.topology.names[ledger.state.topology.numbers(exclude)].tolist()
-            if set(names) != set(record.spec.exclude):
+                names = ledger.state.topology.names[ledger.state.topology.nodes_named(exclude)].tolist()
+            if set(names) != record.spec.exclude:
                 updated = _respecified(ledger, updated, exclude=names)
         if checkpoint_at is not None:
             # The reporter's clock may run ahead of ours, and reports may come out of order.
             at = min(checks.seconds("checkpoint_at", checkpoint_at), ledger.state.now)
             if record.checkpoint_at is None or at > record.checkpoint_at:
-                updated = updated._replace(checkpoint_at=at)
+                updated = replace(updated, checkpoint_at=at)
     if updated.spec.exclude != record.spec.exclude:
         if record.moving:  # its target may be among them
             updated = with_nodes(ledger, updated, record.held, None, "plan")
-        if ledger.state.gathering and ledger.state.gathering.job == record.id:
+        if is_gathering_for(ledger, record.id):
             ledger.gather(None)
     if updated is not record:
-        stirred = ledger.stirred
         ledger.write("updated", [updated])
-        ledger.stirred = stirred or updated.spec is not record.spec

@@ -1,15 +1,17 @@
 """What can happen to a state. An event holds its outcome, never the command, so applying it decides nothing."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
-from rackfit.cluster.arrays import Ints
+import msgspec
+
+from rackfit.cluster.arrays import Int64s, Ints
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import State
-from rackfit.cluster.topology import Topology
+from rackfit.cluster.topology import RackChange, Topology
 from rackfit.heuristics.repair import Action
 
 JobKind = Literal[
@@ -23,25 +25,30 @@ class Mended(NamedTuple):
 
     slice: int
     action: Action
-    nodes: Ints
+    nodes: Int64s
     evicts: tuple[str, ...] = ()
     shrinks: tuple[str, ...] = ()
-    gpus: Ints | None = None
+    gpus: Int64s | None = None
 
 
-class JobChanged(NamedTuple):
+class JobChanged(msgspec.Struct, frozen=True, gc=False):
     revision: int
     at: float
     kind: JobKind
     record: Record  # as it is afterwards; for a release, as it last was
-    topology: Topology  # in which its node numbers hold
+    topology: Topology  # which says where its nodes are
     mended: Mended | None = None
+
+    @property
+    def remedy(self) -> Action | None:
+        """For an event that is the outcome of a repair."""
+        return self.mended.action if self.mended else "degraded" if self.kind == "degraded" else None
 
 
 class HealthChanged(NamedTuple):
     revision: int
     at: float
-    nodes: Ints
+    nodes: Int64s
     health: Ints
     flaps: dict[str, Flaps | None]
     topology: Topology
@@ -52,6 +59,8 @@ class NodesChanged(NamedTuple):
     at: float
     topology: Topology
     names: tuple[str, ...]  # added, changed or removed
+    change: RackChange
+    ends_gathering: bool = False  # with no event of its own, as in a journal of version 1
 
 
 class RoomGathered(NamedTuple):
@@ -104,33 +113,30 @@ Change = (
 
 
 def apply(state: State, events: Sequence[Change]) -> None:
-    """Apply one event, or several of one kind and instant about distinct jobs: that is quicker and ends the same."""
+    """Apply one event, or a batch of one kind and instant: about distinct jobs, or the repairs of one."""
     first = events[0]
     assert first.revision == state.revision + 1, "events are applied in order, once"
     state.revision += len(events)
     if first.at != state.now:
         state.set_time(first.at)
     if isinstance(first, JobChanged):
-        records = [event.record for event in events]  # type: ignore[union-attr]
+        records = [first.record] if first.mended else [event.record for event in cast("list[JobChanged]", events)]
         if first.kind == "released":
             state.remove([record.id for record in records])
         else:
             state.put(records)
     elif isinstance(first, HealthChanged):
-        state.occupancy.set_health(first.nodes, first.health)
-        for name, flaps in first.flaps.items():
-            if flaps:
-                state.flaps[name] = flaps
-            else:
-                del state.flaps[name]
+        state.set_health(first.nodes, first.health, first.flaps)
     elif isinstance(first, NodesChanged):
-        state.set_topology(first.topology)
+        if first.ends_gathering:
+            state.gather(None)
+        state.set_topology(first.topology, first.change)
     elif isinstance(first, RoomGathered):
         state.gather(first.gathering)
     elif isinstance(first, PoolsSized):
         state.standbys.want(first.wanted, first.planned)
     elif isinstance(first, StandbysChanged):
-        state.hold(first.standbys, first.held)
+        state.hold_standbys(first.standbys, first.held)
     elif isinstance(first, SettingsChanged):
         state.set_settings(first.settings)
     elif first.kind == "step_started":

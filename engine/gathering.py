@@ -5,59 +5,51 @@ The head is given the nodes that will be free soonest. They are chosen only when
 
 import math
 
-import numpy as np
-
-from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import NONE, Ints
+from rackfit.cluster.arrays import NO_NODES, Int64s
+from rackfit.cluster.capacity import requests_for
+from rackfit.cluster.holds import FOR_QUEUE_HEAD, is_held
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import GATHERED
+from rackfit.cluster.kernel.capacity import OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook
 from rackfit.cluster.record import Gathering, Record
-from rackfit.cluster.room import NOBODY
-from rackfit.cluster.state import State
 from rackfit.engine.ledger import Ledger
-from rackfit.heuristics.ask import ask_of, rooms_of
-from rackfit.heuristics.place import place_best
-from rackfit.heuristics.prices import stays_in_quota, waits
-from rackfit.heuristics.victims import preempt
+from rackfit.heuristics.fit import shape_of
+from rackfit.heuristics.kernel.clearing import WAITING_TIME
+from rackfit.heuristics.rights import quota_standing
+from rackfit.heuristics.victims import Preemption, cheapest_victims
 
 
 def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     """The head of the queue, if this job must leave room for it."""
-    state, head = ledger.state, ledger.waiters.head()
+    state, head = ledger.state, ledger.queue.head()
     if head is None or head.id == job_id or spec.priority > head.spec.priority:
         return None
-    if stays_in_quota(state, spec, spec.min_nodes) and stays_in_quota(state, head.spec, head.spec.min_nodes) is False:
-        return None
-    return head
+    is_within = quota_standing(state, spec, spec.min_nodes) == WITHIN_QUOTA
+    return None if is_within and quota_standing(state, head.spec, head.spec.min_nodes) == OVER_QUOTA else head
 
 
-def missing_gathering(state: State, head: Record | None) -> Gathering | None:
-    """The room to gather for `head`, unless that is being done already."""
-    if head is None or (state.gathering and state.gathering.job == head.id):
-        return None
-    rooms, ask = rooms_of(state, head.spec, NOBODY), ask_of(head.spec, head.spec.min_nodes)
-    nodes, until = NONE, state.now
-    if free := place_best(rooms, ask):
+def is_gathering_for(ledger: Ledger, job_id: str) -> bool:
+    return ledger.state.gathering is not None and ledger.state.gathering.job == job_id
+
+
+def room_for_head(ledger: Ledger, head: Record) -> Gathering:
+    state, topology = ledger.state, ledger.state.topology
+    requests, shape = requests_for(state, head.spec), shape_of(state, head.spec, head.spec.min_nodes)
+    nodes, until = NO_NODES, state.now
+    when_all_have_ended = Outlook(PREEMPTING, state.now, everybody=True)
+    if free := ledger.policy.place(state, requests, shape):
         nodes = free.nodes
-    elif found := preempt(rooms, ask, waits(state)):
-        nodes, jobs = found.allocation.nodes, state.columns()
-        ends_at = jobs.ends_at[found.evicts]
+    elif isinstance(
+        found := cheapest_victims(state, requests, shape, when_all_have_ended, WAITING_TIME, math.inf), Preemption
+    ):
+        nodes = found.allocation.nodes
         # A job of unknown length may end at any moment, so only the known ends are sure to be waited for.
-        until = float(ends_at[(ends_at < math.inf) & (jobs.borrow[found.evicts] == 0)].max(initial=state.now))
-    if head.spec.exclusive:
-        nodes = state.topology.nodes_in(state.occupancy.racks_of(nodes))
-    return Gathering(head.id, Allocation(np.sort(nodes), (len(nodes),)), until)
+        ends = (record.ends_at for record in found.evicts if not record.spec.borrow)
+        until = max((at for at in ends if at < math.inf), default=state.now)
+    nodes = topology.nodes_in(topology.racks_of(nodes)) if head.spec.exclusive else topology.in_order(nodes)
+    return Gathering(head.id, nodes, until)
 
 
-def intrudes(state: State, nodes: Ints) -> bool:
-    """Whether any of the nodes is in a rack where room is being gathered."""
-    if state.gathering is None:
-        return False
-    occupancy = state.occupancy
-    return bool((occupancy.kept[state.topology.nodes_in(occupancy.racks_of(nodes))] & GATHERED).any())
-
-
-def give_up_if_taken(ledger: Ledger, nodes: Ints) -> None:
-    """Room that fails, or that a more important job takes, is chosen afresh."""
-    if intrudes(ledger.state, nodes):
+def give_up_if_taken(ledger: Ledger, nodes: Int64s) -> None:
+    """Room is chosen afresh if a node in one of its racks fails, or goes to a more important job."""
+    if ledger.state.gathering and is_held(ledger.state.fleet, FOR_QUEUE_HEAD, nodes):
         ledger.gather(None)

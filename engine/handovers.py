@@ -3,44 +3,59 @@
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 
-from rackfit.cluster.allocation import Allocation, some
-from rackfit.cluster.record import Cause, Handover, Record, new_row
+from rackfit.cluster.allocation import Allocation, joined
+from rackfit.cluster.record import Cause, Handover, Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.victims import Preemption
 
 
+def running_on(ledger: Ledger, record: Record, nodes: Allocation | None) -> Allocation | None:
+    """Those of some of a job's nodes that it may have processes on: not lost, nor only promised. None if none is."""
+    if nodes is None or record.started_at is None:
+        return None
+    nodes = nodes.present()
+    if record.awaiting:
+        nodes = nodes.only(~ledger.state.blockers(record.id, record.spec, nodes).promised)
+    return nodes if len(nodes.nodes) else None
+
+
 def with_nodes(
-    ledger: Ledger, record: Record, held: Allocation | None, gives_up: Allocation | None, cause: Cause, by: str = ""
+    ledger: Ledger, record: Record, held: Allocation | None, leaving: Allocation | None, cause: Cause, by: str = ""
 ) -> Record:
-    """The record of a job that now holds `held`, with notice to leave those of `gives_up` that it runs on."""
-    state, handover, generation = ledger.state, record.handover, ledger.generation
-    if record.moving:  # a step of a plan lapses when the job changes
-        handover, ledger.stirred = None, True
-    if gives_up and record.started_at is not None:
-        leaving = gives_up.present()
-        if record.awaiting:
-            leaving = leaving.only(state.occupancy.owners(state.occupancy.leaving, leaving).max(axis=1) == 0)
-        if len(leaving.nodes):
-            leaving = some((handover.leaving, leaving)) or leaving if handover else leaving
-            handover = Handover(cause, leaving, state.now + record.spec.grace_s, generation, by)
+    """The record of a job that now holds `held`, and has notice to leave `leaving` as well as any earlier nodes."""
+    state, handover = ledger.state, record.handover
+    generation = state.revision + 1
+    if handover and handover.target:  # a step of a plan lapses when the job changes
+        handover = None
+    if leaving:
+        leaving = joined([handover.leaving, leaving]) if handover and handover.leaving else leaving
+        deadline = state.now + record.spec.grace_s
+        handover = Handover(cause=cause, leaving=leaving, deadline=deadline, generation=generation, by=by)
     if held:
         awaiting = state.must_wait(record.id, record.spec, held)
         started_at = state.now if record.started_at is None and not awaiting else record.started_at
-        return record._replace(
-            generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at
+        return replace(
+            record, generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at
         )
-    job_id, spec, submitted_at, order = record[:4]
-    started_at = record.started_at if handover else None
-    return Record(
-        job_id, spec, submitted_at, order, generation, None, started_at, False, handover, record.checkpoint_at,
-        None, False, (), (), record.origin, record.moved_at,
-    )  # fmt: skip
+    return replace(
+        record,
+        generation=generation,
+        held=None,
+        handover=handover,
+        awaiting=False,
+        started_at=record.started_at if handover else None,
+        degraded_until=None,
+        backfilled=False,
+        preempts=(),
+        shrinks=(),
+    )
 
 
 def evict(ledger: Ledger, record: Record, cause: Cause) -> None:
     """Take all of a job's nodes. It queues again once it has left them."""
-    record = with_nodes(ledger, record, None, record.held, cause)
+    record = with_nodes(ledger, record, None, running_on(ledger, record, record.held), cause)
     ledger.write("notice" if record.handover else "queued", [record])
 
 
@@ -48,36 +63,19 @@ def without_slices(ledger: Ledger, record: Record, slices: list[int], cause: Cau
     assert record.held
     dropped = np.zeros(len(record.held.sizes), np.bool_)
     dropped[slices] = True
-    return with_nodes(ledger, record, record.held.only_slices(~dropped), record.held.only_slices(dropped), cause, by)
-
-
-def _evicted(ledger: Ledger, victims: Iterable[Record], by: str) -> list[Record]:
-    """`with_nodes` for jobs that lose all. A large gang has thousands, so those that simply run take a short cut."""
-    now, generation, records = ledger.state.now, ledger.generation, []
-    for record in victims:
-        job_id, spec, submitted_at, order, _, held, started_at, awaiting, handover, checkpoint_at = record[:10]
-        cause: Cause = "reclaimed" if spec.borrow else "preempted"
-        if handover or awaiting or started_at is None or not held or held.has_lost:
-            records.append(with_nodes(ledger, record, None, held, cause, by))
-            continue
-        handover = new_row(Handover, (cause, held, now + spec.grace_s, generation, by, "grace", None))
-        fields = (
-            job_id, spec, submitted_at, order, generation, None, started_at, False, handover, checkpoint_at,
-            None, False, (), (), record.origin, record.moved_at,
-        )  # fmt: skip
-        records.append(new_row(Record, fields))
-    return records
+    leaving = running_on(ledger, record, record.held.only_slices(dropped))
+    return with_nodes(ledger, record, record.held.only_slices(~dropped), leaving, cause, by)
 
 
 def give_notices(ledger: Ledger, preemption: Preemption, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Tell the victims. Returns the ids of those evicted and of those shrunk."""
-    records = ledger.state.records
-    evicted = _evicted(ledger, filter(None, map(records.__getitem__, preemption.evicts)), by)
-    shrunk = [
-        without_slices(ledger, record, slices, "shrunk", by)
-        for number, slices in preemption.shrinks.items()
-        if (record := records[number])
+    """Tell the victims, in one batch. Returns the ids of those evicted and of those shrunk."""
+    evicted = [
+        with_nodes(
+            ledger, one, None, running_on(ledger, one, one.held), "reclaimed" if one.spec.borrow else "preempted", by
+        )
+        for one in preemption.evicts
     ]
+    shrunk = [without_slices(ledger, record, slices, "shrunk", by) for record, slices in preemption.shrinks]
     if evicted or shrunk:
         ledger.write("notice", evicted + shrunk)
     return tuple([record.id for record in evicted]), tuple([record.id for record in shrunk])
@@ -91,29 +89,24 @@ def vacate(ledger: Ledger, record: Record, generation: int) -> None:
     held = handover.target or record.held
     started_at = record.started_at if held else None
     ledger.write(
-        "vacated", [record._replace(generation=ledger.generation, held=held, handover=None, started_at=started_at)]
+        "vacated", [replace(record, generation=ledger.generation, held=held, handover=None, started_at=started_at)]
     )
-    hand_on(ledger, [record])
+    hand_on(ledger, [record.id])
 
 
-def hand_on(ledger: Ledger, leavers: list[Record]) -> None:
-    """Start the jobs that waited only for the nodes which `leavers` have just left."""
-    state, occupancy = ledger.state, ledger.state.occupancy
-    left = [record.handover.leaving for record in leavers if record.handover and record.handover.leaving]
-    if not ledger.awaiting or not left:
-        return
-    nodes = np.concatenate([allocation.nodes for allocation in left])
-    neighbours = occupancy.held[state.topology.nodes_in(occupancy.racks_of(nodes))]
-    start_if_ready(ledger, state.records_of(neighbours))
+def hand_on(ledger: Ledger, leavers: Iterable[str]) -> None:
+    """Start the jobs that waited only for these, which have just left."""
+    if ledger.promises.waiters:
+        start_if_ready(ledger, [waiter for leaver in leavers for waiter in ledger.promises.has_left(leaver)])
 
 
-def start_if_ready(ledger: Ledger, records: list[Record]) -> None:
-    state = ledger.state
-    ready = [
-        record._replace(awaiting=False, started_at=state.now if record.started_at is None else record.started_at)
-        for record in sorted(records, key=lambda record: record.order)
-        if record.awaiting and not state.must_wait(record.id, record.spec, record.held)
-    ]
+def start_if_ready(ledger: Ledger, ids: Iterable[str]) -> None:
+    state, ready = ledger.state, []
+    for record in sorted(map(state.jobs.__getitem__, ids), key=lambda record: record.order):
+        ledger.promises.note(record)
+        if record.awaiting and not ledger.promises.blockers[record.id]:
+            started_at = state.now if record.started_at is None else record.started_at
+            ready.append(replace(record, awaiting=False, started_at=started_at))
     if ready:
         ledger.write("placed", ready)
 
@@ -123,14 +116,14 @@ def expire(ledger: Ledger, record: Record) -> None:
     state, handover = ledger.state, record.handover
     assert handover
     if handover.stage == "grace":
-        told = handover._replace(stage="kill", deadline=state.now + state.settings.timing.kill_s)
-        ledger.write("kill", [record._replace(handover=told)])
+        told = replace(handover, stage="kill", deadline=state.now + state.settings.timing.kill_s)
+        ledger.write("kill", [replace(record, handover=told)])
         return
-    ledger.write("set_aside", [record._replace(handover=handover._replace(stage="set_aside"))])
-    number = state.number_of[record.id]
-    for waiter in sorted((state.jobs[job_id] for job_id in ledger.awaiting), key=lambda waiter: waiter.order):
-        if waiter.held and number in state.awaited(waiter.id, waiter.spec, waiter.held):
-            if waiter.started_at is None:
-                evict(ledger, waiter, "preempted")
-            else:
-                ledger.damaged.add(waiter.id)
+    ledger.write("set_aside", [replace(record, handover=replace(handover, stage="set_aside"))])
+    waiters = map(state.jobs.__getitem__, ledger.promises.waiters.get(record.id, ()))
+    for waiter in sorted(waiters, key=lambda waiter: waiter.order):
+        if waiter.started_at is None:
+            evict(ledger, waiter, "preempted")
+        else:
+            ledger.damaged.add(waiter.id)
+            ledger.needs_pass = True

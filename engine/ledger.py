@@ -1,24 +1,28 @@
-"""The one writer: it numbers events, applies them, and keeps the engine's indexes of who waits for what."""
+"""The one writer: it numbers events, applies them, and keeps the engine's indexes of who waits for what.
+
+Every index follows from the state, so an engine that starts from a snapshot has the same.
+"""
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import chain
 
 from rackfit.cluster.errors import UnknownJobError, quote
-from rackfit.cluster.record import Gathering, Record, new_row
+from rackfit.cluster.kernel.tables import DOWN
+from rackfit.cluster.record import Gathering, Record
 from rackfit.cluster.state import State
 from rackfit.engine.events import Change, JobChanged, JobKind, Mended, RoomGathered, apply
-from rackfit.engine.waiters import Waiters
-from rackfit.heuristics.repair import damaged_jobs
-
-_FREES_ROOM = {"notice", "vacated", "released", "queued", "updated", "set_aside"}
+from rackfit.engine.promises import Promises
+from rackfit.engine.waiting import Degraded, Queue
+from rackfit.heuristics.policy import Policy
+from rackfit.heuristics.refusal import Refusal
 
 
 class Ledger:
-    def __init__(self, state: State) -> None:
-        self.state = state
+    def __init__(self, state: State, policy: Policy) -> None:
+        self.state, self.policy = state, policy
         self.listeners: list[Callable[[Sequence[Change]], None]] = []
-        self.job_timers: list[tuple[float, str]] = []  # heaps; an entry may be out of date
         self.node_timers = [(f.returns_at, name) for name, f in state.flaps.items() if f.returns_at is not None]
         heapq.heapify(self.node_timers)
         self.last_order = max((record.order for record in state.jobs.values()), default=0)
@@ -27,12 +31,21 @@ class Ledger:
 
     def reindex(self) -> None:
         state = self.state
-        self.waiters = Waiters(state)
-        self.awaiting: set[str] = set()
-        self.damaged = {record.id for record in damaged_jobs(state)}
-        self.pools_stale = True  # nodes or their health have changed since the pools were sized
-        self.stirred = True  # something has happened that may let a waiting job go on
-        self.job_timers.clear()
+        self.queue, self.degraded, self.promises = Queue(state, self.policy.order), Degraded(state), Promises(state)
+        self.job_timers: list[tuple[float, str]] = []  # a heap, as is `node_timers`. An entry may be out of date.
+        self.backfilled: set[str] = set()
+        self.moving: set[str] = set()  # by a plan
+        # Those that may have a failed node, and have not been looked at since.
+        bereft = (record for record in state.jobs.values() if record.held and record.held.has_lost)
+        hit = chain(state.jobs_on((state.health & DOWN).nonzero()[0]), bereft)
+        self.damaged = {record.id for record in hit if record.degraded_until is None}
+        self.pools_sized_until = -math.inf
+        self.pools_seen_at = -1  # on the state's clock: no rack that had improved by then can fill a pool
+        self.refusals: dict[Hashable, Refusal] = {}  # see reasons.py
+        self.refusals_at = (-1, 0.0)
+        # Whether something has happened that may let a waiting job go on, other than a rack improving.
+        self.needs_pass = True
+        self.passed_at = -1  # on the state's clock
         for record in state.jobs.values():
             self._index(record, None)
 
@@ -46,51 +59,71 @@ class Ledger:
             raise UnknownJobError(f"there is no job {quote(job_id)}")
         return self.state.jobs[job_id]
 
+    def is_unsettled(self) -> bool:
+        """Whether the waiting jobs need a pass."""
+        return self.needs_pass or self.state.helpful_at > self.passed_at
+
     def commit(self, events: Sequence[Change]) -> None:
         apply(self.state, events)
+        self.needs_pass = self.needs_pass or self.state.applying is not None
         for listener in self.listeners:
             listener(events)
 
-    def write(self, kind: JobKind, records: Sequence[Record], mended: Mended | None = None) -> None:
+    def write(self, kind: JobKind, records: Sequence[Record]) -> None:
+        """One event for each record. They must be of distinct jobs."""
         state = self.state
-        now, topology, jobs = state.now, state.topology, state.jobs
-        for record in records:
-            if kind == "released":
-                self._forget(record.id)
-            else:
-                self._index(record, jobs.get(record.id))
-        first = state.revision + 1
+        now, topology, olds = state.now, state.topology, [state.jobs.get(record.id) for record in records]
+        self.commit([JobChanged(i, now, kind, one, topology) for i, one in enumerate(records, self.generation)])
+        for record, old in zip(records, olds, strict=True):
+            if old:
+                self._unindex(old, None if kind == "released" else record)
+            if kind != "released":
+                self._index(record, old)
+
+    def write_repairs(self, record: Record, repairs: Sequence[Mended]) -> None:
+        """One change to the job's record, and one event for each slice."""
+        state = self.state
+        now, topology, old = state.now, state.topology, state.jobs[record.id]
         self.commit(
-            [new_row(JobChanged, (i, now, kind, one, topology, mended)) for i, one in enumerate(records, first)]
+            [JobChanged(i, now, "repaired", record, topology, one) for i, one in enumerate(repairs, self.generation)]
         )
-        if kind in _FREES_ROOM:
-            self.stirred = True
+        self._unindex(old, record)
+        self._index(record, old)
 
     def gather(self, gathering: Gathering | None) -> None:
         self.commit([RoomGathered(self.generation, self.state.now, gathering)])
-        self.stirred = self.stirred or gathering is None
+        self.needs_pass = self.needs_pass or gathering is None
+
+    def _unindex(self, old: Record, new: Record | None) -> None:
+        job_id = old.id
+        if old.awaiting and not (new and new.awaiting and new.held is old.held):
+            self.promises.forget(job_id)
+        if job_id in self.queue.list.key_of:
+            self.queue.remove(job_id)
+            self.needs_pass = self.needs_pass or new is None or not new.held  # the head may be another now
+        if old.degraded_until is not None:
+            self.degraded.list.remove(job_id)
+        if old.backfilled:
+            self.backfilled.remove(job_id)
+        if old.handover:
+            self.moving.discard(job_id)
 
     def _index(self, record: Record, old: Record | None) -> None:
         job_id, handover, held = record.id, record.handover, record.held
-        if record.awaiting:
-            self.awaiting.add(job_id)
-        elif old and old.awaiting:
-            self.awaiting.discard(job_id)
+        if record.awaiting and job_id not in self.promises.blockers:
+            self.promises.note(record)
+        if record.backfilled:
+            self.backfilled.add(job_id)
         if record.degraded_until is not None:
-            self.damaged.add(job_id)
+            self.degraded.add(record)
+            self.needs_pass = True
             if not old or old.degraded_until != record.degraded_until:
                 heapq.heappush(self.job_timers, (record.degraded_until, job_id))
-        if handover and handover.stage != "set_aside" and not (old and old.handover is handover):
-            heapq.heappush(self.job_timers, (handover.deadline, job_id))
-        if record.guest and record.ends_at < float("inf"):
-            heapq.heappush(self.job_timers, (record.ends_at, job_id))
-        if job_id in self.waiters.row_of:
-            self.waiters.remove(job_id)
-        if not handover and (not held or (len(held.nodes) < record.spec.nodes and record.status == "placed")):
-            self.waiters.add(record)
-            self.stirred = self.stirred or held is not None
-
-    def _forget(self, job_id: str) -> None:
-        self.awaiting.discard(job_id)
-        if job_id in self.waiters.row_of:
-            self.waiters.remove(job_id)
+        if handover:
+            if handover.target:
+                self.moving.add(job_id)
+            if handover.stage != "set_aside" and not (old and old.handover is handover):
+                heapq.heappush(self.job_timers, (handover.deadline, job_id))
+        elif not held or (len(held.nodes) < record.spec.nodes and record.status == "placed"):
+            self.queue.add(record)
+            self.needs_pass = True

@@ -4,14 +4,16 @@ import heapq
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster import new_input
-from rackfit.cluster.arrays import NONE, Ints
+from rackfit.cluster.arrays import Int64s, Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.kernel.tables import DOWN, DRAINED
+from rackfit.cluster.racks import Kind, Nodes, Path, sort_into_racks
 from rackfit.cluster.record import Flaps
-from rackfit.cluster.topology import Nodes, Topology, sort_into_racks
+from rackfit.cluster.topology import RackChange, Topology
 from rackfit.engine import plans, pools
 from rackfit.engine.events import HealthChanged, NodesChanged
 from rackfit.engine.gathering import give_up_if_taken
@@ -19,12 +21,12 @@ from rackfit.engine.handovers import start_if_ready
 from rackfit.engine.ledger import Ledger
 
 
-def _numbers(topology: Topology, field: str, names: Hostlist) -> list[int]:
+def _ids(topology: Topology, field: str, names: Hostlist) -> list[int]:
     if not names:
         return []
     with inside(field):
-        numbers: list[int] = topology.numbers(names).tolist()
-        return numbers
+        nodes: list[int] = topology.nodes_named(names).tolist()
+        return nodes
 
 
 def report(ledger: Ledger, down: Hostlist, drained: Hostlist, up: Hostlist) -> None:
@@ -32,13 +34,13 @@ def report(ledger: Ledger, down: Hostlist, drained: Hostlist, up: Hostlist) -> N
     state = ledger.state
     topology, timing, now = state.topology, state.settings.timing, state.now
     lists = {"up": up, "down": down, "drained": drained}
-    returned, failed, emptied = (dict.fromkeys(_numbers(topology, field, names)) for field, names in lists.items())
+    returned, failed, emptied = (dict.fromkeys(_ids(topology, field, names)) for field, names in lists.items())
     if both := returned.keys() & failed.keys():
-        raise InputError(f"node {quote(topology.names[min(both)])} is reported both down and up")
+        raise InputError(f"node {quote(min(topology.names[list(both)]))} is reported both down and up")
     health: dict[int, int] = {}
     flaps: dict[str, Flaps | None] = {}
     for node in returned | failed | emptied:
-        name, before = topology.names[node], int(state.occupancy.health[node])
+        name, before = topology.names[node], state.health.item(node)
         after, history = before, state.flaps.get(name)
         recent = tuple(at for at in history.failed_at if at > now - timing.flap_window_s) if history else ()
         kept_out = history is not None and history.returns_at is not None
@@ -49,40 +51,48 @@ def report(ledger: Ledger, down: Hostlist, drained: Hostlist, up: Hostlist) -> N
             if before & DOWN and not kept_out and timing.flap_hold_s and len(recent) >= timing.flap_failures:
                 after, flaps[name] = DOWN, Flaps(recent, now + timing.flap_hold_s)
                 heapq.heappush(ledger.node_timers, (now + timing.flap_hold_s, name))
-        after |= DRAINED * (node in emptied)
+        after |= DRAINED if node in emptied else 0
         if after != before or name in flaps:
             health[node] = after
     if health:
-        _set_health(ledger, np.array(list(health), np.intp), np.array(list(health.values()), np.uint8), flaps)
+        _set_health(ledger, np.array(list(health), np.int64), np.array(list(health.values()), np.uint8), flaps)
     if failed:
-        ledger.damaged.update(record.id for record in state.records_of(state.occupancy.held[list(failed)]))
+        ledger.damaged.update(record.id for record in state.jobs_on(np.array(list(failed), np.int64)))
 
 
-def let_back(ledger: Ledger, name: str) -> None:
+def let_back(ledger: Ledger, at: float, name: str) -> None:
     """A node that flapped has stayed up for long enough."""
     state = ledger.state
-    flaps = state.flaps.get(name)
-    if flaps and flaps.returns_at is not None and flaps.returns_at <= state.now:
-        node = np.array([state.topology.number_of[name]])
-        _set_health(ledger, node, state.occupancy.health[node] & DRAINED, {name: None})
+    if name in state.flaps and state.flaps[name].returns_at == at:
+        node = state.topology.ids.look_up([name])
+        _set_health(ledger, node, state.health[node] & DRAINED, {name: None})
 
 
-def _set_health(ledger: Ledger, nodes: Ints, health: Ints, flaps: dict[str, Flaps | None]) -> None:
+def _set_health(ledger: Ledger, nodes: Int64s, health: Ints, flaps: dict[str, Flaps | None]) -> None:
     state = ledger.state
-    better = bool((state.occupancy.health[nodes] & ~health).any())
+    better, unhealthy = nodes[state.health[nodes] & ~health != 0], nodes[health != 0]
     ledger.commit([HealthChanged(ledger.generation, state.now, nodes, health, flaps, state.topology)])
-    ledger.waiters.health_changed(better)
-    pools.give_up(ledger, nodes[health != 0])
-    if state.settings.spares.pooled and state.settings.spares.standby is None:
-        ledger.pools_stale = ledger.stirred = True
-    if state.applying:
-        for record in state.records_of(state.occupancy.held[nodes[health != 0]]):
-            if record.moving:
-                plans.call_off(ledger, record, "a node is down or drained")
-    ledger.stirred = ledger.stirred or better or state.gathering is not None
-    if better and state.gathering and not len(state.gathering.nodes.nodes):
+    pools.give_up(ledger, unhealthy)
+    if state.settings.spares.standby is None:
+        pools.size_again(ledger)
+    _call_off_steps_on(ledger, unhealthy, "a node is down or drained")
+    if ledger.queue.list:
+        _reconsider_the_head(ledger, better, unhealthy)
+
+
+def _call_off_steps_on(ledger: Ledger, nodes: Int64s, why: str) -> None:
+    for record in ledger.state.jobs_on(nodes) if ledger.moving else ():
+        if record.moving:
+            plans.call_off(ledger, record, why)
+
+
+def _reconsider_the_head(ledger: Ledger, better: Int64s, worse: Int64s) -> None:
+    gathering = ledger.state.gathering
+    ledger.queue.nodes_changed(better)
+    ledger.needs_pass = True
+    if gathering and len(better) and not len(gathering.nodes):  # none was found for it, but now there may be some
         ledger.gather(None)
-    give_up_if_taken(ledger, nodes[health != 0] if state.gathering else NONE)
+    give_up_if_taken(ledger, worse)
 
 
 def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: Sequence[str]) -> None:
@@ -109,26 +119,38 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
     if both := set(removed).intersection(name for kinds in put.values() for name in kinds):
         raise InputError(f"node {quote(min(both))} is both in nodes and in remove")
 
-    def differs(name: str, path: object, kind: object) -> bool:
-        node = topology.number_of.get(name)
-        return node is None or (topology.path_of(node), topology.kinds[topology.kind_of[node]]) != (path, kind)
+    def differs(name: str, path: Path, kind: Kind) -> bool:
+        node = topology.node_named(name)
+        return node is None or (topology.path_of(node), topology.kind_of(node)) != (path, kind)
 
     changed = {path: {n: kind for n, kind in kinds.items() if differs(n, path, kind)} for path, kinds in put.items()}
-    removed = [name for name in dict.fromkeys(removed) if name in topology.number_of]
+    removed = [name for name in dict.fromkeys(removed) if topology.node_named(name) is not None]
     names = (*(name for kinds in changed.values() for name in kinds), *removed)
-    if not names and topology is state.topology:
-        return
-    topology = topology.changed({path: kinds for path, kinds in changed.items() if kinds}, removed)
-    plans.cancel(ledger, "the nodes have changed")
-    before = {record.id: record.held for record in state.jobs.values()}
-    ledger.commit([NodesChanged(ledger.generation, state.now, topology, names)])
-    ledger.reindex()
-    bereft = [
-        record._replace(generation=ledger.generation)
-        for record in state.jobs.values()
-        if record.held and record.held.has_lost and (old := before[record.id])
-        if len(record.held.present().nodes) < len(old.present().nodes)
-    ]
+    if names or topology is not state.topology:
+        change = topology.change_for({path: kinds for path, kinds in changed.items() if kinds}, removed)
+        _change_nodes(ledger, topology.changed(change), change, names)
+
+
+def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tuple[str, ...]) -> None:
+    """Only the jobs, steps and holds in the racks of the change are disturbed."""
+    state, before = ledger.state, ledger.state.topology
+    existing = np.array([node for node in map(before.node_named, names) if node is not None], np.int64)
+    _call_off_steps_on(ledger, existing, "a node has changed")
+    if state.gathering and not len(state.gathering.nodes):
+        ledger.gather(None)
+    give_up_if_taken(ledger, before.nodes_in(before.racks_at(rack.path for rack in change.old)))
+    lost = state.lost_in(change)
+    pools.give_up(ledger, lost)
+    bereft, disturbed = state.jobs_on(lost), state.jobs_on(lost, leavers_too=True)
+
+    ledger.commit([NodesChanged(ledger.generation, state.now, after, names, change)])
     if bereft:
-        ledger.write("updated", bereft)
-    start_if_ready(ledger, [state.jobs[job_id] for job_id in ledger.awaiting])
+        ledger.write("updated", [replace(state.jobs[record.id], generation=ledger.generation) for record in bereft])
+        ledger.damaged.update(record.id for record in bereft)
+    waiters = {waiter for record in disturbed for waiter in ledger.promises.waiters.get(record.id, ())}
+    start_if_ready(ledger, waiters.union(record.id for record in bereft))
+    pools.size_again(ledger)
+    ledger.needs_pass = True
+    ledger.queue.nodes_changed(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
+    if state.settings.quota_gpus and not (before.even_gpus and before.even_gpus == after.even_gpus):
+        ledger.queue.count_gpus_again()

@@ -7,27 +7,30 @@ be called off at no cost, and a plan can stop anywhere. Each step is checked aga
 import dataclasses
 import math
 from collections import Counter
-from typing import Any
 
-from rackfit.cluster import Job, checks, new_input
+import numpy as np
+from msgspec.structs import replace
+
+from rackfit.cluster import Job, checks, hostlist, new_input
+from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
-from rackfit.cluster.plan import Applying, Plan, Step
+from rackfit.cluster.plan import Applying, Plan, Reserve, Step
 from rackfit.cluster.record import Handover, Record
-from rackfit.cluster.room import NOBODY
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import pools
-from rackfit.engine.admission import Decision, largest
+from rackfit.engine.admission import Decision, on_free_room
 from rackfit.engine.admission import start as start_job
+from rackfit.engine.answers import names_of
 from rackfit.engine.events import PlanChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import refusal_now
-from rackfit.heuristics.ask import rooms_of
 from rackfit.heuristics.steps import move_cost, rehearse, target_of
+from rackfit.solver.requests import Wish
 
 _OVERRUN_S = 300  # how long a plan waits for a job beyond its expected end
 
@@ -35,28 +38,28 @@ _OVERRUN_S = 300  # how long a plan waits for a job beyond its expected end
 def check(cluster: Cluster, plan: Plan) -> None:
     """Raise InputError, naming the step and the cause, unless the whole plan could be carried out now."""
     new_input.check_plan(plan, cluster.topology.most_names)
-    state = State.thawed(dataclasses.replace(cluster, applying=None))
-    state.put([record._replace(handover=None) for record in cluster.records if record.moving])
+    state = State(dataclasses.replace(cluster, applying=None))
+    state.put([replace(record, handover=None) for record in cluster.records if record.moving])
     rehearse(state, plan)
     for i, reserve in enumerate(plan.reserves or ()):
         with inside(f"reserves[{i}]"):
             checks.whole("nodes", reserve.nodes, 1, MAX_RACK_NODES)
-            if tuple(reserve.path) not in cluster.topology.rack_number_of:
+            if cluster.topology.rack_at(reserve.path) is None:
                 raise InputError(f"there is no rack {quote('/'.join(reserve.path))}")
 
 
-def wishes(ledger: Ledger) -> list[dict[str, Any]]:
+def wishes(ledger: Ledger) -> list[Wish]:
     """What moving jobs could help with now, most pressing first."""
     state = ledger.state
-    head, floor, size = ledger.waiters.head(), state.settings.planning.floor_slots, state.settings.slice
-    found: list[dict[str, Any]] = []
+    head, floor, size = ledger.queue.head(), state.settings.planning.floor_slots, state.settings.slice
+    found: list[Wish] = []
     if any(count > 0 and pool.nodes >= size for pool, count in state.standbys.lacking.items()):
         found.append({"refill": True})
     if head and refusal_now(ledger, head.spec).scattered:
         found.append({"jobs": [Job(id=head.id)]})
     if floor and slots_by_rack(state, size).sum() < floor:
         found.append({"slots": floor})
-    return found if found and state.columns().movable.any() else []
+    return found if found and any(r.spec.movable and r.held and not r.awaiting for r in state.jobs.values()) else []
 
 
 def advise(ledger: Ledger, detail: str) -> None:
@@ -69,16 +72,15 @@ def start(ledger: Ledger, plan: Plan) -> None:
     applying = Applying(tuple(plan.steps), (), tuple(plan.for_jobs), tuple(plan.waits_for), tuple(plan.keeps), reserves)
     detail = f"{len(plan.steps):,} steps, from {plan.slots_before:,} slots to {plan.slots_after:,}"
     ledger.commit([PlanChanged(ledger.generation, ledger.state.now, "plan_started", detail, applying)])
-    ledger.stirred = True
 
 
 def cancel(ledger: Ledger, why: str) -> bool:
     state = ledger.state
-    if moving := [record for record in state.jobs.values() if record.moving]:
+    if moving := sorted(map(state.jobs.__getitem__, ledger.moving), key=lambda record: record.order):
         ledger.write("updated", [with_nodes(ledger, record, record.held, None, "plan") for record in moving])
     if running := state.applying is not None:
         ledger.commit([PlanChanged(ledger.generation, state.now, "plan_ended", why)])
-        ledger.stirred, ledger.plan_resumes_at = True, math.inf
+        ledger.needs_pass, ledger.plan_resumes_at = True, math.inf
     return running
 
 
@@ -94,7 +96,6 @@ def call_off(ledger: Ledger, record: Record, why: str) -> None:
 def _end_step(ledger: Ledger, step: Step, how: str) -> None:
     detail = f"job {quote(step.job)}: {how}"
     ledger.commit([PlanChanged(ledger.generation, ledger.state.now, "step_ended", detail, job=step.job)])
-    ledger.stirred = True
 
 
 def _drop(ledger: Ledger, step: Step, why: str) -> None:
@@ -124,17 +125,25 @@ def carry_on(ledger: Ledger) -> None:
         for_jobs, reserves = state.applying.for_jobs, state.applying.reserves
         cancel(ledger, "finished")
         if reserves is not None:
-            pools.resize(ledger, dict(Counter(Pool(one.pool, one.gpu_type, one.nodes) for one in reserves)))
-            pools.refill(
-                ledger, set(state.topology.racks_at(one.path for one in reserves if one.pool != one.path).tolist())
-            )
+            _hold_back(ledger, reserves)
         for record in filter(None, map(state.jobs.get, for_jobs)):  # before anybody else sees the room
-            if record.status == "queued" and (nodes := largest(rooms_of(state, record.spec, NOBODY), record.spec)):
-                start_job(ledger, record, Decision(nodes), NOBODY)
+            if record.status == "queued" and (
+                nodes := on_free_room(ledger, record.spec, requests_for(state, record.spec))
+            ):
+                start_job(ledger, record, Decision(nodes))
+
+
+def _hold_back(ledger: Ledger, reserves: tuple[Reserve, ...]) -> None:
+    """Replace the pools with those of a pooling plan, and fill them in the racks that it chose."""
+    topology = ledger.state.topology
+    pools.resize(ledger, dict(Counter(Pool(one.pool, one.gpu_type, one.nodes) for one in reserves)), planned=True)
+    chosen = np.zeros(len(topology.racks), np.bool_)
+    chosen[topology.racks_at(one.path for one in reserves if one.pool != one.path)] = True
+    pools.refill_pools(ledger, chosen)
 
 
 def _is_at(state: State, record: Record, step: Step) -> bool:
-    return bool(record.held and record.held.nodes.tolist() == state.topology.numbers(step.slices).tolist())
+    return bool(record.held and names_of(state.topology, record.held.nodes) == hostlist.expand(step.slices))
 
 
 def _start_step(ledger: Ledger, step: Step, others_moving: bool) -> bool:
@@ -156,8 +165,8 @@ def _start_step(ledger: Ledger, step: Step, others_moving: bool) -> bool:
         return False
     ledger.commit([PlanChanged(ledger.generation, state.now, "step_started", f"job {quote(step.job)}", cost=cost)])
     deadline = state.now + max(limits.step_timeout_s, record.spec.grace_s)
-    handover = Handover("plan", None, deadline, ledger.generation, target=target)
-    ledger.write("notice", [record._replace(generation=ledger.generation, handover=handover, moved_at=state.now)])
+    handover = Handover(cause="plan", deadline=deadline, generation=ledger.generation, target=target)
+    ledger.write("notice", [replace(record, generation=ledger.generation, handover=handover, moved_at=state.now)])
     give_up_if_taken(ledger, target.nodes[target.nodes != record.held.nodes])
     return True
 

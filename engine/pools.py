@@ -1,61 +1,80 @@
 """Keeping the pools of standbys full. They come after repairs and before the queue."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Iterable, Sequence
 
-from rackfit.cluster.arrays import Ints
-from rackfit.cluster.occupancy import STANDBY
+from rackfit.cluster.arrays import Bools, Int64s
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.engine.events import PoolsSized, StandbysChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.ledger import Ledger
-from rackfit.heuristics.refill import next_standby, wanted_by_policy
+from rackfit.heuristics.refill import NO_PREFERENCE, next_standby, wanted_by_policy
 
 
 def _write(ledger: Ledger, standbys: Sequence[Standby], held: bool) -> None:
     if standbys:
         state = ledger.state
         ledger.commit([StandbysChanged(ledger.generation, state.now, tuple(standbys), held, state.topology)])
-        ledger.waiters.health_changed(better=not held)
-        ledger.stirred = ledger.stirred or not held
+        for standby in standbys:
+            ledger.queue.nodes_changed(
+                standby.nodes[:0] if held else state.topology.nodes_in(state.topology.racks_of(standby.nodes))
+            )
 
 
-def resize(ledger: Ledger, planned: dict[Pool, int] | None = None) -> None:
-    """To the sizes of a pooling plan; or by the policy and the faults seen, unless a plan has set them."""
-    state = ledger.state
-    if planned is None and (state.standbys.planned or not state.settings.spares.pooled):
-        return
-    wanted = wanted_by_policy(state) if planned is None else planned
-    if wanted != state.standbys.wanted or (planned is not None and not state.standbys.planned):
-        ledger.commit([PoolsSized(ledger.generation, state.now, wanted, planned is not None)])
-        ledger.stirred = True
+def resize(ledger: Ledger, wanted: dict[Pool, int], *, planned: bool) -> None:
+    standbys = ledger.state.standbys
+    if wanted != standbys.wanted or planned != standbys.planned:
+        ledger.commit([PoolsSized(ledger.generation, ledger.state.now, wanted, planned)])
+        ledger.pools_seen_at = -1
 
 
-def give_up(ledger: Ledger, nodes: Ints) -> None:
+def size_again(ledger: Ledger) -> None:
+    """Nodes or their health have changed, so the policy may ask for other sizes."""
+    if ledger.state.settings.spares.pooled:
+        ledger.pools_sized_until, ledger.needs_pass = -math.inf, True
+
+
+def give_up(ledger: Ledger, nodes: Int64s) -> None:
     """A standby is over once one of its nodes fails or goes to a repair."""
-    state = ledger.state
-    if state.standbys.held:
-        _write(ledger, state.standbys.on(nodes[state.occupancy.kept[nodes] & STANDBY != 0].tolist()), False)
+    if ledger.state.standbys.held:
+        _write(ledger, ledger.state.standbys.on(nodes.tolist()), False)
 
 
-def tend(ledger: Ledger) -> None:
-    if ledger.pools_stale:
-        ledger.pools_stale = False
-        resize(ledger)
-    if ledger.state.standbys.lacking:
-        refill(ledger)
-
-
-def refill(ledger: Ledger, preferred: Collection[int] = ()) -> None:
+def refill_pools(ledger: Ledger, preferred: Bools = NO_PREFERENCE) -> None:
+    """Size the pools, unless a plan has; let go of any surplus; and fill those in whose domain a rack has improved."""
     state, standbys = ledger.state, ledger.state.standbys
+    if state.now >= ledger.pools_sized_until:
+        ledger.pools_sized_until = math.inf
+        if state.settings.spares.pooled and not standbys.planned:
+            wanted, ledger.pools_sized_until = wanted_by_policy(state)
+            resize(ledger, wanted, planned=False)
+    if not standbys.lacking:
+        return
+    due: Iterable[Pool] = standbys.lacking
+    if ledger.pools_seen_at < 0:
+        _let_go_of_surplus(ledger)
+    else:
+        racks = state.improved_racks(ledger.pools_seen_at).tolist()
+        paths = {
+            path[:depth]
+            for path in (state.topology.racks[rack].path for rack in racks)
+            for depth in range(len(path) + 1)
+        }
+        due = (pool for pool in standbys.lacking if pool.path in paths) if paths else ()
+    ledger.pools_seen_at = state.clock
+    # The narrowest domains have least choice, so they go first.
+    for pool in sorted(due, key=lambda pool: (-len(pool.path), pool)):
+        while pool in standbys.lacking and (found := next_standby(state, pool, preferred)):
+            _write(ledger, [found], True)
+            give_up_if_taken(ledger, found.nodes)
+
+
+def _let_go_of_surplus(ledger: Ledger) -> None:
+    standbys, topology = ledger.state.standbys, ledger.state.topology
     if surplus := {pool: -count for pool, count in standbys.lacking.items() if count < 0}:
         ending = []
-        for standby in sorted(standbys.held.values(), key=lambda standby: standby.nodes[0]):
+        for standby in sorted(standbys.held.values(), key=lambda standby: topology.place_of[standby.nodes[0]]):
             if surplus.get(standby.pool):
                 surplus[standby.pool] -= 1
                 ending.append(standby)
         _write(ledger, ending, False)
-    # The narrowest domains have least choice, so they go first.
-    for pool in sorted(standbys.lacking, key=lambda pool: (-len(pool.path), pool)):
-        while pool in standbys.lacking and (found := next_standby(state, pool, preferred)):
-            _write(ledger, [found], True)
-            give_up_if_taken(ledger, found.nodes)

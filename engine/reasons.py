@@ -1,6 +1,7 @@
 """Why a known job is not simply running."""
 
-from rackfit.cluster.arrays import distinct
+import heapq
+
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
@@ -10,27 +11,33 @@ from rackfit.heuristics.refusal import Refusal, refusal
 from rackfit.heuristics.repair import failed_ranks
 
 _NAMED = 5
-_REMEMBERED = 4096  # refusals. Dry runs change no revision, so they could add to them without end.
+_REMEMBERED = 4096  # refusals. Dry runs change nothing, so they could add to them without end.
 
 
 def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
-    """`refusal`, worked out once for all the jobs that ask alike at one revision."""
-    state = ledger.state
-    key = (state.occupancy.version, state.now if state.gathering else 0)
-    if state.cache.get(refusal, (None,))[0] != key:
-        state.cache[refusal] = (key, {})
-    known: dict[Spec, Refusal] = state.cache[refusal][1]
-    if (refused := known.get(spec)) is None:
+    """`refusal`, worked out once for all the jobs that ask alike while nothing changes, as in a listing or a batch."""
+    state, known = ledger.state, ledger.refusals
+    moment = (state.clock, state.now if state.gathering else 0.0)
+    if moment != ledger.refusals_at or len(known) >= _REMEMBERED:
+        known.clear()
+        ledger.refusals_at = moment
+    asks = (spec.pod, spec.min_nodes, spec.slice, spec.slice_level, spec.within, spec.max_slices_per_rack)
+    key = (*asks, spec.exclusive, spec.borrow, spec.may_preempt, spec.priority)
+    if (refused := known.get(key)) is None:
         refused = refusal(state, spec)
-        if len(known) >= _REMEMBERED:
-            known.clear()
         if len(spec.exclude) <= MAX_SHARED_EXCLUDE:
-            known[spec] = refused
+            known[key] = refused
     return refused
 
 
+def has_reason(record: Record) -> bool:
+    return record.status != "placed" or record.spec.elastic
+
+
 def reason(ledger: Ledger, record: Record) -> Refusal:
+    """If `record` is out of date, what can't be known of it any more is left unsaid."""
     state, held, handover = ledger.state, record.held, record.handover
+    is_current = state.jobs.get(record.id) is record
     if handover:
         cause = f"{handover.cause} for job {quote(handover.by)}" if handover.by else handover.cause
         if handover.target:
@@ -43,11 +50,13 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
         return Refusal(f"it has {max(handover.deadline - state.now, 0):,.0f} s to {verb} ({cause})")
     if not held:
         refused = refusal_now(ledger, record.spec)
-        if refused.never:
+        if refused.never or not is_current:
             return refused
-        ahead = ledger.waiters.ahead_of(record.id)
+        ahead = ledger.queue.ahead_of(record.id)
         place = f"{ahead:,} {'job is' if ahead == 1 else 'jobs are'} ahead of it" if ahead else "It is first"
         return refused._replace(reason=f"{refused.reason} {place} in the queue.")
+    if not is_current and (record.degraded_until is not None or record.awaiting):
+        return Refusal("it has changed while it was being listed")
     if record.degraded_until is not None:
         slices = sorted(set(held.slice_of()[failed_ranks(state, record)].tolist()))
         named = [str(index) for index in slices[:_NAMED]]
@@ -56,9 +65,8 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
             f"{max(record.degraded_until - state.now, 0):,.0f} s more, and then queues again"
         )
     if record.awaiting:
-        leavers = distinct(state.awaited(record.id, record.spec, held), len(state.records))
-        leavers = leavers[leavers != 0]
-        named = [quote(leaver.id) for leaver in state.records_of(leavers[:_NAMED])]
+        leavers = ledger.promises.blockers[record.id]
+        named = [quote(leaver) for leaver in heapq.nsmallest(_NAMED, leavers)]
         return Refusal(f"it waits for {_some(named, len(leavers))} to vacate")
     if len(held.nodes) < record.spec.nodes:
         return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} nodes, and grows when there is room")
@@ -66,4 +74,4 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
 
 
 def _some(names: list[str], total: int) -> str:
-    return ", ".join(names) + f" and {total - len(names):,} more" * (total > len(names))
+    return ", ".join(names) + (f" and {total - len(names):,} more" if total > len(names) else "")

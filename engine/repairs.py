@@ -1,99 +1,162 @@
-"""Mending damaged jobs, a slice at a time: higher priorities first, and among equals those already degraded."""
+"""Mending damaged jobs: higher priorities first, and among equals those already degraded.
+
+A job's slices are mended one after another in a transaction, and its record then changes once.
+"""
+
+from itertools import groupby
 
 import numpy as np
+from msgspec.structs import replace
 
-from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import NONE, Bools
+from rackfit.cluster.allocation import LOST, Allocation, some
+from rackfit.cluster.arrays import NO_NODES, Bools
 from rackfit.cluster.record import Record
+from rackfit.cluster.transaction import Transaction
 from rackfit.engine import pools
 from rackfit.engine.events import Mended
 from rackfit.engine.gathering import give_up_if_taken
-from rackfit.engine.handovers import evict, give_notices, with_nodes
+from rackfit.engine.handovers import evict, give_notices, running_on, with_nodes
 from rackfit.engine.ledger import Ledger
-from rackfit.heuristics.repair import Remedy, failed_ranks, remedy
+from rackfit.engine.waiting import repair_order
+from rackfit.engine.waitlist import Key
+from rackfit.heuristics.repair import Mender, Remedy, failed_ranks
+from rackfit.heuristics.victims import Shortfall
+
+Outcomes = list[tuple[str, Mended]]  # each with its job's id
 
 
-def repair_damaged(ledger: Ledger) -> list[tuple[str, Mended]]:
-    jobs = ledger.state.jobs
-    records = [jobs[job_id] for job_id in ledger.damaged if job_id in jobs]
-    if len(records) > 1:
-        records.sort(key=lambda record: (-record.spec.priority, record.degraded_until is None, record.order))
-    ledger.damaged.clear()
-    return [(record.id, mended) for record in records for mended in _repair(ledger, record.id)]
+def repair_damaged(ledger: Ledger) -> Outcomes:
+    """Returns what was done for each slice of the newly damaged jobs, and what was mended of those degraded before."""
+    jobs, outcomes = ledger.state.jobs, Outcomes()
+    damaged = sorted((jobs[job_id] for job_id in ledger.damaged if job_id in jobs), key=repair_order)
+    reported, ledger.damaged = ledger.damaged, set()
+    for record in damaged:
+        if record.degraded_until is not None:
+            ledger.degraded.list.wake(record.id)
+    after: Key = ()
+    fresh = (record for record in damaged if record.degraded_until is None)
+    for priority, records in groupby(fresh, key=lambda record: record.spec.priority):
+        _retry_degraded(ledger, after, after := (-priority, True), reported, outcomes)
+        for record in records:
+            outcomes += [(record.id, mended) for mended in _repair(ledger, jobs[record.id], since=-1)]
+    _retry_degraded(ledger, after, None, reported, outcomes)
+    return outcomes
 
 
-def _repair(ledger: Ledger, job_id: str) -> list[Mended]:
-    state = ledger.state
-    record = state.jobs[job_id]
+def _retry_degraded(ledger: Ledger, after: Key, before: Key | None, reported: set[str], outcomes: Outcomes) -> None:
+    while record := ledger.degraded.next_due(after, before):
+        after = repair_order(record)
+        done = _repair(ledger, record, since=ledger.degraded.list.seen_at(record.id))
+        outcomes += [(record.id, mended) for mended in done if mended.action != "degraded" or record.id in reported]
+
+
+def _repair(ledger: Ledger, record: Record, since: int) -> list[Mended]:
+    """Nothing that happened in a rack up to `since`, on the state's clock, can give it a stand-in there."""
     if not record.held:
         return []
-    failed = failed_ranks(state, record)
-    damaged = (
-        [0] * bool(failed.any()) if len(record.held.sizes) == 1 else np.unique(record.held.slice_of()[failed]).tolist()
-    )
-    spare_nodes = len(record.held.nodes) - record.spec.min_nodes
-    done: list[Mended] = []
-    for index in damaged:
-        record = state.jobs[job_id]
-        assert record.held
-        found = remedy(state, record, index, failed, spare_nodes)
-        if found.nodes:
-            done.append(_replace_nodes(ledger, record, index, found, failed))
-        elif found.action == "shrink":
-            spare_nodes -= record.held.sizes[index]
-            done.append(Mended(index, "shrink", NONE))
-        else:
-            done.append(Mended(index, "degraded", record.held.nodes[record.held.ranks(index)]))
-    for mended in reversed(done):  # from the end, so that each index still means what it did
-        if mended.action == "shrink":
-            _drop_slice(ledger, state.jobs[job_id], mended, failed)
-    _conclude(ledger, state.jobs[job_id], any(mended.action == "degraded" for mended in done))
+    state, failed = ledger.state, failed_ranks(ledger.state, record)
+    with Transaction(state) as transaction:
+        repair = _Repair(ledger, transaction, record, failed)
+        done = repair.mend_all(since)
+    if any(mended.action == "degraded" for mended in done):
+        _degrade(ledger, state.jobs[record.id], all(mended.action == "degraded" for mended in done))
+    elif record.degraded_until is not None:
+        ledger.write("recovered", [replace(state.jobs[record.id], degraded_until=None)])
     return done
 
 
-def _survivors(held: Allocation, ranks: slice, failed: Bools) -> Allocation:
-    return held.only(ranks).only(~failed[ranks])
-
-
-def _replace_nodes(ledger: Ledger, record: Record, index: int, found: Remedy, failed: Bools) -> Mended:
-    assert record.held and found.nodes and found.ranks is not None
-    evicts, shrinks = give_notices(ledger, found.preemption, record.id) if found.preemption else ((), ())
-    span, held = record.held.ranks(index), record.held.replaced(found.ranks, found.nodes)
-    gives_up = None if failed[found.ranks].all() else _survivors(record.held, span, failed)
-    mended = Mended(
-        index, found.action, held.nodes[span], evicts, shrinks, None if held.gpus is None else held.gpus[span]
-    )
-    if not record.spec.borrow:
-        pools.give_up(ledger, found.nodes.nodes)
-    ledger.write("repaired", [with_nodes(ledger, record, held, gives_up, "moved")], mended)
-    # One whole node for another in the same rack frees nothing for anybody else.
-    spec = record.spec
-    plain = found.action == "swap" and not spec.gpus_per_node and spec.slice_level == ledger.state.topology.rack_level
-    ledger.stirred = ledger.stirred or not plain or record.degraded_until is not None or record.handover is not None
-    give_up_if_taken(ledger, found.nodes.nodes)
-    return mended
-
-
-def _drop_slice(ledger: Ledger, record: Record, mended: Mended, failed: Bools) -> None:
-    held = record.held
-    assert held
-    kept = held.only_slices(np.arange(len(held.sizes)) != mended.slice)
-    gives_up = _survivors(held, held.ranks(mended.slice), failed)
-    ledger.write("repaired", [with_nodes(ledger, record, kept, gives_up, "shrunk")], mended)
-    ledger.stirred = True
-
-
-def _conclude(ledger: Ledger, record: Record, degraded: bool) -> None:
+def _degrade(ledger: Ledger, record: Record, nothing_was_mended: bool) -> None:
     state = ledger.state
-    if not degraded:
-        if record.degraded_until is not None:
-            ledger.write("recovered", [record._replace(degraded_until=None)])
-    elif record.started_at is None:  # it has nothing to lose by starting afresh
+    if record.started_at is None:  # it has nothing to lose by starting afresh
         evict(ledger, record, "degraded")
-    elif record.degraded_until is None:
+        return
+    if record.degraded_until is None:
         if record.moving:
             record = with_nodes(ledger, record, record.held, None, "degraded")
-            ledger.stirred = True
-        ledger.write("degraded", [record._replace(degraded_until=state.now + state.settings.timing.degraded_s)])
-    else:
-        ledger.damaged.add(record.id)
+        ledger.write("degraded", [replace(record, degraded_until=state.now + state.settings.timing.degraded_s)])
+    if nothing_was_mended:  # else it stays due, as what a later slice gave up may help an earlier one
+        quotas_matter = record.spec.tenant in state.tenant_numbers and state.fleet.totals["tenants_over_quota"].item()
+        ledger.degraded.list.note_failure(record.id, Shortfall(blocked_by_quota=bool(quotas_matter)))
+
+
+class _Repair:
+    """The repair of one job, while it is under way."""
+
+    def __init__(self, ledger: Ledger, transaction: Transaction, record: Record, failed: Bools) -> None:
+        before = record.held
+        assert before
+        self._ledger, self._transaction, self._record, self._failed = ledger, transaction, record, failed
+        # This copy is changed in place, slice by slice.
+        self._held = replace(
+            before, nodes=before.nodes.copy(), gpus=None if before.gpus is None else before.gpus.copy()
+        )
+        self._leaving: list[Allocation | None] = []
+
+    def mend_all(self, since: int) -> list[Mended]:
+        state, held, done = self._ledger.state, self._held, []
+        damaged = self._damaged_slices()
+        mender = Mender(state, self._ledger.policy, self._record, held)
+        for index, span in damaged:
+            remedy = mender.remedy(span, self._failed[span], self._may_have_stand_ins(span, since))
+            if remedy.nodes:
+                done.append(self._replace_nodes(index, span, remedy, more_to_come=index != damaged[-1][0]))
+            elif remedy.action == "shrink":
+                mender.droppable_nodes -= held.sizes[index]
+                self._leaving.append(self._survivors(span))
+                done.append(Mended(index, "shrink", NO_NODES))
+            else:
+                done.append(Mended(index, "degraded", held.nodes[span]))
+        self._write(done)
+        return done
+
+    def _damaged_slices(self) -> list[tuple[int, slice]]:
+        """Each one's index and ranks."""
+        sizes, ranks = self._held.sizes, self._failed.nonzero()[0]
+        if len(sizes) == 1:
+            return [(0, slice(0, sizes[0]))] if len(ranks) else []
+        ends = np.cumsum(sizes)
+        indices = dict.fromkeys(ends.searchsorted(ranks, side="right").tolist())
+        return [(index, slice(ends.item(index) - sizes[index], ends.item(index))) for index in indices]
+
+    def _may_have_stand_ins(self, span: slice, since: int) -> bool:
+        state = self._ledger.state
+        if since < 0 or self._record.spec.slice_level < state.topology.rack_level:
+            return True
+        node = self._held.nodes[span].max()
+        return bool(node != LOST and state.fleet.times["improved_at"][state.topology.rack_of[node]] > since)
+
+    def _survivors(self, span: slice) -> Allocation | None:
+        """The healthy nodes of a slice that moves or is dropped get a notice, since processes may still run there."""
+        return running_on(self._ledger, self._record, self._held.only(span).only(~self._failed[span]))
+
+    def _replace_nodes(self, index: int, span: slice, remedy: Remedy, *, more_to_come: bool) -> Mended:
+        ledger, held, record, ranks, new = self._ledger, self._held, self._record, remedy.ranks, remedy.nodes
+        assert new and ranks is not None
+        evicts, shrinks = give_notices(ledger, remedy.preemption, record.id) if remedy.preemption else ((), ())
+        leaving = None if self._failed[ranks].all() else self._survivors(span)
+        self._leaving.append(leaving)
+        if not record.spec.borrow:
+            pools.give_up(ledger, new.nodes)
+        if more_to_come:
+            told = leaving.nodes if leaving else NO_NODES
+            dropped = set(held.nodes[ranks].tolist()).difference([LOST], told.tolist())
+            self._transaction.move(record.id, np.array(sorted(dropped), np.int64), told, new)
+        held.nodes[ranks] = new.nodes
+        if held.gpus is not None:
+            held.gpus[ranks] = new.gpus
+        give_up_if_taken(ledger, new.nodes)
+        return Mended(
+            index, remedy.action, held.nodes[span], evicts, shrinks, None if held.gpus is None else held.gpus[span]
+        )
+
+    def _write(self, done: list[Mended]) -> None:
+        replaced = [mended for mended in done if mended.action not in ("shrink", "degraded")]
+        dropped = [mended for mended in reversed(done) if mended.action == "shrink"]  # so each index means what it did
+        if not replaced and not dropped:
+            return
+        held = replace(self._held, has_lost=self._held.has_lost and LOST in self._held.nodes)
+        if dropped:
+            held = held.only_slices(~np.isin(np.arange(len(held.sizes)), [mended.slice for mended in dropped]))
+        record = with_nodes(self._ledger, self._record, held, some(self._leaving), "shrunk" if dropped else "moved")
+        self._transaction.keep(record.id)
+        self._ledger.write_repairs(record, replaced + dropped)

@@ -8,14 +8,13 @@ from rackfit.cluster.errors import InputError, JobExistsError, inside, quote
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_JOBS
 from rackfit.cluster.record import Record
-from rackfit.cluster.room import PLANS, QUEUE
+from rackfit.cluster.transaction import Transaction
 from rackfit.engine import handovers
-from rackfit.engine.admission import decide, heeds_of, packs_with, start, start_packed
+from rackfit.engine.admission import Decision, decide, packs_with, start, start_packed
 from rackfit.engine.answers import JobState, Slices, job_state
-from rackfit.engine.gathering import head_before, missing_gathering
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.queue import wake
-from rackfit.engine.reasons import reason, refusal_now
+from rackfit.engine.reasons import has_reason, reason, refusal_now
+from rackfit.engine.schedule import schedule
 
 _WORTH_PACKING = 4
 
@@ -23,7 +22,7 @@ _WORTH_PACKING = 4
 def answer(ledger: Ledger, record: Record) -> JobState:
     state = ledger.state
     told = job_state(state.topology, record, state.revision)
-    if told.status != "placed" or record.spec.elastic:
+    if has_reason(record):
         told.reason, told.never_fits, _ = reason(ledger, record)
     return told
 
@@ -53,20 +52,20 @@ def _same(known: Record, spec: Spec) -> bool:
 
 def admit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> bool:
     """Start or queue a new job. Returns False if it is neither."""
-    state, heeds = ledger.state, heeds_of(ledger, job_id, spec)
-    decision = decide(ledger, spec, heeds)
-    if not decision and not queue:
+    state, decision = ledger.state, decide(ledger, job_id, spec, ledger.gather)
+    if not isinstance(decision, Decision) and not queue:
         return False
     ledger.last_order += 1
-    record = Record(job_id, spec, state.now, ledger.last_order, ledger.generation)
-    if decision:
-        start(ledger, record, decision, heeds)
-    else:  # it frees nothing, unless it becomes the head and so ends the gathering for another
-        stirred = ledger.stirred
+    record = Record(id=job_id, spec=spec, submitted_at=state.now, order=ledger.last_order, generation=ledger.generation)
+    if isinstance(decision, Decision):
+        start(ledger, record, decision)
+    else:
+        needed_pass = ledger.needs_pass
         ledger.write("queued", [record])
-        ledger.stirred = stirred or (state.gathering is not None and ledger.waiters.head() is record)
-    if ledger.stirred:
-        wake(ledger)
+        ledger.queue.list.note_failure(job_id, decision)
+        # It has just been tried, and it changes nothing for the others unless it is the new head.
+        ledger.needs_pass = needed_pass or ledger.queue.head() is record
+    schedule(ledger)
     return True
 
 
@@ -78,32 +77,27 @@ def submit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
 
 def _unplaced(ledger: Ledger, job_id: str, spec: Spec) -> JobState:
     refused = refusal_now(ledger, spec)
-    told = job_state(ledger.state.topology, Record(job_id, spec, 0, 0), ledger.state.revision)
+    told = job_state(ledger.state.topology, Record(id=job_id, spec=spec), ledger.state.revision)
     told.status, told.reason, told.never_fits = "unplaced", refused.reason, refused.never
     return told
 
 
 def rehearse(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
     """What `submit` would answer, with nothing changed."""
-    state, before = ledger.state, ledger.state.gathering
+    state = ledger.state
     if job_id in state.jobs:
         return answer(ledger, state.jobs[job_id])
-    head = head_before(ledger, job_id, spec)
-    if gathering := missing_gathering(state, head):
-        state.gather(gathering)
-    decision = decide(ledger, spec, QUEUE if head else PLANS)
-    told = job_state(state.topology, Record(job_id, spec, 0, 0), state.revision)
-    if decision is None:
-        told = _unplaced(ledger, job_id, spec)
-        told.status = "queued" if queue else "unplaced"
-    else:
-        told.status, told.slices = "placed", Slices(state.topology, decision.allocation)
-        if found := decision.preemption:
-            ids = ([r.id for n in numbers if (r := state.records[n])] for numbers in (found.evicts, found.shrinks))
-            told.preempts, told.shrinks = map(tuple, ids)
-            told.status = "preempting"
-    if gathering:
-        state.gather(before)
+    with Transaction(state) as transaction:
+        decision = decide(ledger, job_id, spec, transaction.gather)
+        if not isinstance(decision, Decision):
+            told = _unplaced(ledger, job_id, spec)
+            told.status = "queued" if queue else "unplaced"
+            return told
+    told = job_state(state.topology, Record(id=job_id, spec=spec), state.revision)
+    told.status, told.slices = "placed", Slices(state.topology, decision.allocation)
+    if found := decision.preemption:
+        told.status, told.preempts = "preempting", tuple(record.id for record in found.evicts)
+        told.shrinks = tuple(record.id for record, _ in found.shrinks)
     return told
 
 
@@ -121,6 +115,7 @@ def submit_all(ledger: Ledger, jobs: Sequence[Job], queue: bool) -> list[JobStat
     state, told = ledger.state, dict[str, JobState]()
     for run in _runs(specs, state.jobs):
         started = start_packed(ledger, run) if len(run) >= _WORTH_PACKING else []
+        schedule(ledger)
         for record in started:
             told[record.id] = job_state(state.topology, record, state.revision)
         for job_id, spec in run[len(started) :]:
@@ -149,7 +144,6 @@ def release(ledger: Ledger, jobs: Sequence[tuple[str, int | None]]) -> list[bool
             ending[job_id] = known[job_id]
         released.append(ends)
     if ending:
-        records = list(ending.values())
-        ledger.write("released", records)
-        handovers.hand_on(ledger, records)
+        ledger.write("released", list(ending.values()))
+        handovers.hand_on(ledger, ending)
     return released

@@ -9,28 +9,30 @@ from rackfit.engine.ledger import Ledger
 
 def next_deadline(ledger: Ledger) -> float:
     """No deadline is earlier than this; inf if there is none."""
-    heaps = (ledger.job_timers, ledger.node_timers)
     return min(
-        ledger.state.next_unsheltered(), ledger.plan_resumes_at, *(heap[0][0] if heap else math.inf for heap in heaps)
+        ledger.state.next_row_change(),
+        ledger.plan_resumes_at,
+        ledger.pools_sized_until if ledger.pools_sized_until > -math.inf else math.inf,
+        ledger.job_timers[0][0] if ledger.job_timers else math.inf,
+        ledger.node_timers[0][0] if ledger.node_timers else math.inf,
     )
 
 
 def advance(ledger: Ledger, now: float) -> None:
     state = ledger.state
-    if state.next_unsheltered() <= now or ledger.plan_resumes_at <= now:
-        ledger.stirred = True
+    if ledger.pools_sized_until <= now or (state.applying and now > state.now):
+        ledger.needs_pass = True
     state.set_time(now)
     while ledger.node_timers and ledger.node_timers[0][0] <= now:
-        nodes.let_back(ledger, heapq.heappop(ledger.node_timers)[1])
+        nodes.let_back(ledger, *heapq.heappop(ledger.node_timers))
     while ledger.job_timers and ledger.job_timers[0][0] <= now:
-        if record := state.jobs.get(heapq.heappop(ledger.job_timers)[1]):
+        at, job_id = heapq.heappop(ledger.job_timers)
+        if record := state.jobs.get(job_id):
             handover = record.handover
-            if handover and handover.stage != "set_aside" and handover.deadline <= now:
+            if handover and handover.stage != "set_aside" and handover.deadline == at:
                 if handover.target:
                     plans.call_off(ledger, record, "timed out")
                 else:
                     handovers.expire(ledger, record)
-            elif record.degraded_until is not None and record.degraded_until <= now:
+            elif record.degraded_until == at:
                 handovers.evict(ledger, record, "degraded")
-            elif record.guest:
-                ledger.stirred = True

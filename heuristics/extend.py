@@ -1,61 +1,89 @@
 """More slices for a job that already runs: under all of its constraints, and near what it has."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import STANDBY
-from rackfit.cluster.room import Room, access_of, room_for
+from rackfit.cluster.kernel.capacity import Request
+from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.heuristics.ask import Ask, best_worth, excluded, rooms_of
-from rackfit.heuristics.place import place_best
+from rackfit.heuristics.fit import NONE_THERE, inside
+from rackfit.heuristics.kernel.shape import Shape
+from rackfit.heuristics.policy import Placement
 
 
-def rooms_beside(
-    state: State, spec: Spec, held: Allocation, heeds: int, *, use_spares: bool = False, use_standbys: bool = False
-) -> list[Room]:
-    """The room for a job that holds `held`: on its GPU type, off its own nodes, and in its own racks."""
-    topology, nodes = state.topology, held.present().nodes
-    if not len(nodes):
-        return rooms_of(state, spec, heeds, use_standbys=use_standbys)
-    access = access_of(state, spec, topology.kinds[topology.kind_of[nodes[0]]].gpu_type, heeds)
-    if use_standbys and access.avoids:
-        access = access._replace(avoids=access.avoids & ~STANDBY)
-    room = room_for(state, access._replace(spares=0) if use_spares and access.spares else access)
-    barred = [excluded(topology, spec)] * bool(spec.exclude) + [nodes] * bool(spec.gpus_per_node)
-    if barred or spec.exclusive:
-        home = state.occupancy.racks_of(nodes) if spec.exclusive else None
-        room = room.variant(np.concatenate(barred) if barred else None, home)
-    return [room]
+def any_node(held: Allocation | None, but: slice = slice(0, 0)) -> int:
+    """The first of its nodes that is still in the cluster, outside some ranks. LOST if there is none."""
+    if held is None:
+        return LOST
+    for nodes in (held.nodes[: but.start], held.nodes[but.stop :]):
+        if len(present := nodes[nodes != LOST] if held.has_lost else nodes):
+            return int(present[0])
+    return LOST
 
 
-def ask_beside(state: State, spec: Spec, others: Allocation | None, slices: int, size: int) -> Ask:
-    """An ask for slices that join the `others`."""
-    topology = state.topology
-    ask = Ask(slices, size, 0, spec.slice_level, spec.within, spec.compact, spec.max_slices_per_rack or None)
-    if others is None or not len(nodes := others.present().nodes):
-        return ask
-    if spec.within >= 0:
-        ask = ask._replace(racks=topology.racks_around(topology.rack_of[nodes[0]], spec.within))
-    if spec.max_slices_per_rack:
-        first = np.maximum.reduceat(others.nodes, others.starts())  # any node of each slice that is not lost
-        there = np.bincount(topology.rack_of[first[first >= 0]], minlength=len(topology.racks))
-        ask = ask._replace(limit=np.maximum(spec.max_slices_per_rack - there, 0))
-    return ask
+def requests_beside(state: State, record: Record, node: int, holds: int = 0) -> list[Request]:
+    """For a job that has `node`: on its GPU type, off its own nodes, and in its own racks though it is exclusive."""
+    types = None if node == LOST else [state.topology.type_of.item(node)]
+    return requests_for(state, record.spec, holds, types, state.number_of[record.id])
 
 
-def place_near(rooms: list[Room], ask: Ask, nodes: Ints) -> Allocation | None:
-    """Try the domains around the last of `nodes`, from the smallest to the largest allowed."""
-    if len(nodes) and ask.compact and rooms:
-        topology = rooms[0].topology
-        for level in range(ask.level, ask.within, -1):
-            racks = topology.racks_around(topology.rack_of[nodes[-1]], level)
-            if found := place_best(rooms, ask._replace(racks=racks)):
+def shape_beside(
+    state: State, spec: Spec, held: Allocation | None, slices: int, size: int, but: slice = slice(0, 0)
+) -> Shape:
+    """For slices that join those which are `held`. The slice with the ranks `but` is left out of account."""
+    topology, node, there = state.topology, any_node(held, but), NONE_THERE
+    racks = (
+        topology.racks_around(topology.rack_of.item(node), spec.within) if node != LOST else range(len(topology.racks))
+    )
+    if held and node != LOST and spec.max_slices_per_rack:
+        nodes = held.nodes.copy()
+        nodes[but] = LOST
+        one_each = np.maximum.reduceat(nodes, held.starts())  # any node of each slice that is not lost
+        there = np.bincount(topology.rack_of[one_each[one_each != LOST]], minlength=len(topology.racks)).astype(
+            np.int32
+        )
+    return Shape(
+        slices=slices,
+        size=size,
+        remainder=0,
+        level=spec.slice_level,
+        within=spec.within,
+        compact=spec.compact,
+        per_rack=spec.max_slices_per_rack,
+        slices_there=there,
+        first_rack=racks.start,
+        end_rack=racks.stop,
+    )
+
+
+def stand_ins_for(state: State, spec: Spec, node: int, count: int) -> Shape:
+    """For nodes that join a slice, of which `node` is one."""
+    racks = state.topology.racks_around(state.topology.rack_of.item(node), spec.slice_level)
+    return Shape(
+        slices=1,
+        size=count,
+        remainder=0,
+        level=spec.slice_level,
+        within=-1,
+        compact=True,
+        per_rack=0,
+        slices_there=NONE_THERE,
+        first_rack=racks.start,
+        end_rack=racks.stop,
+    )
+
+
+def place_near(
+    state: State, place: Placement, requests: Sequence[Request], shape: Shape, node: int
+) -> Allocation | None:
+    """Try the domains around `node`, from the smallest to the largest allowed."""
+    if node != LOST and shape.compact:
+        rack = state.topology.rack_of.item(node)
+        for level in range(shape.level, shape.within, -1):
+            if found := place(state, requests, inside(shape, state.topology.racks_around(rack, level))):
                 return found
-    return place_best(rooms, ask)
-
-
-def most_slices(rooms: list[Room], ask: Ask) -> int:
-    """How many of the ask's whole slices fit."""
-    return min(ask.slices, max((int(best_worth(r.topology, ask, r.nodes).max()) >> 1 for r in rooms), default=0))
+    return place(state, requests, shape)

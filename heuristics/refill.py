@@ -1,55 +1,57 @@
 """How many standbys each pool should have, and which nodes to hold back for one that lacks some."""
 
-from collections.abc import Collection
+import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.occupancy import ANY_FIRM, DOWN, STANDBY
-from rackfit.cluster.room import BARRED, NOBODY, PLANS, Access, needs, room_for
-from rackfit.cluster.standbys import Pool, Standby, least_standbys, lost_chance, racks_of
+from rackfit.cluster.arrays import Bools
+from rackfit.cluster.capacity import AS_IT_IS, plain_request
+from rackfit.cluster.holds import FOR_PLAN, FOR_STANDBY
+from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
+from rackfit.cluster.kernel.census import Losses, count_losses
+from rackfit.cluster.kernel.rows import new_table
+from rackfit.cluster.standbys import Pool, Standby, least_standbys, lost_chance
 from rackfit.cluster.state import State
+from rackfit.heuristics.kernel.standbys import pick_standby
 
 _REFILL_S = 900  # about how long a standby that was used takes to be replaced
 _MOST_HELD = 0.25  # of a pool's racks, however bad the faults
+NO_PREFERENCE: Bools = np.empty(0, np.bool_)
 
 
-def wanted_by_policy(state: State) -> dict[Pool, int]:
+class PoolSizes(NamedTuple):
+    wanted: dict[Pool, int]
+    until: float  # when a failure stops counting as recent, so that they may change with no event
+
+
+def wanted_by_policy(state: State) -> PoolSizes:
     topology, policy, size = state.topology, state.settings.spares, state.settings.slice
-    if not policy.pooled or not topology.size:
-        return {}
     level = -1 if policy.level is None else topology.levels.index(policy.level)
-    first = np.zeros(1, np.intp) if level < 0 else topology.first_rack[level][:-1]
-    wanted = {}
-    for gpu_type in topology.gpu_types:
-        suits = needs(state, Access(gpu_type)) != BARRED
-        if (key := (wanted_by_policy, gpu_type)) not in state.cache:
-            state.cache[key] = topology.count_by_rack(suits)
-        width = state.cache[key] * (state.cache[key] >= size)
-        nodes = ((state.occupancy.health & DOWN).view(np.bool_) & suits).nonzero()[0]
-        flaps = map(state.flaps.get, topology.names[nodes].tolist())
-        lately = np.array(
-            [bool(one and max(one.failed_at, default=0) > state.now - _REFILL_S) for one in flaps], np.bool_
-        )
-        down, recent = (
-            np.bincount(topology.rack_of[some], minlength=len(width)) * (width > 0) for some in (nodes, nodes[lately])
-        )
-        by_rack = np.stack((width // size, width, down, width // size - (width - down) // size, recent))
-        for domain, (slots, there, failed, lost, refilling) in enumerate(
-            np.add.reduceat(by_rack, first, axis=1).T.tolist()
-        ):
-            count = policy.standby
-            if slots and count is None:
-                seen = max(policy.down_fraction, round(failed / there, 3))
-                enough = _for_target(slots, there // slots, size, seen, policy.target)
-                # The target covers racks that are lost already: their slices have moved, and used their standbys.
-                count = max(enough - lost, min(enough, 1)) + min(refilling, enough)
-                count = min(count, int(slots * _MOST_HELD) + 1, slots - 1)
-            if slots and count:
-                wanted[Pool(() if level < 0 else topology.domain_path(level, domain), gpu_type, size)] = min(
-                    count, slots
-                )
-    return wanted
+    wanted, oldest_failure = {}, math.inf
+    for gpu_type in topology.gpu_types if policy.pooled else ():
+        losses, code = new_table(Losses, 1 if level < 0 else topology.domains(level)), topology.type_codes[gpu_type]
+        oldest = count_losses(state.fleet, level, code, size, state.failed_at, state.now - _REFILL_S, losses)
+        oldest_failure = min(oldest_failure, oldest)
+        by_domain = zip(*(losses[field].tolist() for field in Losses.__struct_fields__), strict=True)
+        for domain, fields in enumerate(by_domain):
+            if count := _wanted(state, Losses(*fields)):
+                wanted[Pool(() if level < 0 else topology.domain_path(level, domain), gpu_type, size)] = count
+    # Just after, as the sum may have been rounded down.
+    until = math.nextafter(oldest_failure + _REFILL_S, math.inf)
+    return PoolSizes(wanted, until if policy.standby is None else math.inf)
+
+
+def _wanted(state: State, losses: Losses) -> int:
+    policy, slots = state.settings.spares, losses.slots
+    if not slots or policy.standby is not None:
+        return min(policy.standby or 0, slots)
+    seen = max(policy.down_fraction, round(losses.down_nodes / losses.nodes, 3))
+    enough = _for_target(slots, losses.nodes // slots, state.settings.slice, seen, policy.target)
+    # The target covers racks that are lost already: their slices have moved, and used their standbys.
+    count = max(enough - losses.lost_slots, min(enough, 1)) + min(losses.recent_failures, enough)
+    return min(count, int(slots * _MOST_HELD) + 1, slots - 1)
 
 
 @lru_cache(4096)
@@ -59,23 +61,13 @@ def _for_target(slots: int, width: int, size: int, down_fraction: float, target:
     return slots if count is None else count
 
 
-def next_standby(state: State, pool: Pool, preferred: Collection[int] = ()) -> Standby | None:
-    """Nodes that are free or only lent: in a preferred rack, else in the tightest and then the last."""
-    topology, occupancy = state.topology, state.occupancy
-    first, end = racks_of(topology, pool.path)
-    if pool.gpu_type not in topology.gpu_types or first == end:
+def next_standby(state: State, pool: Pool, preferred: Bools = NO_PREFERENCE) -> Standby | None:
+    """Nodes that are free or only lent. `preferred` is indexed by rack."""
+    topology = state.topology
+    racks = topology.racks_under(pool.path)
+    if pool.gpu_type not in topology.gpu_types or not racks:
         return None
-    heeds = PLANS if occupancy.fences else NOBODY
-    access = Access(pool.gpu_type, spares=state.settings.spares.per_rack, heeds=heeds, avoids=STANDBY)
-    room = room_for(state, access._replace(outlook=-np.inf, reclaims=True)).nodes[first:end]
-    racks = (room >= pool.nodes).nonzero()[0][::-1]
-    if not len(racks):
-        return None
-    lent = room_for(state, access).nodes[first:end][racks] < pool.nodes
-    rack = first + int(racks[np.lexsort((room[racks], lent, ~np.isin(racks + first, list(preferred))))[0]])
-    nodes = np.arange(*topology.bounds[rack : rack + 2])
-    held_firmly = (state.columns().weight[occupancy.held[nodes]].astype(np.intp) & ANY_FIRM).any(axis=1)
-    usable = (occupancy.health[nodes] == 0) & (occupancy.kept[nodes] & STANDBY == 0) & ~held_firmly
-    nodes = nodes[usable & (needs(state, access)[nodes] != BARRED)][::-1]
-    nodes = nodes[(occupancy.tally[nodes] != 0).argsort(kind="stable")[: pool.nodes]]
-    return Standby(pool, np.sort(nodes)) if len(nodes) == pool.nodes else None
+    request, nodes = plain_request(state, pool.gpu_type, FOR_STANDBY | FOR_PLAN), np.empty(pool.nodes, np.int64)
+    without_borrowers = Outlook(PREEMPTING, state.now, repairing=True)
+    found = pick_standby(state.fleet, request, AS_IT_IS, without_borrowers, racks.start, racks.stop, preferred, nodes)
+    return Standby(pool, nodes) if found else None

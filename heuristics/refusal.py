@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
+from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, capacity_of, requests_for
 from rackfit.cluster.errors import quote, shortened, suggest
+from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
 from rackfit.cluster.job import Spec
-from rackfit.cluster.room import NOBODY, PLANS, QUEUE, Room
+from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook, Request
+from rackfit.cluster.limits import MAX_PRIORITY
+from rackfit.cluster.racks import Labels
 from rackfit.cluster.state import State
-from rackfit.cluster.topology import Labels
-from rackfit.heuristics.ask import Ask, ask_of, best_worth, fits, rooms_of
+from rackfit.heuristics.fit import fits, respecting, shape_of, survey
+from rackfit.heuristics.kernel.count import BestHome
+from rackfit.heuristics.kernel.shape import Shape, covers
 
 _NAMED_LABELS = 5
 
@@ -20,100 +23,115 @@ class Refusal(NamedTuple):
     scattered: bool = False  # enough nodes are free, but not in the right places
 
 
-def can_fit(state: State, spec: Spec, heeds: int = NOBODY, outlook: float | str | None = None) -> bool:
-    ask = ask_of(spec, spec.min_nodes)
-    return any(fits(room, ask) for room in rooms_of(state, spec, heeds, outlook))
-
-
 def refusal(state: State, spec: Spec) -> Refusal:
-    ask = ask_of(spec, spec.min_nodes)
-    needs = _needs(state, spec, ask)
-    if not can_fit(state, spec, outlook="ideal"):
-        return Refusal(f"never fits this cluster: {needs}; {_why_never(state, spec, ask)}", never=True)
+    requests, shape = requests_for(state, spec), shape_of(state, spec, spec.min_nodes)
+    needs = _needs(state, spec, shape)
+    could_fit = fits(state, requests, shape, IF_EMPTY)
+    if not could_fit and not fits(state, requests, shape, IF_EMPTY_AND_HEALTHY):
+        return Refusal(f"never fits this cluster: {needs}; {_why_never(state, spec, requests, shape)}", never=True)
     now = f"does not fit now: {needs}"
-    if can_fit(state, spec):
-        if not can_fit(state, spec, PLANS):
-            return Refusal(f"{now}; the room for it is in racks that a plan is clearing. Waiting would help.")
-        if state.gathering and not can_fit(state, spec, QUEUE):
-            left_s = max(state.gathering.until - state.now, 0)
-            return Refusal(
-                f"{now}; the room for it is being gathered for job {quote(state.gathering.job)}, at the head of the "
-                f"queue. Borrowers may use it, and jobs that end within {left_s:,.0f} s."
-            )
-        return Refusal("there is room for it, which it gets when the queue next runs")
-    has, scattered = _has(rooms_of(state, spec, NOBODY), ask)
-    if not can_fit(state, spec, outlook="idle"):
+    homes = [survey(state, request, shape, AS_IT_IS) for request in requests]
+    if any(covers(home.slices, home.fits_remainder, shape.slices, shape.remainder > 0) for home in homes):
+        return Refusal(_why_not_on_free_room(state, requests, shape, now))
+    has = _has(state, requests, shape, homes) + _other_free_nodes(state, requests, shape, homes)
+    if not could_fit:
         return Refusal(f"{now}; {has}. Too many nodes are down or drained: it must wait for some to return.")
-    helps = "Waiting or defragmenting" if scattered else "Waiting"
     if spec.borrow:
         preempting = "a borrower never preempts"
     elif not spec.may_preempt:
         preempting = "it preempts only borrowers, as may_preempt is false"
-    elif can_fit(state, spec, outlook=spec.priority):
+    elif fits(state, requests, shape, Outlook(PREEMPTING, state.now, spec.preempts_below)):
         preempting = "lower priorities could make room, but a quota or the queue protects it"
-    elif can_fit(state, spec, outlook=float("inf")):
+    elif fits(state, requests, shape, Outlook(PREEMPTING, state.now, MAX_PRIORITY + 1.0)):
         preempting = "so could a higher priority, by preempting"
     else:
         preempting = "preempting could not"
+    scattered = max(home.nodes_anywhere for home in homes) >= shape.nodes
+    helps = "Waiting or defragmenting" if scattered else "Waiting"
     return Refusal(f"{now}; {has}. {helps} could help; {preempting}.", scattered=scattered)
+
+
+def _why_not_on_free_room(state: State, requests: list[Request], shape: Shape, now: str) -> str:
+    if not fits(state, respecting(requests, FOR_PLAN), shape):
+        return f"{now}; the room for it is in racks that a plan is clearing. Waiting would help."
+    if state.gathering and not fits(state, respecting(requests, FOR_PLAN | FOR_QUEUE_HEAD), shape):
+        left_s = max(state.gathering.until - state.now, 0)
+        return (
+            f"{now}; the room for it is being gathered for job {quote(state.gathering.job)}, at the head of the "
+            f"queue. Borrowers may use it, and jobs that end within {left_s:,.0f} s."
+        )
+    return "there is room for it, which it gets when the queue next runs"
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _needs(state: State, spec: Spec, ask: Ask) -> str:
+def _needs(state: State, spec: Spec, shape: Shape) -> str:
     levels = state.topology.levels
     text = (
-        f"needs {_count(ask.slices, 'node')}" if ask.size == 1 else f"needs {_count(ask.slices, 'slice')} of {ask.size}"
+        f"needs {_count(shape.slices, 'node')}"
+        if shape.size == 1
+        else f"needs {_count(shape.slices, 'slice')} of {shape.size}"
     )
-    text += f" and one of {ask.rest}" * (ask.rest > 0)
-    text += f" with {_count(spec.gpus_per_node, 'free GPU')} a node" * (spec.gpus_per_node > 0)
-    text += f" of type {spec.gpu_type}" * (spec.gpu_type is not None)
-    text += f" in one {levels[ask.within]}" * (ask.within >= 0)
-    text += f", each in one {levels[ask.level]}" * (ask.level != len(levels) - 1 and ask.size > 1)
-    text += f", at most {spec.max_slices_per_rack} to a rack" * (spec.max_slices_per_rack > 0)
-    return text + ", on racks of its own" * spec.exclusive
+    if shape.remainder:
+        text += f" and one of {shape.remainder}"
+    if spec.gpus_per_node:
+        text += f" with {_count(spec.gpus_per_node, 'free GPU')} a node"
+    if spec.gpu_type is not None:
+        text += f" of type {spec.gpu_type}"
+    if shape.within >= 0:
+        text += f" in one {levels[shape.within]}"
+    if shape.level != len(levels) - 1 and shape.size > 1:
+        text += f", each in one {levels[shape.level]}"
+    if shape.per_rack:
+        text += f", at most {shape.per_rack} to a rack"
+    return f"{text}, on racks of its own" if spec.exclusive else text
 
 
-def _has(rooms: list[Room], ask: Ask) -> tuple[str, bool]:
-    """What the best place for the job offers, and whether the job is short of order alone and not of nodes."""
-    topology = rooms[0].topology
-    worths = [best_worth(topology, ask, room.nodes) for room in rooms]
-    frees = [topology.totals(r.nodes, ask.within) if ask.within >= 0 else r.nodes.sum(keepdims=True) for r in rooms]
-    ranked = [worth.astype(np.int64) << 32 | free for worth, free in zip(worths, frees, strict=True)]
-    best = max(range(len(rooms)), key=lambda i: ranked[i].max())
-    room, home = rooms[best], int(ranked[best].argmax())
-    slots = int(worths[best][home]) >> 1
-    if ask.within >= 0:
-        text = (
-            f"the best {topology.levels[ask.within]}, {'/'.join(topology.domain_path(ask.within, home))}, has {slots:,}"
-        )
+def _best(requests: list[Request], homes: list[BestHome]) -> tuple[Request, BestHome]:
+    return max(
+        zip(requests, homes, strict=True), key=lambda pair: (pair[1].slices, pair[1].fits_remainder, pair[1].nodes)
+    )
+
+
+def _has(state: State, requests: list[Request], shape: Shape, homes: list[BestHome]) -> str:
+    """What the best place for the job offers."""
+    topology, (request, home) = state.topology, _best(requests, homes)
+    if shape.within >= 0:
+        path = "/".join(topology.domain_path(shape.within, home.domain))
+        text = f"the best {topology.levels[shape.within]}, {path}, has {home.slices:,}"
     else:
-        text = f"the cluster has {slots:,}"
-    text += f" (of type {room.access.gpu_type or 'unnamed'}; a job never mixes types)" * (len(rooms) > 1)
-    if (more := int(frees[best][home]) - slots * ask.size) and room.access.outlook is None:
+        text = f"the cluster has {home.slices:,}"
+    if len(requests) > 1:
+        text += f" (of type {list(topology.type_codes)[request.gpu_type] or 'unnamed'}; a job never mixes types)"
+    return text
+
+
+def _other_free_nodes(state: State, requests: list[Request], shape: Shape, homes: list[BestHome]) -> str:
+    """Those of the best place that are in no slot."""
+    topology, (request, home), text = state.topology, _best(requests, homes), ""
+    if more := home.nodes - home.slices * shape.size:
         text += f"; {more:,} more of its nodes {'is' if more == 1 else 'are'} free but scattered"
-    if room.access.outlook is None and (back := _held_back(room, ask, home)):
-        text += f"; {_count(back, 'other free node')} {'is' if back == 1 else 'are'} {_held_as(room)}"
-    return text, max(int(room.nodes.sum()) for room in rooms) >= ask.nodes
-
-
-def _held_back(room: Room, ask: Ask, home: int) -> int:
-    topology = room.topology
-    first, end = topology.first_rack[ask.within][home : home + 2] if ask.within >= 0 else (0, len(room.nodes))
-    nodes = slice(topology.bounds[first], topology.bounds[end])
-    is_open = room.idle[nodes] >= room.need[nodes]
-    return int(np.count_nonzero(is_open) - room.nodes[first:end].sum())
-
-
-def _held_as(room: Room) -> str:
-    causes = ["held as spares"] * (room.access.spares > 0) + ["held in the pool of standbys"] * (room.access.avoids > 0)
-    if room.access.exclusive:
+    causes = []
+    if request.spares:
+        causes.append("held as spares")
+    if _leaves_standbys(state, request):
+        causes.append("held in the pool of standbys")
+    if request.exclusive:
         causes.append("in racks that other jobs use")
-    elif room.occupancy.exclusive_jobs:
+    elif state.fleet.totals["exclusive_jobs"].item():
         causes.append("in the racks of exclusive jobs")
-    return " or ".join(causes)
+    if causes:
+        first_rack = topology.first_rack[shape.within].item(home.domain) if shape.within >= 0 else 0
+        racks = topology.racks_around(first_rack, shape.within)
+        if back := int(capacity_of(state, request._replace(holds=0), AS_IT_IS, racks).open.sum()) - home.nodes:
+            text += f"; {_count(back, 'other free node')} {'is' if back == 1 else 'are'} {' or '.join(causes)}"
+    return text
+
+
+def _leaves_standbys(state: State, request: Request) -> bool:
+    return bool(state.standbys.held and request.holds & FOR_STANDBY)
 
 
 def _some_labels(labels: Labels) -> str:
@@ -121,22 +139,23 @@ def _some_labels(labels: Labels) -> str:
     return f"{named} and {len(labels) - _NAMED_LABELS:,} more" if len(labels) > _NAMED_LABELS else named
 
 
-def _why_never(state: State, spec: Spec, ask: Ask) -> str:
+def _why_never(state: State, spec: Spec, requests: list[Request], shape: Shape) -> str:
     topology = state.topology
     if not topology.size:
         return "the cluster has no nodes"
     if spec.gpu_type is not None and spec.gpu_type not in topology.gpu_types:
         return f"no node has that type. {suggest(spec.gpu_type, filter(None, topology.gpu_types))}"
-    kinds = topology.matching(spec.gpu_type, spec.selector).nonzero()[0]
-    if not len(kinds):
+    if not (sizes := state.specs.node_sizes(spec.gpu_type, spec.selector)):
         return f"no such node has the labels {_some_labels(spec.selector)}"
-    if (most := max(topology.kinds[kind].gpus for kind in kinds)) < spec.gpus_per_node:
-        return f"no such node has more than {_count(most, 'GPU')}"
-    rooms = rooms_of(state, spec, NOBODY, "ideal")
-    spares = f", beside {_count(rooms[0].access.spares, 'spare')} a rack" * (rooms[0].access.spares > 0)
-    spares += ", beside the standbys" * (rooms[0].access.avoids > 0)
-    widest = max(int(topology.totals(room.nodes, ask.level).max()) for room in rooms)
-    if widest < ask.size:
-        advice = " Use a smaller slice, or a higher slice_level." * (widest > 0)
-        return f"no {topology.levels[ask.level]} has more than {_count(widest, 'node')} for it{spares}.{advice}"
-    return f"even when empty, {_has(rooms, ask)[0]}{spares}."
+    if max(sizes) < spec.gpus_per_node:
+        return f"no such node has more than {_count(max(sizes), 'GPU')}"
+    beside = f", beside {_count(requests[0].spares, 'spare')} a rack" if requests[0].spares else ""
+    if _leaves_standbys(state, requests[0]):
+        beside += ", beside the standbys"
+    one_domain = shape._replace(size=1, remainder=0, within=shape.level, per_rack=0)
+    widest = max(survey(state, request, one_domain, IF_EMPTY_AND_HEALTHY).nodes for request in requests)
+    if widest < shape.size:
+        advice = " Use a smaller slice, or a higher slice_level." if widest else ""
+        return f"no {topology.levels[shape.level]} has more than {_count(widest, 'node')} for it{beside}.{advice}"
+    homes = [survey(state, request, shape, IF_EMPTY_AND_HEALTHY) for request in requests]
+    return f"even when empty, {_has(state, requests, shape, homes)}{beside}."

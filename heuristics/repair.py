@@ -1,105 +1,135 @@
 """The remedy for one damaged slice: that which loses least, and on a tie the first in the order of Action."""
 
-import dataclasses
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.arrays import Bools, Ints
-from rackfit.cluster.occupancy import DOWN
+from rackfit.cluster.arrays import Bools, Int64s
+from rackfit.cluster.holds import FOR_STANDBY
+from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
+from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Record
-from rackfit.cluster.room import NOBODY
 from rackfit.cluster.state import State
-from rackfit.heuristics.ask import Ask
-from rackfit.heuristics.extend import ask_beside, place_near, rooms_beside
-from rackfit.heuristics.place import place_best
-from rackfit.heuristics.victims import Preemption, preempt_for
+from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside, stand_ins_for
+from rackfit.heuristics.policy import Policy
+from rackfit.heuristics.rights import preempt, rights_of
+from rackfit.heuristics.victims import Preemption
 
 Action = Literal["swap", "reclaim", "move", "preempt", "shrink", "degraded"]
+
+# The order among remedies that lose the same.
+_IN_PLACE, _ELSEWHERE, _PREEMPT_IN_PLACE, _PREEMPT_ELSEWHERE, _SHRINK, _NOTHING = range(6)
 
 
 class Remedy(NamedTuple):
     action: Action
-    ranks: Ints | None = None  # of the job: those that get other nodes
+    ranks: Int64s | None = None  # of the job: those that get other nodes
     nodes: Allocation | None = None
     preemption: Preemption | None = None
 
 
+class _Option(NamedTuple):
+    loss_gpu_s: float
+    precedence: int
+    remedy: Remedy
+
+
+_NO_REMEDY = _Option(math.inf, _NOTHING, Remedy("degraded"))
+
+
 def failed_ranks(state: State, record: Record) -> Bools:
     """Ranks whose node is down or lost, or is promised by a job that never left it."""
-    held, occupancy = record.held, state.occupancy
+    held = record.held
     assert held
     if not state.topology.size:
         return np.ones(len(held.nodes), np.bool_)
-    failed: Bools = (occupancy.health[held.nodes] & DOWN).view(np.bool_)
+    failed: Bools = state.health[held.nodes] & DOWN != 0
     if record.awaiting:
-        failed |= state.columns().stuck[state.awaited(record.id, record.spec, held)].any(axis=1)
+        failed |= state.blockers(record.id, record.spec, held).never_coming
     return failed | (held.nodes == LOST) if held.has_lost else failed
 
 
-def remedy(state: State, record: Record, index: int, failed: Bools, spare_nodes: int) -> Remedy:
-    """`failed` is indexed by the job's rank. By shrinking, the job can give up `spare_nodes`."""
-    held, spec, topology = record.held, record.spec, state.topology
-    assert held
-    span, allowed = held.ranks(index), state.settings.remedies
-    ranks = failed[span].nonzero()[0] + span.start
-    present = held.only(span).present().nodes if held.has_lost else held.nodes[span]
-    stand_ins = None
-    if len(present):
-        spare_rooms = rooms_beside(state, spec, held, NOBODY, use_spares=True, use_standbys=True)
-        racks = topology.racks_around(topology.rack_of[present[0]], spec.slice_level)
-        stand_ins = Ask(1, len(ranks), 0, spec.slice_level, racks=racks)
-        if "swap" in allowed and (nodes := place_best(spare_rooms, stand_ins)):
-            return Remedy("swap", ranks, nodes)
-
-    whole = np.arange(span.start, span.stop)
-    others = held.only_slices(np.arange(len(held.sizes)) != index) if len(held.sizes) > 1 else None
-    rooms, slot = rooms_beside(state, spec, held, NOBODY), ask_beside(state, spec, others, 1, len(whole))
-    options: list[tuple[float, int, Remedy]] = []
-    nodes = place_near(rooms, slot, present) if "move" in allowed else None
-    if state.standbys.held and not nodes:
-        rooms = rooms_beside(state, spec, held, NOBODY, use_standbys=True)
-        nodes = place_near(rooms, slot, present) if "move" in allowed else None
-    if nodes:
-        return Remedy("move", whole, nodes)
-    # Where preempting is not allowed, it asks as a job that outranks nobody.
-    asker = spec if "preempt" in allowed else dataclasses.replace(spec, priority=-(2**40), tenant="")
-    reclaims = "reclaim" in allowed and not spec.borrow
-    if stand_ins and (found := preempt_for(state, asker, 0, spare_rooms, stand_ins, repair=reclaims)):
-        options.append(_by_preemption(state, record, found, ranks, in_place=True))
-    if {"move", "preempt"}.intersection(allowed) and (
-        found := preempt_for(state, asker, 0, rooms, slot, repair=reclaims)
-    ):
-        options.append(_by_preemption(state, record, found, whole, in_place=False))
-    if len(whole) <= spare_nodes:
-        gpus = state.held_gpus(record)
-        loss = gpus * len(whole) / len(held.nodes) * state.settings.timing.regrow_s + gpus * spec.restart_s
-        options.append((loss, 5, Remedy("shrink", whole)))
-    options = [option for option in options if option[2].action in allowed]
-    return min(options, key=lambda option: option[:2])[2] if options else Remedy("degraded")
+def rights_in_repair(state: State, record: Record) -> Outlook:
+    remedies, spec = state.settings.remedies, record.spec
+    reclaims = "reclaim" in remedies and not spec.borrow
+    if "preempt" in remedies:
+        return rights_of(state, spec, 0, repairing=reclaims)
+    return Outlook(PREEMPTING, state.now, repairing=reclaims)
 
 
-def _by_preemption(
-    state: State, record: Record, found: Preemption, ranks: Ints, *, in_place: bool
-) -> tuple[float, int, Remedy]:
-    """Its loss is the victims' work, and the damaged gang's wait for the slowest of them."""
-    jobs, victims = state.columns(), [*found.evicts, *found.shrinks]
-    awaited = state.occupancy.owners(state.occupancy.leaving, found.allocation)
-    wait_s = max(jobs.grace_s[victims].max(initial=0), jobs.grace_s[awaited].max())
-    loss = round(found.cost_gpu_s + state.held_gpus(record) * wait_s)
-    action: Action
-    if victims and not jobs.borrow[victims].all():
-        action, order = "preempt", 3 if in_place else 4
-    elif in_place:
-        action, order = "reclaim" if victims else "swap", 1
-    else:
-        action, order = "move", 2
-    return loss, order, Remedy(action, ranks, found.allocation, found)
+class Mender:
+    """Finds remedies for one job's slices in turn. The caller applies each, to the state and to `held`, before the next."""
 
+    def __init__(self, state: State, policy: Policy, record: Record, held: Allocation) -> None:
+        self._state, self._policy, self._record, self._held = state, policy, record, held
+        self._no_slot_of: set[int] = set()  # sizes for which a search of the whole home has just failed
+        self.droppable_nodes = len(held.nodes) - record.spec.min_nodes
+        self._ask()
 
-def damaged_jobs(state: State) -> list[Record]:
-    """The jobs that sit on a node which is down or lost."""
-    occupancy = state.occupancy
-    on_down_nodes = state.records_of(occupancy.held[occupancy.health & DOWN != 0])
-    return on_down_nodes + [record for record in state.jobs.values() if record.held and record.held.has_lost]
+    def _ask(self) -> None:
+        self._anchor = any_node(self._held)
+        self._ordinary = requests_beside(self._state, self._record, self._anchor)
+
+    def remedy(self, span: slice, failed: Bools, try_in_place: bool) -> Remedy:
+        """For the slice with these ranks. `failed` is indexed by its own ranks."""
+        state, policy, spec, allowed = self._state, self._policy, self._record.spec, self._state.settings.remedies
+        if self._anchor == LOST:
+            self._ask()
+        own = [node for node in self._held.nodes[span].tolist() if node != LOST]
+        ranks, size, stand_ins = failed.nonzero()[0] + span.start, span.stop - span.start, None
+        with_spares = [self._ordinary[0]._replace(spares=0, holds=0)] if own else []
+        if own and try_in_place:
+            stand_ins = stand_ins_for(state, spec, own[0], len(ranks))
+            if "swap" in allowed and (nodes := policy.place(state, with_spares, stand_ins)):
+                return Remedy("swap", ranks, nodes)
+
+        whole, requests, slot = np.arange(span.start, span.stop), self._ordinary, None
+        if size not in self._no_slot_of:
+            slot, near = shape_beside(state, spec, self._held, 1, size, but=span), own[-1] if own else LOST
+            nodes = place_near(state, policy.place, requests, slot, near) if "move" in allowed else None
+            if state.standbys.held and not nodes:
+                requests = [request._replace(holds=request.holds & ~FOR_STANDBY) for request in requests]
+                nodes = place_near(state, policy.place, requests, slot, near) if "move" in allowed else None
+            if nodes:
+                self._no_slot_of.clear()
+                return Remedy("move", whole, nodes)
+
+        options, rights = [_NO_REMEDY], rights_in_repair(state, self._record)
+        if size <= self.droppable_nodes and "shrink" in allowed:
+            gpus, part = state.held_gpus(self._record), size / len(self._held.nodes)
+            loss = gpus * part * state.settings.timing.regrow_s + gpus * spec.restart_s
+            options.append(_Option(loss, _SHRINK, Remedy("shrink", whole)))
+        if stand_ins and isinstance(
+            found := preempt(state, policy.choose_victims, with_spares, stand_ins, rights), Preemption
+        ):
+            options.append(self._option(found, ranks, in_place=True))
+        if slot and ("move" in allowed or "preempt" in allowed):
+            ceiling = min(option.loss_gpu_s for option in options) + 1
+            if isinstance(found := preempt(state, policy.choose_victims, requests, slot, rights, ceiling), Preemption):
+                options.append(self._option(found, whole, in_place=False))
+            elif ceiling == math.inf and not slot.per_rack and spec.within < 0:
+                self._no_slot_of.add(size)  # every slice of this size would search the same racks
+        best = min(options, key=lambda option: option[:2]).remedy
+        if best.preemption:
+            self._no_slot_of.clear()
+        return best
+
+    def _option(self, found: Preemption, ranks: Int64s, *, in_place: bool) -> _Option:
+        """Its loss is the victims' work, and the damaged gang's wait for the slowest who has to leave."""
+        state, record = self._state, self._record
+        victims = [*found.evicts, *(victim for victim, _ in found.shrinks)]
+        leavers = map(state.record, state.blockers(record.id, record.spec, found.allocation).numbers)
+        wait_s = max((one.spec.grace_s for one in (*victims, *leavers)), default=0)
+        action: Action
+        if not all(victim.spec.borrow for victim in victims):
+            action, precedence = "preempt", _PREEMPT_IN_PLACE if in_place else _PREEMPT_ELSEWHERE
+        elif in_place:
+            action, precedence = "reclaim" if victims else "swap", _IN_PLACE
+        else:
+            action, precedence = "move", _ELSEWHERE
+        if action not in state.settings.remedies:
+            return _NO_REMEDY
+        loss = round(found.loss_gpu_s + state.held_gpus(record) * wait_s)
+        return _Option(loss, precedence, Remedy(action, ranks, found.allocation, found))

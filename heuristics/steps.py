@@ -3,17 +3,19 @@
 from collections import Counter
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.arrays import Bools, Int64s
+from rackfit.cluster.capacity import allowance, suited
+from rackfit.cluster.claims import idle_gpu_indices
 from rackfit.cluster.errors import InputError, inside, quote
-from rackfit.cluster.job_table import tally_weight
-from rackfit.cluster.occupancy import ANY_FIRM, FIRM, SEALED, STANDBY
+from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.plan import Plan, Step
 from rackfit.cluster.record import Record
-from rackfit.cluster.room import BARRED, NOBODY, access_of, needs
 from rackfit.cluster.state import State
-from rackfit.heuristics.ask import excluded
+from rackfit.heuristics.extend import requests_beside
 
 
 def move_cost(state: State, record: Record) -> float:
@@ -43,11 +45,11 @@ def target_of(state: State, step: Step, *, assume_movable: bool = False) -> Allo
         raise InputError(cause)
     held, share = record.held, record.spec.gpus_per_node
     assert held
-    if not np.array_equal(topology.numbers(step.before), held.nodes):
+    if not np.array_equal(topology.nodes_named(step.before), held.nodes):
         raise InputError(f"it is on {quote(topology.hostlist(held.nodes))}, not where the plan found it")
     if tuple(map(hostlist.count, step.slices)) != held.sizes:
         raise InputError("its slices would not have the sizes that they have now")
-    nodes, rows = topology.numbers(step.slices), step.gpu_indices
+    nodes, rows = topology.nodes_named(step.slices), step.gpu_indices
     if len(set(nodes.tolist())) < len(nodes):
         raise InputError("a node is listed twice")
     if len(rows) != (len(nodes) if share else 0) or any(
@@ -63,29 +65,40 @@ def target_of(state: State, step: Step, *, assume_movable: bool = False) -> Allo
     return target
 
 
+def _gpus_by_rank(allocation: Allocation) -> list[tuple[int, frozenset[int]]]:
+    """Each rank's node and GPUs. The set is empty for a whole node."""
+    rows = [()] * len(allocation.nodes) if allocation.gpus is None else allocation.gpus.tolist()
+    return list(zip(allocation.nodes.tolist(), map(frozenset, rows), strict=True))
+
+
 def _check_nodes(state: State, record: Record, held: Allocation, target: Allocation) -> None:
-    topology, occupancy, spec = state.topology, state.occupancy, record.spec
-    own = occupancy.owners(occupancy.held, target) == state.number_of[record.id]
-    new = target.only(~own.all(axis=1))
-    gpu_type = topology.kinds[topology.kind_of[held.nodes[0]]].gpu_type
+    topology, spec, has = state.topology, record.spec, set(_gpus_by_rank(held))
+    new = target.only(np.array([rank not in has for rank in _gpus_by_rank(target)]))
+    nodes, rows = new.nodes, state.fleet.nodes
+    if new.gpus is None:
+        is_taken: Bools = rows["claims"][nodes] > 0
+    else:
+        idle = idle_gpu_indices(state.fleet, nodes)
+        is_taken = np.array([not set(gpus) <= set(free) for gpus, free in zip(new.gpus.tolist(), idle, strict=True)])
+    (request,) = requests_beside(state, record, held.nodes.item(0))
+    unsuited = ~suited(state, request, nodes)
+    excluded = np.array([name in spec.exclude for name in topology.names[nodes].tolist()], np.bool_)
     faults = {
-        "is down or drained": occupancy.health[new.nodes] != 0,
-        "is not free": (occupancy.owners(occupancy.held, new) | occupancy.owners(occupancy.leaving, new)).any(axis=1),
-        "has other GPUs of the job on it": (occupancy.held[new.nodes] == state.number_of[record.id]).any(axis=1),
-        "has the wrong GPUs or labels": needs(state, access_of(state, spec, gpu_type, NOBODY))[new.nodes] == BARRED,
+        "is down or drained": state.health[nodes] != 0,
+        "is not free": is_taken,
+        "has other GPUs of the job on it": np.isin(nodes, held.nodes) if spec.gpus_per_node else is_taken,
+        "has the wrong GPUs or labels": unsuited & ~excluded,
+        "is a standby": rows["holds"][nodes] & request.holds & FOR_STANDBY != 0,
+        "is excluded": excluded,
     }
-    if not spec.borrow:
-        faults["is a standby"] = occupancy.kept[new.nodes] & STANDBY != 0
-    if spec.exclude:
-        faults["is excluded"] = np.isin(new.nodes, excluded(topology, spec))
     for fault, found in faults.items():
-        if np.any(found):
-            raise InputError(f"node {quote(topology.names[new.nodes[np.argmax(found)]])} {fault}")
+        if found.any():
+            raise InputError(f"node {quote(topology.names[nodes[found.argmax()]])} {fault}")
 
 
 def _check_racks(state: State, record: Record, held: Allocation, target: Allocation) -> None:
     """Only where the job gains nodes: a step need not mend what was out of order before."""
-    topology, occupancy, spec = state.topology, state.occupancy, record.spec
+    topology, spec = state.topology, record.spec
     racks, starts = topology.rack_of[target.nodes], target.starts()
     domains = topology.domain_of[spec.slice_level][racks]
     if (domains != domains[starts].repeat(target.sizes)).any():
@@ -94,19 +107,26 @@ def _check_racks(state: State, record: Record, held: Allocation, target: Allocat
         raise InputError(f"it would not sit in one {topology.levels[spec.within]}")
     slices_in, before, after = Counter(racks[starts].tolist()), set(held.nodes.tolist()), set(target.nodes.tolist())
     for rack in sorted(set(topology.rack_of[list(after - before)].tolist())):
-        nodes, name = range(*topology.bounds[rack : rack + 2]), "/".join(topology.racks[rack].path)
+        nodes, name = topology.nodes_of(rack), "/".join(topology.racks[rack].path)
         if slices_in[rack] > (spec.max_slices_per_rack or len(starts)):
             raise InputError(f"rack {name} would have over {spec.max_slices_per_rack} of its slices")
-        span = slice(nodes.start, nodes.stop)
-        claims = occupancy.tally[span] + FIRM * (occupancy.kept[span] & STANDBY != 0)  # as if a job sat on each standby
-        tally = dict(zip(nodes, claims.tolist(), strict=True))
-        others = {node: value - tally_weight(spec) * (node in before) for node, value in tally.items()}
-        if any(value >= (1 if spec.exclusive else SEALED) for value in others.values()):
+        rows, is_own = state.fleet.nodes, _among(nodes, before)
+        standby = rows["holds"][nodes] & FOR_STANDBY != 0
+        if spec.exclusive:
+            clashes = (rows["claims"][nodes] > is_own) | standby
+        else:
+            clashes = rows["exclusive_claims"][nodes] > 0
+        if clashes.any():
             raise InputError(f"rack {name} would be shared with an exclusive job")
-        firm = sum(bool(others[node] & ANY_FIRM) or node in after for node in nodes)
-        allowed = max(len(nodes) - state.settings.spares.per_rack, sum(bool(v & ANY_FIRM) for v in tally.values()))
-        if not spec.borrow and firm > allowed:
+        guaranteed = rows["guaranteed_claims"][nodes]
+        used_now = np.count_nonzero((guaranteed > 0) | standby)
+        used = np.count_nonzero((guaranteed > is_own) | standby | _among(nodes, after))
+        if not spec.borrow and used > used_now and allowance(len(nodes), state.settings.spares.per_rack, int(used)) < 0:
             raise InputError(f"it would take spares of rack {name}")
+
+
+def _among(nodes: Int64s, some: set[int]) -> Bools:
+    return np.array([node in some for node in nodes.tolist()], np.bool_)
 
 
 def rehearse(state: State, plan: Plan, *, assume_movable: bool = False) -> None:
@@ -115,4 +135,4 @@ def rehearse(state: State, plan: Plan, *, assume_movable: bool = False) -> None:
         with inside(f"step {index} (job {quote(step.job)})", "steps", index):
             target = target_of(state, step, assume_movable=assume_movable)
         state.revision += 1
-        state.put([state.jobs[step.job]._replace(held=target, generation=state.revision)])
+        state.put([replace(state.jobs[step.job], held=target, generation=state.revision)])

@@ -1,21 +1,14 @@
 """What each call does: from a request to the engine, and from its answer to bytes."""
 
-import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from rackfit.cluster import Job, Nodes, checks
-from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.record import Record
+from rackfit.cluster import Job, Nodes
 from rackfit.engine import Engine, Repair
-from rackfit.engine.api import start_plan
-from rackfit.engine.queue import wake
-from rackfit.engine.submissions import release
+from rackfit.engine.api import release_each, start_plan
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
 from rackfit.service.refusals import ExhaustedError
-
-MAX_PAGE = 10_000
 
 
 def job_of(message: pb.Job) -> Job:
@@ -44,8 +37,7 @@ def release_one(engine: Engine, request: pb.ReleaseRequest) -> bytes:
 
 def release_batch(engine: Engine, request: pb.ReleaseBatchRequest) -> bytes:
     generations = dict(request.generations)
-    released = release(engine._ledger, [(job_id, generations.get(job_id)) for job_id in request.ids])
-    wake(engine._ledger)
+    released = release_each(engine, [(job_id, generations.get(job_id)) for job_id in request.ids])
     return pb.ReleaseBatchResponse(released=released, revision=engine.revision).SerializeToString()
 
 
@@ -104,28 +96,6 @@ def get_job(engine: Engine, request: pb.GetJobRequest) -> bytes:
     return wire.job(engine.job(request.id))
 
 
-def list_jobs(engine: Engine, request: pb.ListJobsRequest, tenant: str | None = None) -> bytes:
-    token = request.page_token or "0"
-    if not (token.isascii() and token.isdigit() and len(token) < 20):
-        raise InputError(f"page_token {quote(token)} did not come from ListJobs")
-    size, after = min(checks.whole("page_size", request.page_size, 0, 2**31) or MAX_PAGE, MAX_PAGE), int(token)
-    records: Iterable[Record] = engine._ledger.state.jobs.values()
-    if tenant is not None:
-        records = [record for record in records if record.spec.tenant == tenant]
-    page = heapq.nsmallest(size + 1, ((record.order, record.id) for record in records if record.order > after))
-    jobs: list[bytes] = []
-    room = wire.MAX_MESSAGE_BYTES
-    for _, job_id in page[:size]:
-        encoded = wire.bounded_job(engine.job(job_id))
-        room -= len(encoded) + 5
-        if jobs and room < 0:
-            break
-        jobs.append(encoded)
-    more = str(page[len(jobs) - 1][0]) if len(jobs) < len(page) else ""
-    head = pb.ListJobsResponse(next_page_token=more, revision=engine.revision).SerializeToString()
-    return head + wire.repeated(pb.ListJobsResponse.JOBS_FIELD_NUMBER, jobs)
-
-
 UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
     "Place": place,
     "PlaceBatch": place_batch,
@@ -140,14 +110,10 @@ UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
     "DeclineStep": decline_step,
     "CancelPlan": cancel_plan,
     "GetJob": get_job,
-    "ListJobs": list_jobs,
 }
 
 
-def answer(method: str, engine: Engine, request: Any, tenant: str | None, max_queue: int) -> bytes:
-    """With a `tenant`, only its jobs are listed."""
-    if method == "ListJobs":
-        return list_jobs(engine, request, tenant)
+def answer(method: str, engine: Engine, request: Any, max_queue: int) -> bytes:
     if method in ("Place", "PlaceBatch") and request.queue:
         _check_queue(engine, [request.job] if method == "Place" else request.jobs, max_queue)
     return UNARY[method](engine, request)
@@ -155,9 +121,9 @@ def answer(method: str, engine: Engine, request: Any, tenant: str | None, max_qu
 
 def _check_queue(engine: Engine, jobs: Sequence[pb.Job], limit: int) -> None:
     """A single job that can start at once needs no room in the queue."""
-    ledger = engine._ledger
-    if len(ledger.waiters.ids) + len(jobs) <= limit:
+    queued = engine.view.queued
+    if queued + len(jobs) <= limit:
         return
-    queued, new = ledger.waiters.queued(), [job for job in jobs if job.id not in ledger.state.jobs]
+    new = [job for job in jobs if job.id not in engine.view.state.jobs]
     if new and queued + len(new) > limit and (len(new) > 1 or not engine.place(job_of(new[0]), dry_run=True).slices):
         raise ExhaustedError(f"the queue has {queued:,} jobs, and {len(new):,} more could pass its limit of {limit:,}")

@@ -7,6 +7,7 @@ before a restart are read from the journal, and only if a watcher asks.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 from rackfit.engine.answers import event_of
 from rackfit.engine.events import Change, HealthChanged, JobChanged, NodesChanged
@@ -14,10 +15,13 @@ from rackfit.service import wire
 from rackfit.service.refusals import BehindError
 
 _MAX_NODES = 8_000_000  # in all the events kept
+_ENCODED_AT_ONCE = 32  # events
 
 
-def _nodes_in(event: Change) -> int:
+def _nodes_in(event: Change, previous: Change | None) -> int:
     if type(event) is JobChanged:
+        if event.mended and type(previous) is JobChanged and previous.record is event.record:
+            return len(event.mended.nodes)
         held, handover = event.record.held, event.record.handover
         return (len(held.nodes) if held else 0) + (len(handover.leaving.nodes) if handover and handover.leaving else 0)
     if type(event) is HealthChanged:
@@ -40,18 +44,21 @@ class History:
         self._nodes = [0] * max_events
         self._total_nodes = 0
         self._forgotten = self._published = revision  # those in between are kept
+        self._old_topologies_until = revision
         self._changed = threading.Condition(threading.Lock())
 
     def publish(self, events: Sequence[Change]) -> None:
         size, ring, weights = self._max_events, self._events, self._nodes
+        nodes_changed_at = None
         with self._changed:
-            for event in events:
-                slot, nodes = event.revision % size, _nodes_in(event)
+            for previous, event in pairwise((None, *events)):
+                assert event
+                slot, nodes = event.revision % size, _nodes_in(event, previous)
                 self._total_nodes += nodes - weights[slot]
                 ring[slot], weights[slot] = event, nodes
                 self._tenants[slot] = _tenant_of(event)
                 if type(event) is NodesChanged:
-                    threading.Thread(target=self._encode_up_to, args=(event.revision,), daemon=True).start()
+                    nodes_changed_at = event.revision
             self._published = events[-1].revision
             self._forgotten = max(self._forgotten, self._published - size)
             while self._total_nodes > _MAX_NODES and self._forgotten < self._published - 1:
@@ -62,6 +69,8 @@ class History:
             if self._forgotten > self._first:
                 self._older = None  # with it goes a topology
             self._changed.notify_all()
+        if nodes_changed_at:
+            self._let_go_of_topologies(nodes_changed_at)
         for listener in self.listeners:
             listener(events)
 
@@ -69,10 +78,18 @@ class History:
         """No watcher may ask for the events up to this revision."""
         return self._forgotten if self._forgotten > self._first else self._published - self._max_events
 
-    def _encode_up_to(self, revision: int) -> None:
+    def _let_go_of_topologies(self, revision: int) -> None:
         """An event holds on to its topology, which is large, until it has been encoded."""
-        for old in range(self._forgotten + 1, revision + 1):
-            self._encoded(old)
+        revisions = range(max(self._forgotten, self._old_topologies_until) + 1, revision + 1)
+        self._old_topologies_until = revision
+        if len(revisions) <= _ENCODED_AT_ONCE:  # nodes may change faster than a thread could keep up with
+            self._encode(revisions)
+        else:
+            threading.Thread(target=self._encode, args=[revisions], daemon=True).start()
+
+    def _encode(self, revisions: range) -> None:
+        for revision in revisions:
+            self._encoded(revision)
 
     def _encoded(self, revision: int) -> bytes | None:
         slot = revision % self._max_events

@@ -13,6 +13,7 @@ from typing import NoReturn, TypeVar, cast
 
 from rackfit.cluster import Cluster, InputError
 from rackfit.engine import Engine
+from rackfit.engine.api import work_ahead
 from rackfit.engine.events import Change
 from rackfit.service import wire
 from rackfit.service.clock import Clock
@@ -26,6 +27,7 @@ T = TypeVar("T")
 log = logging.getLogger("rackfit")
 
 _TICK_S = 0.05  # how late a deadline may be acted on
+_RACKS_A_TICK = 200  # under half a millisecond of work
 
 
 class Term:
@@ -42,8 +44,8 @@ class Term:
         self.engine, self.history, self.receipts, self.writer, self.fault = engine, history, receipts, writer, fault
         self.batches: list[Sequence[Change]] = []  # of the call that is running
         self.call: Call | None = None
-        engine._ledger.listeners.append(self.batches.append)
-        wire.names_for(engine._ledger.state.topology)
+        engine.view.listen(self.batches.append)
+        wire.names_for(engine.view.state.topology)
 
     @classmethod
     def in_memory(cls, cluster: Cluster, history: int) -> "Term":
@@ -174,6 +176,8 @@ class Keeper:
                 term = self.current
                 deadline = term.engine.next_deadline() if term and not term.fault else None
                 now = self._now(deadline)
+                if term:
+                    work_ahead(term.engine, _RACKS_A_TICK)
             if deadline is not None and deadline <= now:
                 with suppress(RefusedError):  # the next term finds the same deadline
                     self.run(lambda engine: None)

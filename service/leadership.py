@@ -78,6 +78,7 @@ class Leadership:
             self._become("follower", logging.INFO, leader=leader)
             return
         replica.catch_up()
+        self._store.upgrade()
         cluster, writer = replica.state.frozen(), Writer(self._store, replica)
         term = Term(Engine(cluster), replica.history, replica.receipts, writer)
         self._replica, self._leading = None, (term, writer, Compaction(self._store, replica, writer))
@@ -99,7 +100,7 @@ class Leadership:
             raise writer.failure
         if self._store.shared:  # so that an idle leader notices its end too, and lets its watchers go
             writer.wait(writer.add((), None))
-        if compaction.is_due(len(term.engine._ledger.state.jobs)):
+        if compaction.is_due(len(term.engine.view.state.jobs)):
             cluster, seqs = self._keeper.run_in_term(_still_needed)
             compaction.run(cluster, *seqs)
             log.debug("compacted the journal", extra={"revision": cluster.revision})

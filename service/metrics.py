@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from rackfit.cluster import Cluster, Plan
 from rackfit.cluster.settings import REMEDIES
-from rackfit.cluster.summary import Room, room_figures
+from rackfit.cluster.summary import RoomFigures, room_figures
 from rackfit.engine import Engine
 from rackfit.engine.events import Change, JobChanged
 from rackfit.service.keeper import Keeper, Term
@@ -50,8 +50,8 @@ class Metrics:
 
     def _count(self, events: Sequence[Change]) -> None:
         for event in events:
-            if type(event) is JobChanged and (event.mended or event.kind == "degraded"):
-                self._repairs.labels(event.mended.action if event.mended else "degraded").inc()
+            if type(event) is JobChanged and event.remedy:
+                self._repairs.labels(event.remedy).inc()
 
     def planned(self, plan: Plan) -> None:
         if plan.bound is not None and (plan.bound or not plan.cost + plan.held_cost):
@@ -72,11 +72,11 @@ class Metrics:
         yield GaugeMetricFamily("rackfit_leader", "1 if this server takes changes.", writable)
 
 
-def _figures_and_cluster(engine: Engine) -> tuple[Room, Cluster]:
-    return room_figures(engine._ledger.state), engine.snapshot()
+def _figures_and_cluster(engine: Engine) -> tuple[RoomFigures, Cluster]:
+    return room_figures(engine.view.state), engine.snapshot()
 
 
-def _of_room(room: Room) -> Iterator[Metric]:
+def _of_room(room: RoomFigures) -> Iterator[Metric]:
     yield _family("rackfit_nodes", "Nodes, by what they are doing.", "state", room.nodes)
     yield GaugeMetricFamily("rackfit_slots", "Room for slices of the cluster's size.", room.slots)
     yield GaugeMetricFamily("rackfit_fragmentation_ratio", "The share of free nodes in no slot.", room.fragmentation)

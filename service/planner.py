@@ -6,16 +6,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.errors import quote
-from rackfit.engine import Engine, plans
-from rackfit.engine.api import start_plan
+from rackfit.engine import Engine
+from rackfit.engine.api import advise, start_plan
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.limits import one_of
 from rackfit.service.planner_process import PlannerError, PlannerProcess
 from rackfit.service.refusals import RefusedError
+from rackfit.solver.requests import Wish
 
 log = logging.getLogger("rackfit")
 
@@ -23,8 +23,6 @@ MAX_TIME_LIMIT_S = 3600
 MAX_ASKED = 2  # plans being made for clients at once
 _LOOK_S = 0.25
 _LATE_S = 60  # beyond its time limit, after which a planner counts as hung
-
-Wish = dict[str, Any]
 
 
 class Planner:
@@ -51,7 +49,7 @@ class Planner:
 
     def _solve(self, cluster: Cluster, wish: Wish, still_wanted: Callable[[], bool]) -> Plan:
         """If the process dies, its best plan so far will do. If it had none, it gets one more go."""
-        wish = {"time_limit_s": cluster.settings.planning.time_limit_s} | wish
+        wish = {"time_limit_s": cluster.settings.planning.time_limit_s, **wish}
 
         def wanted() -> bool:
             return still_wanted() and not self._stopped.is_set()
@@ -71,7 +69,7 @@ class Planner:
     def _plan_during(self, term: Term) -> None:
         """Each wish rests for `pause_s` after a plan, and for twenty times that if nothing has happened since."""
         tried: dict[str, tuple[float, int]] = {}  # by wish: when, and at which count of events
-        looked, wishes, settings = None, list[Wish](), term.engine._ledger.state.settings.planning
+        looked, wishes, settings = None, list[Wish](), term.engine.view.state.settings.planning
 
         def lasts() -> bool:
             return self._keeper.current is term
@@ -94,10 +92,10 @@ class Planner:
                 tried[repr(wish)] = (time.monotonic(), moment)
 
     def _wishes(self, engine: Engine) -> list[Wish]:
-        state = engine._ledger.state
+        state = engine.view.state
         if state.applying:
             return []
-        policy, wishes = state.settings.spares, plans.wishes(engine._ledger)
+        policy, wishes = state.settings.spares, engine.view.wishes()
         if policy.pooled and policy.standby is None and state.jobs:
             wishes.append({"spares": True})
         if not wishes:
@@ -105,7 +103,7 @@ class Planner:
         return wishes
 
     def _offer(self, engine: Engine, plan: Plan) -> None:
-        state = engine._ledger.state
+        state = engine.view.state
         waiting = [record for record in map(state.jobs.get, plan.for_jobs) if record and not record.held]
         if not (plan.steps or plan.reserves) or state.applying or (plan.for_jobs and not waiting):
             return
@@ -118,9 +116,7 @@ class Planner:
         gain = f"room for job {quote(plan.for_jobs[0])}" if plan.for_jobs else f"{plan.slots_after:,} slots"
         if plan.reserves:
             gain = f"pools of {sum(reserve.nodes for reserve in plan.reserves):,} nodes"
-        plans.advise(
-            engine._ledger, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours"
-        )
+        advise(engine, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours")
 
 
 def _attempt(cluster: Cluster, wish: Wish, wanted: Callable[[], bool]) -> Plan | None:

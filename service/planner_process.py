@@ -15,12 +15,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 from rackfit.cluster import Cluster, InputError, Plan
 from rackfit.cluster.topology import Topology
 from rackfit.service.background import Pace, take_only_idle_cores
 from rackfit.service.refusals import UnavailableError
+from rackfit.solver.requests import Wish
 
 _PIECE = 6  # racks or jobs
 
@@ -49,14 +50,14 @@ class PlannerProcess:
     def kill(self) -> None:
         self._process.kill()
 
-    def plans(self, cluster: Cluster, wish: dict[str, Any]) -> Iterator[Callable[[], Plan]]:
+    def plans(self, cluster: Cluster, wish: Wish) -> Iterator[Callable[[], Plan]]:
         """`wish` is as for `plan_for_wish`. Call an item to unpack its plan; the last is the final one."""
         assert self._process.stdin and self._process.stdout
         try:
             pickler = pickle.Pickler(self._process.stdin, pickle.HIGHEST_PROTOCOL)
             topology, records = cluster.topology, cluster.records
             bare = dataclasses.replace(cluster, topology=Topology(topology.levels), records=())
-            pickler.dump((bare, wish, time.time()))
+            pickler.dump((bare, None if topology.ids_are_places else topology.members, wish, time.time()))
             # Pickling holds the GIL, so it is done in small pieces.
             pace = Pace()
             for items in (topology.racks, records):
@@ -93,9 +94,9 @@ def _work() -> None:
 
     with gc_paused():
         read = pickle.Unpickler(sys.stdin.buffer).load
-        bare, wish, asked_at = read()
+        bare, members, wish, asked_at = read()
         racks, records = (tuple(chain.from_iterable(iter(read, None))) for _ in range(2))
-        cluster = dataclasses.replace(bare, topology=Topology(bare.topology.levels, racks), records=records)
+        cluster = dataclasses.replace(bare, topology=Topology(bare.topology.levels, racks, members), records=records)
         threading.Thread(target=end_with_parent, daemon=True).start()
         if isinstance(limit := wish.get("time_limit_s"), int | float) and limit > 0:
             wish["time_limit_s"] = max(limit - (time.time() - asked_at), 0)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -14,20 +14,21 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from rackfit.cluster import InputError, JobExistsError, UnknownJobError, checks
-from rackfit.cluster.formats import documents
-from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from rackfit.cluster.formats.snapshot_writer import snapshot_as_json
 from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import address, calls, messages
 from rackfit.service.access import ANYBODY, User
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_WATCHERS, Limits, one_of
+from rackfit.service.listing import list_jobs
 from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
 from rackfit.service.receipts import digest_of
 from rackfit.service.refusals import ExhaustedError, RefusedError
 from rackfit.service.screening import screen
 from rackfit.service.security import Security
+from rackfit.solver.requests import Wish
 
 log = logging.getLogger("rackfit")
 
@@ -70,7 +71,7 @@ class Server:
 
     def _add_services(self) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in (*calls.UNARY, "Plan")
+            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in (*calls.UNARY, "ListJobs", "Plan")
         }
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch, pb.WatchRequest.FromString)
@@ -147,7 +148,7 @@ class Server:
     def _screen(self, name: str, request: Any) -> None:
         term = self.keeper.term
         try:
-            screen(name, request, term.engine._ledger.state.topology.most_names)
+            screen(name, request, term.engine.view.state.topology.most_names)
         except InputError:
             # A retry gets its first answer, even if the cluster has shrunk since, and the limits with it.
             if not getattr(request, "request_id", "") or request.request_id not in term.receipts.calls:
@@ -159,10 +160,12 @@ class Server:
 
         def command(engine: Engine) -> bytes:
             if user.tenant is not None:
-                user.check_jobs(name, request, engine._ledger.state)
-            return calls.answer(name, engine, request, user.tenant, self._limits.queue)
+                user.check_jobs(name, request, engine.view.state)
+            return calls.answer(name, engine, request, self._limits.queue)
 
-        if name in ("GetJob", "ListJobs") or (name == "Place" and request.dry_run):
+        if name == "ListJobs":
+            return list_jobs(self.keeper, request, user.tenant)
+        if name == "GetJob" or (name == "Place" and request.dry_run):
             return self.keeper.run(command)
         request_id, digest = request.request_id, 0
         expires_at = time.monotonic() + context.time_remaining()
@@ -176,7 +179,7 @@ class Server:
     def _plan(self, user: User, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
         user.check_call("Plan (advised)" if request.advised else "Plan")
         self._screen("Plan", request)
-        wish: dict[str, Any] = {field.name: value for field, value in request.ListFields()}
+        wish = cast(Wish, {field.name: value for field, value in request.ListFields()})
         if "jobs" in wish:
             wish["jobs"] = list(map(calls.job_of, request.jobs))
         plan = (
@@ -193,7 +196,7 @@ class Server:
             self._user(context).check_call("GetSnapshot")
             with one_of(self._snapshots, f"{_MAX_SNAPSHOTS} snapshots are being made"):
                 cluster = self.keeper.run(Engine.snapshot)
-                data = documents.dump(snapshot_of(cluster), as_json=True).encode()
+                data = b"".join([piece.encode() for piece in snapshot_as_json(cluster)])
         except RefusedError as error:
             self._refuse(context, "GetSnapshot", error)
         for start in range(0, len(data), _CHUNK_BYTES):

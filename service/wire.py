@@ -5,16 +5,18 @@ encoded once, and a reply joins those bytes. Protobuf merges messages that are l
 are encoded the usual way and put in front.
 """
 
+import threading
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.arrays import Ints, run_lengths
+from rackfit.cluster.arrays import Int64s, extended, offsets, run_lengths
+from rackfit.cluster.nodes import NodeIds
+from rackfit.cluster.racks import Path
 from rackfit.cluster.topology import Topology
 from rackfit.engine.answers import Event, JobState, Repair, Slices, path_around
 from rackfit.proto import scheduler_pb2 as pb
@@ -41,34 +43,54 @@ def repeated(number: int, payloads: Iterable[bytes]) -> bytes:
     return b"".join([_header(number, len(payload)) + payload for payload in payloads])
 
 
-def _path(parts: Iterable[str]) -> bytes:
+@lru_cache(maxsize=1 << 17)
+def _path(parts: Path) -> bytes:
     return repeated(pb.Slice.PATH_FIELD_NUMBER, map(str.encode, parts))
 
 
-class _Names:
-    """The encoded names and paths of one topology. Names lie end to end, so neighbours are copied together."""
+def _name(name: str) -> bytes:
+    return field(pb.Slice.NODES_FIELD_NUMBER, name.encode())
 
-    def __init__(self, topology: Topology) -> None:
-        encoded = [field(pb.Slice.NODES_FIELD_NUMBER, name.encode()) for name in topology.names.tolist()]
-        self.nodes = b"".join(encoded)
-        self.starts: Ints = np.fromiter(accumulate(map(len, encoded), initial=0), np.intp, len(encoded) + 1)
-        self.paths: Ints = np.array([_path(rack.path) for rack in topology.racks], dtype=object)
-        self.path_bytes: Ints = np.fromiter(map(len, self.paths), np.intp, len(self.paths))
+
+class _Names:
+    """The encoded names of nodes. They lie end to end, so neighbours are copied together."""
+
+    def __init__(self, ids: NodeIds) -> None:
+        self._seen, self._lock = len(ids.added), threading.Lock()
+        encoded = list(map(_name, ids.names[: ids.count].tolist()))
+        self.data = bytearray().join(encoded)
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        self.starts, self.ends = offsets(lengths), lengths.cumsum()  # by id
+        self._in_order_below = len(encoded)  # under this id, each name follows that of the id before
+
+    def catch_up(self, ids: NodeIds) -> None:
+        if self._seen == len(ids.added):
+            return
+        with self._lock:
+            for node in ids.added[self._seen :]:
+                if node >= len(self.starts):
+                    self.starts, self.ends = (extended(old, node + node // 8 + 16) for old in (self.starts, self.ends))
+                self.starts[node] = len(self.data)
+                self.data += _name(ids.names[node])
+                self.ends[node] = len(self.data)
+                self._in_order_below = min(self._in_order_below, node)
+                self._seen += 1
 
     def joined(self, nodes: list[int]) -> bytes:
-        start = self.starts.item
-        if nodes[0] != LOST and nodes == list(range(nodes[0], nodes[0] + len(nodes))):
-            return self.nodes[start(nodes[0]) : start(nodes[-1] + 1)]
-        return b"".join([_NO_NAME if node == LOST else self.nodes[start(node) : start(node + 1)] for node in nodes])
+        start, end, first, last = self.starts.item, self.ends.item, nodes[0], nodes[-1]
+        if first != LOST and last < self._in_order_below and nodes == list(range(first, first + len(nodes))):
+            return bytes(self.data[start(first) : end(last)])
+        return b"".join([_NO_NAME if node == LOST else self.data[start(node) : end(node)] for node in nodes])
 
 
-_NO_NAME = field(pb.Slice.NODES_FIELD_NUMBER, b"")
-_NAMES: WeakKeyDictionary[Topology, _Names] = WeakKeyDictionary()
+_NO_NAME = _name("")
+_NAMES: WeakKeyDictionary[NodeIds, _Names] = WeakKeyDictionary()
 
 
 def names_for(topology: Topology) -> _Names:
-    if (names := _NAMES.get(topology)) is None:
-        names = _NAMES[topology] = _Names(topology)
+    if (names := _NAMES.get(topology.ids)) is None:
+        names = _NAMES[topology.ids] = _Names(topology.ids)
+    names.catch_up(topology.ids)
     return names
 
 
@@ -77,20 +99,19 @@ def _gpus(indices: list[int]) -> bytes:
 
 
 def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
-    names = names_for(topology)
-    if len(held.sizes) > 16 and held.gpus is None and not held.has_lost:
+    names, racks_of = names_for(topology), topology.rack_of[held.nodes] if not held.has_lost else None
+    if len(held.sizes) > 16 and held.gpus is None and racks_of is not None:
         starts = held.starts()
-        racks, last = (topology.rack_of[pick.reduceat(held.nodes, starts)] for pick in (np.minimum, np.maximum))
+        racks, last = (pick.reduceat(racks_of, starts) for pick in (np.minimum, np.maximum))
         if (racks == last).all():
-            return _many_slices(number, names, held.nodes, starts, racks)
+            paths = [_path(topology.racks[rack].path) for rack in racks.tolist()]
+            return _many_slices(number, names, held.nodes, starts, paths)
     nodes, gpus, start = held.nodes.tolist(), None if held.gpus is None else held.gpus.tolist(), 0
-    parts: list[bytes] = []
+    rack_list, parts = [] if racks_of is None else racks_of.tolist(), list[bytes]()
     for size in held.sizes:
-        own = nodes[start : start + size]
-        rack = -1 if held.has_lost else topology.rack_of.item(min(own))
-        in_one_rack = rack >= 0 and max(own) < topology.bounds[rack + 1]
-        encoded = names.joined(own)
-        encoded += names.paths[rack] if in_one_rack else _path(path_around(topology, own))
+        own, own_racks = nodes[start : start + size], set(rack_list[start : start + size])
+        path = topology.racks[own_racks.pop()].path if len(own_racks) == 1 else tuple(path_around(topology, own))
+        encoded = names.joined(own) + _path(path)
         if gpus:
             encoded += b"".join(map(_gpus, gpus[start : start + size]))
         parts += (_header(number, len(encoded)), encoded)
@@ -98,18 +119,19 @@ def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
     return b"".join(parts)
 
 
-def _many_slices(number: int, names: _Names, nodes: Ints, starts: Ints, racks: Ints) -> bytes:
-    new = np.empty(len(nodes), np.bool_)  # a run of neighbouring nodes starts here
-    np.not_equal(nodes[1:], nodes[:-1] + 1, out=new[1:])
+def _many_slices(number: int, names: _Names, nodes: Int64s, starts: Int64s, paths: list[bytes]) -> bytes:
+    begins, ends = names.starts[nodes], names.ends[nodes]
+    new = np.empty(len(nodes), np.bool_)  # a run of names that lie side by side starts here
+    np.not_equal(begins[1:], ends[:-1], out=new[1:])
     new[starts] = True
     runs = new.nonzero()[0]
-    first_run, first = runs.searchsorted(starts), nodes[runs]
-    begin, end = names.starts[first], names.starts[first + run_lengths(runs, len(nodes))]
-    distinct, which = np.unique(np.add.reduceat(end - begin, first_run) + names.path_bytes[racks], return_inverse=True)
+    first_run, begin, end = runs.searchsorted(starts), begins[runs], ends[runs + run_lengths(runs, len(nodes)) - 1]
+    lengths = np.add.reduceat(end - begin, first_run) + np.fromiter(map(len, paths), np.int64, len(paths))
+    distinct, which = np.unique(lengths, return_inverse=True)
     parts = np.full((len(runs), 3), b"", dtype=object)
     parts[first_run, 0] = np.array([_header(number, length) for length in distinct.tolist()], dtype=object)[which]
-    parts[first_run, 1] = names.paths[racks]
-    flat, encoded = parts.ravel().tolist(), names.nodes
+    parts[first_run, 1] = np.array(paths, dtype=object)
+    flat, encoded = parts.ravel().tolist(), names.data
     flat[2::3] = [encoded[start:stop] for start, stop in zip(begin.tolist(), end.tolist(), strict=True)]
     return b"".join(flat)
 

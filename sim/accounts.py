@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rackfit.cluster.occupancy import STANDBY
-from rackfit.cluster.room import Access, room_for
-from rackfit.engine.ledger import Ledger
+from rackfit.cluster.capacity import capacity_of, plain_request
+from rackfit.cluster.state import State
+from rackfit.cluster.summary import idle_gpus
 
 BUCKETS = ("useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand")
 
@@ -56,12 +56,9 @@ class Run:
 class Idle:
     """Books the GPUs that no running job has."""
 
-    def __init__(self, ledger: Ledger, buckets: dict[str, float]) -> None:
-        self._state, self._buckets = ledger.state, buckets
-        topology = ledger.state.topology
-        self._gpus_per_node = (
-            np.add.reduceat(topology.gpus, topology.first_node[:-1], dtype=np.float64) / topology.width
-        )
+    def __init__(self, state: State, buckets: dict[str, float]) -> None:
+        self._state, self._buckets = state, buckets
+        self._gpus_per_node = state.topology.count_by_rack(state.topology.gpus) / state.topology.width
         self.waiting: Counter[int] = Counter()  # the queued jobs other than borrowers, by the size of their slices
         self.degraded: set[str] = set()
         self.down_gpus = 0
@@ -69,23 +66,25 @@ class Idle:
 
     def recount_health(self) -> None:
         state = self._state
-        self.down_gpus = int(state.topology.gpus[state.occupancy.health != 0].sum())
+        self.down_gpus = int(state.topology.gpus[state.health != 0].sum())
 
     def _degraded_gpus(self) -> int:
         state, total = self._state, 0
         for held in filter(None, (state.jobs[job_id].held for job_id in self.degraded)):
-            total += held.only(state.occupancy.health[held.nodes] == 0).gpu_count(state.topology)
+            total += held.only(state.health[held.nodes] == 0).gpu_count(state.topology)
         return total
 
     def book(self, seconds: float) -> None:
         state, buckets = self._state, self._buckets
-        spares, avoids = state.settings.spares.per_rack, STANDBY * bool(state.standbys.held)
-        idle, held_back, stranded = int(state.occupancy.idle.sum(dtype=np.int32)), 0.0, 0.0
+        spares = state.settings.spares.per_rack
+        idle, held_back, stranded = idle_gpus(state), 0.0, 0.0
         size = min((size for size, count in self.waiting.items() if count), default=0)
-        for gpu_type in state.topology.gpu_types if spares or avoids or size > 1 else ():
-            room = room_for(state, Access(gpu_type, spares=spares, avoids=avoids)).nodes
-            if spares or avoids:
-                held_back += float((room_for(state, Access(gpu_type)).nodes - room) @ self._gpus_per_node)
+        for gpu_type in state.topology.gpu_types if spares or state.standbys.held or size > 1 else ():
+            request = plain_request(state, gpu_type)
+            room = capacity_of(state, request).room
+            if spares or state.standbys.held:
+                with_all = capacity_of(state, request._replace(spares=0, holds=0)).room
+                held_back += float((with_all - room) @ self._gpus_per_node)
             if size > 1:  # even an empty rack would have these left over
                 stranded += float(np.minimum(room % size, (state.topology.width - spares) % size) @ self._gpus_per_node)
         buckets["held_back"] += held_back * seconds

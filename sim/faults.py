@@ -112,12 +112,15 @@ def scaled(trace: FaultTrace, topology: Topology, horizon_s: float, seed: int) -
     All copies show the same stretch of the trace, so the share of nodes that are down rises and falls as it does there.
     Seed 0 takes the stretch from the start; others take one at random. A trace that is too short repeats.
     """
-    if all(outage.node in topology.number_of for outage in trace.outages):
+    if all(topology.node_named(outage.node) is not None for outage in trace.outages):
         return trace.outages
     random, span_s = np.random.default_rng([seed, 1]), max(trace.span_s, 1.0)
     offset = random.uniform(0, max(span_s - horizon_s, 0)) if seed else 0.0
     per_server = max(1, round((trace.gpus or topology.most_gpus) / topology.most_gpus))
-    per_copy, nodes = trace.servers * per_server, topology.names[random.permutation(topology.size)].tolist()
+    per_copy, nodes = (
+        trace.servers * per_server,
+        topology.names[topology.members[random.permutation(topology.size)]].tolist(),
+    )
     copies, laps = math.ceil(topology.size / per_copy), math.ceil((offset + horizon_s) / span_s)
     if copies * laps * len(trace.outages) > _MAX_FAULTS:
         raise InputError(f"that would be over {_MAX_FAULTS:,} faults, which is the limit")
@@ -145,4 +148,4 @@ def drawn(topology: Topology, down_fraction: float, repair_s: float, horizon_s: 
         np.zeros(random.poisson(load)), random.uniform(0, horizon_s, random.poisson(load * horizon_s / repair_s))
     )
     ends, nodes = starts + random.exponential(repair_s, len(starts)), random.integers(topology.size, size=len(starts))
-    return list(map(Outage, starts.tolist(), ends.tolist(), topology.names[nodes].tolist()))
+    return list(map(Outage, starts.tolist(), ends.tolist(), topology.names[topology.members[nodes]].tolist()))

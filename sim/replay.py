@@ -9,14 +9,13 @@ from typing import Any
 
 from rackfit.cluster import Cluster, Job, Plan
 from rackfit.cluster.record import Record
-from rackfit.engine import Engine, handovers, plans
-from rackfit.engine.api import start_plan
+from rackfit.engine import Engine
+from rackfit.engine.api import enqueue, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
-from rackfit.engine.queue import wake
-from rackfit.engine.submissions import admit
 from rackfit.sim.accounts import BUCKETS, Idle, Run, check_sum
 from rackfit.sim.faults import Outage
 from rackfit.sim.job_traces import Arrival
+from rackfit.solver.requests import Wish
 
 # At one instant: jobs end, nodes return, nodes fail, faults of no length end, jobs arrive, and a plan is made.
 _END, _UP, _DOWN, _BLIP, _ARRIVE, _PLAN = range(6)
@@ -28,7 +27,7 @@ class Replay:
         self,
         cluster: Cluster,
         checkpoint_s: float,
-        planner: Callable[[Cluster, dict[str, Any]], Plan] | None,
+        planner: Callable[[Cluster, Wish], Plan] | None,
         plan_every_s: float,
     ) -> None:
         self.engine, self.checkpoint_s, self._planner, self._plan_every_s = (
@@ -37,21 +36,21 @@ class Replay:
             planner,
             plan_every_s,
         )
-        self._ledger = self.engine._ledger
+        self._state = self.engine.view.state
         self.buckets = dict.fromkeys(BUCKETS, 0.0)
         self.runs: dict[str, Run] = {}
         self.counts: Counter[str] = Counter()
         self.repairs: Counter[str] = Counter()
         self.broken_s: dict[str, float] = defaultdict(float)  # by job: from a fault until it had all its nodes again
         self.engine_s = self.now = 0.0
-        self._idle = Idle(self._ledger, self.buckets)
+        self._idle = Idle(self._state, self.buckets)
         self._agenda: list[tuple[float, int, int, Any]] = []
         self._changes: list[Change] = []
         self._faults: Counter[str] = Counter()
         self._queued: dict[str, int] = {}
         self._broken: set[str] = set()
         self._entries = 0
-        self._ledger.listeners.append(self._changes.extend)
+        self.engine.view.listen(self._changes.extend)
 
     def _at(self, when: float, kind: int, what: Any) -> None:
         self._entries += 1
@@ -68,7 +67,7 @@ class Replay:
             self._at(end_s, _UP if end_s > start_s else _BLIP, node)
         if self._planner:
             self._at(self._plan_every_s, _PLAN, None)
-        coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._ledger.state
+        coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._state
         self._call(self.engine.advance, 0.0)
         while horizon_s is not None or coming or state.jobs:
             deadline = self.engine.next_deadline()
@@ -86,7 +85,7 @@ class Replay:
                 self._handle(kind, what)
         for run in self.runs.values():
             run.stop(self.now, self.buckets, None)
-        check_sum(self.buckets, self.now * float(state.topology.gpus.sum()))
+        check_sum(self.buckets, self.now * float(state.topology.total_gpus))
 
     def _pass(self, seconds: float) -> None:
         self._idle.book(seconds)
@@ -117,13 +116,13 @@ class Replay:
 
     def _arrive(self, arrival: Arrival) -> None:
         job: Job = arrival.job
-        spec = self._ledger.state.specs.of(job)
+        spec = self._state.specs.of(job)
         self.runs[job.id] = Run(self.now, arrival.run_s, spec.nodes, spec.borrow, spec.restart_s)
-        self._call(admit, self._ledger, job.id, spec, True)
+        self._call(enqueue, self.engine, job.id, spec)
 
     def _plan(self) -> None:
         assert self._planner
-        for wish in () if self._ledger.state.applying else plans.wishes(self._ledger):
+        for wish in () if self._state.applying else self.engine.view.wishes():
             began = time.perf_counter()
             plan = self._planner(self.engine.snapshot(), wish)
             self.engine_s += time.perf_counter() - began
@@ -135,16 +134,13 @@ class Replay:
         began = time.perf_counter()
         command(*arguments)
         self.engine_s += time.perf_counter() - began
-        jobs = self._ledger.state.jobs
         while self._changes:
             changes, self._changes[:] = self._changes[:], []
             told = dict.fromkeys(job_id for change in changes if (job_id := self._note(change)))
             if not told:
                 continue
             began = time.perf_counter()
-            for record in filter(None, map(jobs.get, told)):
-                handovers.vacate(self._ledger, jobs[record.id], jobs[record.id].generation)
-            wake(self._ledger)
+            vacate_all(self.engine, told)
             self.engine_s += time.perf_counter() - began
 
     def _note(self, change: Change) -> str | None:
@@ -161,10 +157,8 @@ class Replay:
     def _note_job(self, change: JobChanged, record: Record) -> None:
         job_id, kind, idle = record.id, change.kind, self._idle
         run, status = self.runs[job_id], "ended" if kind == "released" else record.status
-        if change.mended:
-            self.repairs[change.mended.action] += 1
-        elif kind == "degraded":
-            self.repairs[kind] += 1
+        if change.remedy:
+            self.repairs[change.remedy] += 1
         elif kind == "notice" and record.handover and record.handover.by:
             self.counts["preemptions"] += 1
         if kind in ("repaired", "degraded", "grown") or status != "placed":

@@ -6,23 +6,25 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rackfit.cluster import Cluster, InputError, Plan, checks
+from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.errors import inside
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.settings import REMEDIES, Settings, Spares
 from rackfit.cluster.state import State
 from rackfit.engine.api import with_standbys
-from rackfit.heuristics.refusal import can_fit, refusal
+from rackfit.heuristics.fit import can_fit
+from rackfit.heuristics.refusal import refusal
 from rackfit.sim import faults
 from rackfit.sim.faults import DAY_S, Outage
 from rackfit.sim.job_traces import Arrival, read_jobs
 from rackfit.sim.replay import Replay
 from rackfit.sim.workloads import WORKLOADS, generated
+from rackfit.solver.requests import Wish
 from rackfit.solver.wishes import plan_for_wish
 
 _GENERATED_DAYS = 7
@@ -102,12 +104,12 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         raise InputError("the cluster has no nodes")
     if cluster.records:
         warn(f"the cluster's {len(cluster.records):,} jobs are left out: a simulation starts empty")
-    cluster = Cluster(cluster.topology, _settings(cluster.settings, scenario), 0.0, 0, cluster.health, (), {}, {}, None)
+    cluster = Cluster(topology=cluster.topology, settings=_settings(cluster.settings, scenario), health=cluster.health)
     days = scenario.days or (_GENERATED_DAYS if scenario.jobs in WORKLOADS else None)
     arrivals = _runnable(cluster, scenario, _arrivals(cluster, scenario, (days or 0) * DAY_S, warn), warn)
     last_s = days * DAY_S if days else max((a.at_s + a.run_s for a in arrivals), default=0)
 
-    def planner(cluster: Cluster, wish: dict[str, Any]) -> Plan:
+    def planner(cluster: Cluster, wish: Wish) -> Plan:
         return plan_for_wish(cluster, wish | {"work_limit": scenario.plan_work, "seed": scenario.seed})
 
     replay = Replay(cluster, scenario.checkpoint_s, planner if scenario.defrag else None, scenario.plan_every_s)
@@ -149,14 +151,14 @@ def _runnable(
     cluster: Cluster, scenario: Scenario, arrivals: list[Arrival], warn: Callable[[str], object]
 ) -> list[Arrival]:
     """Checked against the cluster, and told their run times."""
-    state, runnable = State.thawed(with_standbys(cluster)), []
+    state, runnable = State(with_standbys(cluster)), []
     never: list[tuple[Arrival, Spec]] = []
     fits: dict[Spec, bool] = {}
     for arrival in arrivals:
         with inside(f"{scenario.jobs}: line {arrival.line}"):
             spec = state.specs.of(arrival.job)
         if spec not in fits:
-            fits[spec] = can_fit(state, spec, outlook="idle")
+            fits[spec] = can_fit(state, spec, IF_EMPTY)
         if not fits[spec]:
             never.append((arrival, spec))
         elif scenario.lending or not spec.borrow:
@@ -164,7 +166,7 @@ def _runnable(
             runnable.append(arrival._replace(job=job))
     if never:
         lines = ", ".join(str(arrival.line) for arrival, _ in never[:10] if arrival.line)
-        where = f" (line {lines}{' and more' * (len(never) > 10)})" * bool(lines)
+        where = f" (line {lines}{' and more' if len(never) > 10 else ''})" if lines else ""
         warn(
             f"{scenario.jobs}: {len(never):,} jobs are left out{where}. The first {refusal(state, never[0][1]).reason}"
         )
@@ -183,7 +185,7 @@ def _outages(cluster: Cluster, scenario: Scenario, last_s: float, end_s: float) 
             outages = [outage._replace(end_s=outage.start_s + scenario.repair_s) for outage in outages]
     elif scenario.down_fraction:
         outages = faults.drawn(topology, scenario.down_fraction, scenario.repair_s or DAY_S, horizon_s, scenario.seed)
-    return [outage for outage in outages if not cluster.health[topology.number_of[outage.node]]]
+    return [outage for outage in outages if not cluster.health[topology.ids.id_of[outage.node]]]
 
 
 def outcome_of(replay: Replay) -> Outcome:

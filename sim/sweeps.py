@@ -71,7 +71,7 @@ def sweep(
             progress(count, len(tasks))
     rows = [_row(cluster, scenario, done[key]) for key, scenario, _ in tasks]
     write_text(folder / "runs.csv", _as_csv(rows))
-    write_report(rows, int(cluster.topology.gpus.sum()), folder)
+    write_report(rows, cluster.topology.total_gpus, folder)
     return rows
 
 

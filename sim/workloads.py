@@ -63,6 +63,6 @@ def generated(
         return [Arrival(at, s, dataclasses.replace(job, id=f"{prefix}{i}")) for i, (at, s, job) in enumerate(arrivals)]
 
     odds = 1 / np.array(sizes) / (1 / np.array(sizes)).sum()  # each size brings the same GPU-hours
-    capacity, share = float(topology.gpus.sum()), _SMALL_SHARE * (name == "mixed")
+    capacity, share = float(topology.total_gpus), _SMALL_SHARE * (name == "mixed")
     arrivals = stream("gang", gang, capacity * load * (1 - share)) + stream("small", small, capacity * load * share)
     return sorted(arrivals + stream("filler", filler, capacity * _FILLER_LOAD), key=lambda arrival: arrival.at_s)

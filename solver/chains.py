@@ -2,7 +2,7 @@
 
 from ortools.sat.python import cp_model
 
-from rackfit.cluster.room import BARRED, needs
+from rackfit.cluster.capacity import suited_by_id
 from rackfit.heuristics.defrag.board import Move, Outcome
 from rackfit.heuristics.defrag.options import Options
 from rackfit.solver.effort import Effort
@@ -17,8 +17,8 @@ def suits(options: Options) -> bool:
     scene, spec = options.scene, options.goal.spec
     if scene.racks > _MAX_RACKS or not 0 < len(scene.pieces) <= _MAX_PIECES or any(options.alone):
         return False
-    healthy = scene.state.occupancy.health == 0
-    sorts = [options.good, *(needs(scene.state, reach.access) != BARRED for reach in scene.reaches)]
+    healthy = scene.state.health == 0
+    sorts = [options.good, *(suited_by_id(scene.state, reach.pod) for reach in scene.reaches)]
     return (
         not (spec and spec.borrow)
         and all(piece.reach >= 0 and healthy[scene.nodes_of(piece)].all() for piece in scene.pieces)
@@ -48,10 +48,10 @@ class ChainModel:
 
     def _racks_for(self, number: int) -> list[int]:
         scene, piece = self.scene, self.scene.pieces[number]
-        access, (first, end) = scene.reaches[piece.reach]
-        suited = scene.by_rack((needs(scene.state, access) != BARRED) & (scene.state.occupancy.health == 0))
+        pod, _, home = scene.reaches[piece.reach]
+        suited = scene.by_rack(suited_by_id(scene.state, pod) & (scene.state.health == 0))
         shut = scene.shut.get(piece.job, ())
-        others = (r for r in range(first, end) if suited[r] >= piece.nodes and self.room[r] >= 0 and r not in shut)
+        others = (r for r in home if suited[r] >= piece.nodes and self.room[r] >= 0 and r not in shut)
         return sorted({piece.rack, *others})
 
     def _a_piece_sits_in_one_rack(self) -> None:

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 
-import numpy as np
+from msgspec.structs import replace
 
-from rackfit.cluster.job_table import tally_weight
 from rackfit.cluster.plan import Plan, Step
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
+from rackfit.cluster.transaction import Transaction
 from rackfit.heuristics.defrag.board import Board, Outcome
 from rackfit.heuristics.defrag.naming import name_nodes
 from rackfit.heuristics.defrag.options import Options
@@ -32,7 +32,7 @@ class Draft:
         records = self.cluster.records
         if self.moved:
             records = tuple(self.moved.get(record.id, record) for record in records)
-        return State.thawed(dataclasses.replace(self.cluster, records=records, applying=None))
+        return State(dataclasses.replace(self.cluster, records=records, applying=None))
 
     def scene(self, state: State, pinned: set[str] | None = None) -> Scene:
         return Scene(state, assume_movable=self.assume_movable, pinned=self.moved.keys() | (pinned or set()))
@@ -55,20 +55,16 @@ class Draft:
 
     def plan(self, start: State) -> Plan:
         """`start` is the state before any step."""
-        tally = start.occupancy.tally.copy()
 
-        def slots_with(change: int, records: list[Record]) -> int:
-            if placed := [(record.held.nodes, tally_weight(record.spec)) for record in records if record.held]:
-                nodes, weights = zip(*placed, strict=True)
-                np.add.at(
-                    tally, np.concatenate(nodes), change * np.array(weights, np.int32).repeat(list(map(len, nodes)))
-                )
-            return int(slots_by_rack(start, self.size, tally).sum())
+        def slots() -> int:
+            return int(slots_by_rack(start, self.size).sum())
 
-        before = slots_with(0, [])
-        slots_with(-1, [start.jobs[job_id] for job_id in self.moved])
-        after = slots_with(1, list(self.moved.values()))
-        later = slots_with(-1, [start.jobs[job_id] for job_id in self.waits_for])
+        with Transaction(start) as what_if:
+            before = slots()
+            what_if.put(self.moved.values())
+            after = slots()
+            what_if.put(replace(start.jobs[job_id], held=None) for job_id in self.waits_for)
+            later = slots()
         return Plan(
             steps=self.steps,
             slice=self.size,

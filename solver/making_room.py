@@ -6,23 +6,26 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster import InputError, Job, JobExistsError
 from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.capacity import IF_EMPTY, requests_for
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import DRAINED
+from rackfit.cluster.kernel.tables import DRAINED
 from rackfit.cluster.plan import Plan
 from rackfit.cluster.record import Handover, Record
-from rackfit.cluster.room import NOBODY
 from rackfit.cluster.state import State
-from rackfit.heuristics.ask import Ask, ask_of, best_worth, rooms_of
+from rackfit.cluster.transaction import Transaction
 from rackfit.heuristics.defrag.board import Board, Outcome
 from rackfit.heuristics.defrag.greedy import greedy
 from rackfit.heuristics.defrag.naming import step_of
 from rackfit.heuristics.defrag.options import Goal, Options
 from rackfit.heuristics.defrag.scene import Scene, is_ending
-from rackfit.heuristics.extend import ask_beside, place_near, rooms_beside
+from rackfit.heuristics.extend import place_near, requests_beside, shape_beside, stand_ins_for
+from rackfit.heuristics.fit import fits, inside, shape_of
+from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.place import place_best
 from rackfit.heuristics.refusal import refusal
 from rackfit.heuristics.steps import move_cost, why_it_stays
@@ -40,24 +43,23 @@ class _Cleared(NamedTuple):
 
 
 def _clear_for(
-    scene: Scene, spec: Spec, ask: Ask, types: Sequence[str], budget: float, effort: Effort
+    scene: Scene, spec: Spec, shape: Shape, types: Sequence[str], budget: float, effort: Effort
 ) -> _Cleared | None:
-    """Room for `ask`, in the GPU type and domain where it is cheapest."""
+    """Room for `shape`, in the GPU type and domain where it is cheapest."""
     state, topology = scene.state, scene.topology
-    if ask.level < topology.rack_level:  # slices that may span racks need nodes, not slots
-        ask = ask._replace(
-            slices=ask.nodes, size=1, rest=0, within=max(ask.within, ask.level), level=topology.rack_level
-        )
-    homes = []
-    for room in rooms_of(state, spec, NOBODY, "idle"):
-        able = (best_worth(topology, ask, room.nodes) >= ask.worth).nonzero()[0].tolist()
-        for domain in able if room.access.gpu_type in types else ():
-            racks = (
-                tuple(topology.first_rack[ask.within][domain : domain + 2].tolist()) if ask.within >= 0 else ask.racks
-            )
-            homes.append(
-                Options(scene, Goal(ask.size, ask.slices, ask.rest, budget, spec, room.access.gpu_type, racks))
-            )
+    if shape.level < topology.rack_level:  # slices that may span racks need nodes, not slots
+        within = max(shape.within, shape.level)
+        shape = shape._replace(slices=shape.nodes, size=1, remainder=0, within=within, level=topology.rack_level)
+    first_racks = topology.first_rack[shape.within][:-1].tolist() if shape.within >= 0 else [0]
+    domains = [topology.racks_around(rack, shape.within) for rack in first_racks if rack in shape.racks]
+    homes = [
+        Options(scene, Goal(shape.size, shape.slices, shape.remainder, budget, spec, gpu_type, racks))
+        for gpu_type in types
+        if spec.gpu_type in (None, gpu_type)
+        for requests in [requests_for(state, spec, types=[topology.type_codes[gpu_type]])]
+        for racks in (domains if shape.within >= 0 else [shape.racks])
+        if fits(state, requests, inside(shape, racks), IF_EMPTY)
+    ]
     homes.sort(key=_cost_at_least)
     starts: list[tuple[Options, Board]] = []
     for options in homes:
@@ -115,7 +117,8 @@ def fit_jobs(
         if len(placed) == len(hopeful):
             break
         rest = list(hopeful.items())[len(placed) :]
-        (job_id, spec), ask = rest[0], ask_of(rest[0][1], rest[0][1].min_nodes)
+        job_id, spec = rest[0]
+        shape = shape_of(state, spec, spec.min_nodes)
         refused, cleared = refusal(state, spec), None
         if not refused.never and len(rounds) < 3 * len(wanted):
             _hold_nodes_of(state, waited)
@@ -123,10 +126,12 @@ def fit_jobs(
             types = state.topology.gpu_types
             alike = next((i for i, (_, other) in enumerate(rest) if other != spec), len(rest))
             together = (
-                alike > 1 and ask.within < 0 and not (ask.rest or ask.limit or spec.exclusive or spec.gpus_per_node)
+                alike > 1
+                and shape.within < 0
+                and not (shape.remainder or shape.per_rack or spec.exclusive or spec.gpus_per_node)
             )
             part = 0.8 if together or len(rest) == 1 else 1 / len(rest)
-            for one in [ask._replace(slices=ask.slices * alike)] * together + [ask]:
+            for one in (shape._replace(slices=shape.slices * alike), shape) if together else (shape,):
                 if not cleared or not cleared.full:
                     cleared = _clear_for(scene, spec, one, types, budget - draft.cost, effort.share(part))
         if cleared and cleared.full and cleared.result.outcome.cost:
@@ -136,14 +141,14 @@ def fit_jobs(
             given_up[job_id] = f"job {quote(job_id)} {refused.reason.rstrip('.')}."
         else:
             got = (
-                f": at best {cleared.result.outcome.progress:,} of its {ask.worth + 1 >> 1:,} slices"
-                if cleared and ask.size > 1
+                f": at best {cleared.result.outcome.progress:,} of its {shape.slices + bool(shape.remainder):,} slices"
+                if cleared and shape.size > 1
                 else ""
             )
             given_up[job_id] = f"No moves were found that make room for job {quote(job_id)}{got}."
 
     plan = draft.plan(start)
-    racks = {rack for held in placed.values() for rack in state.occupancy.racks_of(held.nodes).tolist()}
+    racks = {rack for held in placed.values() for rack in state.topology.racks_of(held.nodes).tolist()}
     plan = dataclasses.replace(plan, for_jobs=list(placed), keeps=[state.topology.racks[r].path for r in sorted(racks)])
     if len(rounds) == 1 and len(set(wanted.values())) == 1:
         plan = judged(plan, rounds[0][0].result, rounds[0][0].greedy, rounds[0][1])
@@ -179,11 +184,11 @@ def _place_in_order(state: State, wanted: dict[str, Spec]) -> dict[str, Allocati
     """Up to the first that does not fit."""
     placed = {}
     for job_id, spec in wanted.items():
-        if not (held := place_best(rooms_of(state, spec, NOBODY), ask_of(spec, spec.min_nodes))):
+        if not (held := place_best(state, requests_for(state, spec), shape_of(state, spec, spec.min_nodes))):
             break
         if job_id in state.jobs:
             state.remove([job_id])
-        state.put([Record(job_id, spec, state.now, 0, held=held)])
+        state.put([Record(id=job_id, spec=spec, submitted_at=state.now, held=held)])
         placed[job_id] = held
     return placed
 
@@ -193,17 +198,15 @@ def _hold_nodes_of(state: State, waited: list[Record]) -> None:
     for record in waited:
         assert record.held
         nodes = record.held.nodes
-        state.occupancy.set_health(nodes, state.occupancy.health[nodes] | DRAINED)
-        racks = state.topology.nodes_in(state.occupancy.racks_of(nodes))
         if record.spec.exclusive or state.settings.spares.per_rack:
-            state.occupancy.set_health(racks, state.occupancy.health[racks] | DRAINED)
+            nodes = state.topology.nodes_in(state.topology.racks_of(nodes))
+        state.set_health(nodes, state.health[nodes] | DRAINED, {})
 
 
 def empty_drained_nodes(draft: Draft, budget: float, effort: Effort) -> Plan:
     """Move every job off the drained nodes, the largest slices first, making room for those that find none."""
     start, state = draft.state(), draft.state()
-    drained = state.occupancy.health & DRAINED != 0
-    records = state.records_of(state.occupancy.held[drained])
+    records = state.jobs_on((state.health & DRAINED).nonzero()[0])
     records.sort(key=lambda record: -max(record.held.sizes) if record.held else 0)
     pinned, stuck, least = {record.id for record in records}, [], 0.0
     for i, record in enumerate(records):
@@ -215,7 +218,7 @@ def empty_drained_nodes(draft: Draft, budget: float, effort: Effort) -> Plan:
         target, lacking = (None, None) if cause or left < 0 else _off_drained(state, record)
         if lacking and record.held:
             scene = Scene(state, assume_movable=draft.assume_movable, pinned=pinned | draft.moved.keys(), waits=False)
-            gpu_type = state.topology.kinds[state.topology.kind_of[record.held.nodes[0]]].gpu_type
+            gpu_type = state.topology.gpu_type_of(record.held.nodes.item(0))
             cleared = _clear_for(scene, record.spec, lacking, [gpu_type], left, effort.share(1 / (len(records) - i)))
             if cleared and cleared.full:
                 tried = draft.plus(scene, cleared.result.outcome)
@@ -226,44 +229,41 @@ def empty_drained_nodes(draft: Draft, budget: float, effort: Effort) -> Plan:
                 else:
                     state.put(originals)
         if target:
-            draft = draft.with_steps([(step_of(state, record, target, ()), record._replace(held=target))])
+            draft = draft.with_steps([(step_of(state, record, target, ()), replace(record, held=target))])
             state.put([draft.moved[record.id]])
             least += move_cost(state, record)
         else:
             stuck.append(f"{quote(record.id)} ({cause or ('over the budget' if left < 0 else 'no room')})")
-    more = f" and {len(stuck) - 5:,} more" * (len(stuck) > 5)
-    reason = f"These jobs stay on drained nodes: {', '.join(stuck[:5])}{more}." * bool(stuck)
+    more = f" and {len(stuck) - 5:,} more" if len(stuck) > 5 else ""
+    reason = f"These jobs stay on drained nodes: {', '.join(stuck[:5])}{more}." if stuck else ""
     assumes = "each of these jobs restarts"
     return dataclasses.replace(draft.plan(start), bound=least, assumes=assumes, reached=not stuck, reason=reason)
 
 
-def _off_drained(state: State, record: Record) -> tuple[Allocation | None, Ask | None]:
+def _off_drained(state: State, record: Record) -> tuple[Allocation | None, Shape | None]:
     """Where the job could be with no drained node; or else the slots that this would take."""
     held, spec, topology = record.held, record.spec, state.topology
     assert held
-    bad = state.occupancy.health[held.nodes] != 0
+    bad = state.health[held.nodes] != 0
     slices = np.unique(held.slice_of()[bad]).tolist()
     keep = ~np.isin(np.arange(len(held.sizes)), slices)
+    (ordinary,) = requests_beside(state, record, held.nodes.item(0))
+    may_use_spares = spec.slice_level == topology.rack_level and not spec.gpus_per_node
+    in_place = ordinary._replace(spares=0) if may_use_spares else ordinary
     target = held
-    for index in slices:
-        span = held.ranks(index)
-        ranks, own = np.arange(span.start, span.stop), held.nodes[span]
-        racks = topology.racks_around(topology.rack_of[own[0]], spec.slice_level)
-        in_rack = spec.slice_level == topology.rack_level and not spec.gpus_per_node
-        stand_ins = Ask(1, int(bad[span].sum()), 0, spec.slice_level, racks=racks)
-        both = held.united(target)
-        if found := place_best(rooms_beside(state, spec, both, NOBODY, use_spares=in_rack), stand_ins):
-            ranks = ranks[bad[span]]
-        else:
-            others = target.only_slices(keep) if keep.any() else None
-            # A job that moves whole must still end up in one domain, so its first slice stays in the present one.
-            anchor = others or (held if len(slices) > 1 else None)
-            ask = ask_beside(state, spec, anchor, 1, len(own))
-            found = place_near(rooms_beside(state, spec, both, NOBODY), ask, own)
-            if not found:
-                state.put([record])
-                return None, ask._replace(slices=len(slices), within=-1 if ask.racks else ask.within)
-        target, keep[index] = target.replaced(ranks, found), True
-        state.put([record._replace(handover=Handover("plan", None, 0, target=target))])
-    state.put([record])
+    with Transaction(state) as what_if:
+        for index in slices:
+            span = held.ranks(index)
+            ranks, own = np.arange(span.start, span.stop), held.nodes[span].tolist()
+            if found := place_best(state, [in_place], stand_ins_for(state, spec, own[0], int(bad[span].sum()))):
+                ranks = ranks[bad[span]]
+            else:
+                others = target.only_slices(keep) if keep.any() else None
+                # A job that moves whole must still end up in one domain, so its first slice stays in the present one.
+                anchor = others or (held if len(slices) > 1 else None)
+                shape = shape_beside(state, spec, anchor, 1, len(own))
+                if not (found := place_near(state, place_best, [ordinary], shape, own[-1])):
+                    return None, shape._replace(slices=len(slices), within=-1 if anchor else shape.within)
+            target, keep[index] = target.replaced(ranks, found), True
+            what_if.put([replace(record, handover=Handover(cause="plan", deadline=0, target=target))])
     return target, None

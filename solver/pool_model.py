@@ -11,7 +11,7 @@ import numpy as np
 from ortools.sat.python import cp_model
 from scipy.special import gammainccinv
 
-from rackfit.cluster.topology import Path
+from rackfit.cluster.racks import Path
 from rackfit.solver.effort import Effort
 
 RISK_SCALE = 1_000_000

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rackfit.cluster import Cluster, checks
+from rackfit.cluster.capacity import of_type
 from rackfit.cluster.files import gc_paused
-from rackfit.cluster.occupancy import ANY_FIRM, DOWN
+from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.plan import Plan, Reserve
-from rackfit.cluster.room import BARRED, Access, needs
-from rackfit.cluster.standbys import lost_chance, racks_of
+from rackfit.cluster.racks import Path
+from rackfit.cluster.standbys import lost_chance
 from rackfit.cluster.state import State
-from rackfit.cluster.topology import Path
 from rackfit.heuristics.defrag.board import Board
 from rackfit.heuristics.defrag.options import Goal, Option, Options
 from rackfit.heuristics.defrag.scene import Scene
@@ -48,7 +48,8 @@ def plan_spares(
     policy, effort = cluster.settings.spares, effort_within(time_limit_s, work_limit, seed)
     target = checks.fraction("target", policy.target if target is None else target)
     if down_fraction is None:
-        down_fraction = max(policy.down_fraction, float(np.mean(cluster.health & DOWN)) if len(cluster.health) else 0)
+        down_now = np.count_nonzero(cluster.health & DOWN) / max(cluster.topology.size, 1)
+        down_fraction = max(policy.down_fraction, float(down_now))
     checks.fraction("down_fraction", down_fraction, closed=True)
     with gc_paused():
         draft = Draft(cluster, cluster.settings.slice)
@@ -111,13 +112,13 @@ class _OneType:
 
         state, topology = scene.state, scene.topology
         self.scene, self.gpu_type, self.target, self.size = scene, gpu_type, target, state.settings.slice
-        suits = needs(state, Access(gpu_type)) != BARRED
+        suits = of_type(state, gpu_type)
         self.node_cost = float(round(topology.gpus[suits].mean() * HOLD_S))
         demands, slice_nodes = self._slices(state, guarded, suits)
-        well = suits & (state.occupancy.health == 0)
-        unclaimed = scene.by_rack(well & (state.occupancy.tally & ANY_FIRM == 0)) * ~scene.sealed
+        well = suits & (state.health == 0)
+        unclaimed = scene.by_rack(well & (state.column("guaranteed_claims") == 0)) * ~scene.has_exclusive
         # Neighbours that can be moved stand in as well as spares do. So will nodes that are down, once they return.
-        free = scene.by_rack(suits & (state.occupancy.tally & ANY_FIRM == 0)).tolist()
+        free = scene.by_rack(suits & (state.column("guaranteed_claims") == 0)).tolist()
         movable = [sum(p.nodes for p in pieces if not scene.records[p.job].spec.borrow) for pieces in scene.pieces_in]
         self.racks: dict[Exposure, list[int]] = defaultdict(list)
         risks: dict[tuple[int, int, int], tuple[int, ...]] = {}
@@ -157,7 +158,11 @@ class _OneType:
         for record in (record for record in state.jobs.values() if record.id in guarded):
             held, within = record.held, record.spec.within
             assert held
-            for first, size in zip(np.maximum.reduceat(held.nodes, held.starts()).tolist(), held.sizes, strict=True):
+            for first, size in zip(
+                topology.nodes_at(np.maximum.reduceat(topology.places(held.nodes), held.starts())).tolist(),
+                held.sizes,
+                strict=True,
+            ):
                 if size >= self.size and first >= 0 and suits[first]:
                     rack = topology.rack_of.item(first)
                     demands[rack] |= {(), topology.racks[rack].path[: within + 1] if len(held.sizes) > 1 else ()}
@@ -227,7 +232,7 @@ def plan_refill(cluster: Cluster) -> Plan:
     for pool, count in sorted(state.standbys.lacking.items()):
         if pool.nodes >= draft.size and count > 0:
             spec = state.specs.resolve({"nodes": pool.nodes, "slice": pool.nodes, **_PLAIN})
-            goal = Goal(pool.nodes, 1, spec=spec, gpu_type=pool.gpu_type, racks=racks_of(state.topology, pool.path))
+            goal = Goal(pool.nodes, 1, spec=spec, gpu_type=pool.gpu_type, racks=state.topology.racks_under(pool.path))
             for option in sorted(Options(scene, goal).all, key=board.price):
                 count -= count > 0 and option.rack not in board.chosen and board.switch(option.rack, option)
     return draft.plus(scene, board.outcome()).plan(state)

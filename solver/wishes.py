@@ -19,12 +19,12 @@ from rackfit.solver.draft import Draft, optimize
 from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.making_room import empty_drained_nodes, fit_jobs
 from rackfit.solver.pooling import plan_refill, plan_spares
+from rackfit.solver.requests import Wish
 from rackfit.solver.result import Result, judged
 
 
-def plan_for_wish(cluster: Cluster, wish: dict[str, Any], progress: Callable[[Plan], object] | None = None) -> Plan:
-    """`wish` holds the arguments of `defrag`; or `spares` and those of `plan_spares`; or `refill`."""
-    wish = dict(wish)
+def plan_for_wish(cluster: Cluster, wished: Wish, progress: Callable[[Plan], object] | None = None) -> Plan:
+    wish: dict[str, Any] = dict(wished)
     if wish.pop("refill", False):
         return plan_refill(cluster)
     if not wish.pop("spares", False):
@@ -86,7 +86,7 @@ def defrag(
             freer = plan_for(Draft(cluster, size, True), Effort(0), None)
             fixed = {record.id for record in cluster.records if not record.spec.movable}
             if _gets_further(freer, plan) and (names := [step.job for step in freer.steps if step.job in fixed]):
-                more = f" and {len(names) - 5:,} more" * (len(names) > 5)
+                more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
                 cause = (
                     f"Unmovable jobs are {'the' if freer.reached else 'one'} obstacle: {', '.join(names[:5])}{more}. "
                     "--assume-movable shows what moving them would gain."

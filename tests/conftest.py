@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+os.environ.setdefault("RACKFIT_CHECK_KERNEL", "1")  # before rackfit is imported, and for the processes that tests start
+
+import rackfit.engine  # noqa: F401
+from rackfit.cluster.kernel import compiling
 from rackfit.service import Client
 from rackfit.service.process import running_server
 
@@ -16,6 +20,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_configure():
+    """Compile once, rather than in every worker, or in a server that a test is waiting for."""
+    compiling.load_all()
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.topology import Path, Topology
+from rackfit.cluster.racks import Path
+from rackfit.cluster.topology import Topology
 
 # On the nodes of a block topology, so that it is still known for one in a snapshot or on a server.
 BLOCK_SIZES_LABEL = "slurm/block-sizes"
@@ -28,7 +29,14 @@ class Blocks:
     @classmethod
     def of(cls, topology: Topology) -> "Blocks | None":
         """None if the topology is not one of blocks."""
-        found = sorted({value for kind in topology.kinds for key, value in kind.labels if key == BLOCK_SIZES_LABEL})
+        found = sorted(
+            {
+                value
+                for kind in {kind for rack in topology.racks for kind in rack.kinds}
+                for key, value in kind.labels
+                if key == BLOCK_SIZES_LABEL
+            }
+        )
         if not found:
             return None
         if len(found) > 1:
@@ -71,7 +79,7 @@ class Blocks:
         return self.topology.levels[-1 - height]
 
     def _by_rack(self, nodes: Sequence[str]) -> Counter[Path]:
-        return Counter(self.topology.path_of(node) for node in self.topology.numbers(list(nodes)).tolist())
+        return Counter(self.topology.path_of(node) for node in self.topology.nodes_named(list(nodes)).tolist())
 
     def _height(self, segment: int) -> int:
         """The index of the smallest size that holds it. One past the last stands for the whole cluster."""

@@ -52,7 +52,7 @@ def live_snapshot(
         "nodes": [
             {
                 "names": name,
-                "path": topology.path_of(topology.number_of[name]),
+                "path": topology.path_of(topology.ids.id_of[name]),
                 "gpus": gpus[name],
                 "gpu_type": node.gpu_type,
                 "labels": node.labels | block_label,
@@ -73,11 +73,11 @@ def _name(names: Sequence[str], what: str, warn: Warn) -> None:
 
 def _usable_nodes(topology: Topology, listed: Mapping[str, SlurmNode], warn: Warn) -> dict[str, SlurmNode]:
     """In the topology's order. If sinfo shows no GPUs at all, every node is taken to have some."""
-    _name([name for name in listed if name not in topology.number_of], "left out, as the topology lacks them", warn)
+    _name([name for name in listed if topology.node_named(name) is None], "left out, as the topology lacks them", warn)
     shows_gpus = any(node.gres for node in listed.values())
     nodes: dict[str, SlurmNode] = {}
     left_out: dict[str, list[str]] = defaultdict(list)  # by cause
-    for name in topology.number_of:
+    for name in topology.all_names():
         if name not in listed:
             left_out["sinfo does not list them"].append(name)
         elif listed[name].oddity:
@@ -102,8 +102,8 @@ def _job_entry(
     now: float,
 ) -> dict[str, Any]:
     job = holding.job
-    names = sorted(holding.nodes, key=topology.number_of.__getitem__)
-    slices = [list(rack) for _, rack in groupby(names, lambda name: topology.path_of(topology.number_of[name]))]
+    names = sorted(holding.nodes, key=topology.ids.id_of.__getitem__)
+    slices = [list(rack) for _, rack in groupby(names, lambda name: topology.path_of(topology.ids.id_of[name]))]
     wanted = [*(f"feature/{name}" for name in job.features), f"partition/{job.partition}"]
     types_asked = set(filter(None, job.asked.by_type))
     has_one_type = len(types_asked) == 1 and all({nodes[name].gpu_type} == types_asked for name in names)

@@ -137,7 +137,7 @@ def plan_script(plan: Plan, topology: Topology | None, warn: Warn) -> str:
             _check_id(step.job)
             nodes = hostlist.expand(step.slices)
             if topology:
-                topology.numbers(nodes)  # refuses the plan of another cluster
+                topology.nodes_named(nodes)  # refuses the plan of another cluster
             moves += [f"\n# Step {index}: from {slurm_hostlist(hostlist.expand(step.before))}", _move(step, nodes)]
         if blocks is None:
             checks.append(f"find_job {step.job}")

@@ -8,7 +8,8 @@ from itertools import groupby
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.topology import Path, Topology
+from rackfit.cluster.racks import Path
+from rackfit.cluster.topology import Topology
 
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 

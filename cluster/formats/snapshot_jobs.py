@@ -1,4 +1,7 @@
-"""The jobs of a snapshot. What runs is a fact, so only the impossible is refused, not what breaks a policy."""
+"""The jobs of a snapshot. What runs is a fact, so only the impossible is refused, not what breaks a policy.
+
+The topology has just been read, so a node's id is also its place.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,10 +9,11 @@ from operator import sub
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster import checks, hostlist
 from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.arrays import Int64s, Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
@@ -67,7 +71,7 @@ class _Reader:
                         spec, entry["slices"], entry.get("gpu_indices"), entry.get("lost_ranks", [])
                     )
                     if spec.slice == 1:  # slices of one node may be written together
-                        held = held._replace(sizes=(1,) * len(held.nodes))
+                        held = replace(held, sizes=(1,) * len(held.nodes))
                     self._check_shape(spec, held)
                     self._claim(self.held, index, held)
             if "notice" in entry:
@@ -75,22 +79,20 @@ class _Reader:
                     handover = self._handover(index, spec, held, entry["notice"])
             generation = checks.whole("generation", entry.get("generation", 0), 0, 2**62)
         return Record(
-            entry["id"],
-            spec,
-            entry.get("submitted_at", entry.get("started_at", self.now)),
-            0,
-            max(generation, handover.generation if handover else 0),
-            held,
-            entry.get("started_at"),
-            False,
-            handover,
-            entry.get("checkpoint_at"),
-            entry.get("degraded_until") if held else None,
-            entry.get("guest", False),
-            tuple(entry.get("preempts", ())),
-            tuple(entry.get("shrinks", ())),
-            entry.get("submitted_as"),
-            entry.get("moved_at"),
+            id=entry["id"],
+            spec=spec,
+            submitted_at=entry.get("submitted_at", entry.get("started_at", self.now)),
+            generation=max(generation, handover.generation if handover else 0),
+            held=held,
+            started_at=entry.get("started_at"),
+            handover=handover,
+            checkpoint_at=entry.get("checkpoint_at"),
+            degraded_until=entry.get("degraded_until") if held else None,
+            backfilled=entry.get("guest", False),
+            preempts=tuple(entry.get("preempts", ())),
+            shrinks=tuple(entry.get("shrinks", ())),
+            origin=entry.get("submitted_as"),
+            moved_at=entry.get("moved_at"),
         )
 
     def finished(self, record: Record, order: int) -> Record:
@@ -107,7 +109,7 @@ class _Reader:
             started_at = None
         elif started_at is None and (record.handover or not awaiting):
             started_at = self.now
-        return record._replace(order=order, awaiting=awaiting, started_at=started_at)
+        return replace(record, order=order, awaiting=awaiting, started_at=started_at)
 
     def _allocation(
         self,
@@ -127,7 +129,7 @@ class _Reader:
             ends.append(len(names))
             if len(names) > topology.size * topology.most_gpus + len(lost) + MAX_RANGE_NAMES:
                 raise InputError("it lists more nodes than the cluster has")
-        numbers = list(map(topology.number_of.get, names))
+        numbers = list(map(topology.ids.id_of.get, names))
         for rank in lost:
             numbers[checks.whole("lost_ranks", rank, 0, len(names) - 1)] = LOST
         if None in numbers:
@@ -143,9 +145,9 @@ class _Reader:
             if indices is not None:
                 raise InputError("gpu_indices is only for a job with gpus_per_node")
             return allocation
-        return allocation._replace(gpus=self._gpus(spec.gpus_per_node, nodes.tolist(), indices))
+        return replace(allocation, gpus=self._gpus(spec.gpus_per_node, nodes.tolist(), indices))
 
-    def _gpus(self, share: int, nodes: list[int], indices: list[list[int]] | None) -> Ints:
+    def _gpus(self, share: int, nodes: list[int], indices: list[list[int]] | None) -> Int64s:
         topology = self.topology
         if indices is not None and len(indices) != len(nodes):
             raise InputError(f"gpu_indices must have one list for each of its {len(nodes)} nodes")
@@ -205,7 +207,15 @@ class _Reader:
         deadline = checks.seconds("deadline", notice["deadline"], MAX_DEADLINE)
         generation = checks.whole("generation", notice.get("generation", 0), 0, 2**62)
         by, stage = notice.get("by", ""), notice.get("stage", "grace")
-        return Handover(notice["cause"], leaving, deadline, generation, by, stage, target)
+        return Handover(
+            cause=notice["cause"],
+            deadline=deadline,
+            leaving=leaving,
+            generation=generation,
+            by=by,
+            stage=stage,
+            target=target,
+        )
 
 
 def _cells(allocation: Allocation) -> Any:

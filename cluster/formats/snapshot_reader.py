@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from rackfit.cluster import checks
-from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.plan_file import applying_of
 from rackfit.cluster.formats.schema import Snapshot, SparesEntry, check_version, validated
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
 from rackfit.cluster.job import Specs
+from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
-from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.racks import Nodes, default_levels
 from rackfit.cluster.record import Flaps, Gathering
 from rackfit.cluster.settings import (
     DEFAULT_DOWN_FRACTION,
@@ -29,7 +29,7 @@ from rackfit.cluster.settings import (
 )
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import Cluster
-from rackfit.cluster.topology import Nodes, Topology, default_levels
+from rackfit.cluster.topology import Topology
 
 VERSION = 1
 
@@ -52,7 +52,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     health = np.zeros(topology.size, np.uint8)
     for field, names, mark in (("down", snapshot.get("down"), DOWN), ("drained", snapshot.get("drained"), DRAINED)):
         with inside(field, field):
-            health[topology.numbers(names or [])] |= mark
+            health[topology.nodes_named(names or [])] |= mark
     records = read_jobs(jobs, topology, settings, now)
     revision = checks.whole("revision", snapshot.get("revision", 0), 0, 2**62)
     revision = max(revision, max((record.generation for record in records), default=0))
@@ -62,11 +62,22 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     gathering = None
     if entry := snapshot.get("gathering"):
         with inside("gathering", "gathering"):
-            nodes = topology.numbers(entry["nodes"])
-            gathering = Gathering(entry["job"], Allocation(nodes, (len(nodes),)), entry["until"])
+            gathering = Gathering(entry["job"], topology.nodes_named(entry["nodes"]), entry["until"])
     applying = applying_of(snapshot["applying"]) if "applying" in snapshot else None
     flaps, spent = _flaps(snapshot, topology), tuple(snapshot.get("spent", ()))
-    cluster = Cluster(topology, settings, now, revision, health, records, flaps, lent, gathering, applying, spent)
+    cluster = Cluster(
+        topology=topology,
+        settings=settings,
+        health=health,
+        now=now,
+        revision=revision,
+        records=records,
+        flaps=flaps,
+        lent_gpu_s=lent,
+        gathering=gathering,
+        applying=applying,
+        spent=spent,
+    )
     return (
         _with_pools(cluster, snapshot) if spares is None and snapshot.keys() & {"pools", "pools_planned"} else cluster
     )
@@ -107,7 +118,7 @@ def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares 
 def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
     flaps = {}
     for i, entry in enumerate(snapshot.get("failures", [])):
-        if entry["node"] not in topology.number_of:
+        if topology.node_named(entry["node"]) is None:
             raise InputError(f"failures[{i}]: there is no node {quote(entry['node'])}", "failures", i)
         flaps[entry["node"]] = Flaps(tuple(entry["failed_at"]), entry.get("returns_at"))
     return flaps
@@ -150,7 +161,7 @@ def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:
             pool = Pool(entry["path"], entry["gpu_type"], checks.whole("nodes", entry["nodes"], 1, MAX_RACK_NODES))
             if checks.whole("wanted", entry["wanted"], 0, MAX_NODES):
                 wanted[pool] = entry["wanted"]
-            for nodes in (np.unique(cluster.topology.numbers(names)) for names in entry["held"]):
+            for nodes in (np.unique(cluster.topology.nodes_named(names)) for names in entry["held"]):
                 if len(nodes) == pool.nodes and not unfit[nodes].any():
                     unfit[nodes] = True
                     standbys.append(Standby(pool, nodes))

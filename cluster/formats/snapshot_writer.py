@@ -1,6 +1,7 @@
 """From a Cluster to a snapshot document. What has its default value is left out."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from itertools import accumulate, groupby, pairwise
 from operator import itemgetter
 from typing import Any
@@ -9,7 +10,7 @@ from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.formats.plan_file import applying_entry
 from rackfit.cluster.formats.snapshot_reader import VERSION
-from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.settings import REMEDIES, Planning, Spares, Timing
 from rackfit.cluster.standbys import Pool
@@ -22,6 +23,25 @@ def _present(**fields: Any) -> dict[str, Any]:
 
 
 def snapshot_of(cluster: Cluster) -> dict[str, Any]:
+    return {key: list(value) if isinstance(value, Iterator) else value for key, value in _document(cluster).items()}
+
+
+def snapshot_as_json(cluster: Cluster) -> Iterator[str]:
+    """In small pieces, so that a server's other threads can run in between, and nothing large is built."""
+    for index, (key, value) in enumerate(_document(cluster).items()):
+        yield f"{',' if index else '{'}{json.dumps(key)}:"
+        if isinstance(value, Iterator):
+            yield "["
+            for position, item in enumerate(value):
+                yield f"{',' if position else ''}{json.dumps(item)}\n"
+            yield "]"
+        else:
+            yield json.dumps(value)
+    yield "}\n"
+
+
+def _document(cluster: Cluster) -> dict[str, Any]:
+    """Its two long lists come as iterators."""
     topology, settings, gathering = cluster.topology, cluster.settings, cluster.gathering
     quotas, lent = settings.quota_gpus, cluster.lent_gpu_s
     remedies = {} if settings.remedies == REMEDIES else {"remedies": list(settings.remedies)}
@@ -37,20 +57,20 @@ def snapshot_of(cluster: Cluster) -> dict[str, Any]:
         planning=_unusual(settings.planning),
         defaults=_job_fields(topology, settings.defaults),
         tenants={t: _present(quota_gpus=quotas.get(t), lent_gpu_s=lent.get(t)) for t in sorted({*quotas, *lent})},
-        nodes=_nodes(topology, settings.gpus_per_node),
-        down=topology.hostlist((cluster.health & DOWN).nonzero()[0]),
-        drained=topology.hostlist((cluster.health & DRAINED).nonzero()[0]),
+        nodes=_nodes(topology, settings.gpus_per_node) if topology.size else None,
+        down=topology.hostlist(topology.in_order((cluster.health & DOWN).nonzero()[0])),
+        drained=topology.hostlist(topology.in_order((cluster.health & DRAINED).nonzero()[0])),
         failures=[
             _present(node=name, returns_at=flaps.returns_at) | {"failed_at": list(flaps.failed_at)}
             for name, flaps in sorted(cluster.flaps.items())
         ],
         gathering=gathering
-        and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes.nodes), "until": gathering.until},
+        and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes), "until": gathering.until},
         applying=cluster.applying and applying_entry(cluster.applying),
         spent=cluster.spent,
         pools=_pools(cluster),
         pools_planned=cluster.pools_planned,
-        jobs=[_job(cluster, record) for record in sorted(cluster.records, key=lambda record: record.order)],
+        jobs=(_job(cluster, record) for record in cluster.records) if cluster.records else None,
     )
     return document | remedies
 
@@ -66,7 +86,7 @@ def _spares(spares: Spares) -> dict[str, Any]:
 
 def _pools(cluster: Cluster) -> list[dict[str, Any]]:
     held: dict[Pool, list[str]] = {pool: [] for pool in cluster.pools}
-    for standby in sorted(cluster.standbys, key=lambda standby: standby.nodes[0]):
+    for standby in sorted(cluster.standbys, key=lambda standby: cluster.topology.place_of[standby.nodes[0]]):
         held.setdefault(standby.pool, []).append(cluster.topology.hostlist(standby.nodes))
     return [
         pool._asdict() | {"path": list(pool.path), "wanted": cluster.pools.get(pool, 0), "held": held[pool]}
@@ -79,8 +99,8 @@ def _unusual(settings: Timing | Planning) -> dict[str, Any]:
     return {key: value for key, value in vars(settings).items() if value != usual[key]}
 
 
-def _nodes(topology: Topology, usual_gpus: int) -> list[dict[str, Any]]:
-    return [
+def _nodes(topology: Topology, usual_gpus: int) -> Iterator[dict[str, Any]]:
+    return (
         _present(
             names=hostlist.compress(map(itemgetter(0), members)),
             path=list(rack.path),
@@ -90,7 +110,7 @@ def _nodes(topology: Topology, usual_gpus: int) -> list[dict[str, Any]]:
         )
         for rack in topology.racks
         for kind, members in groupby(zip(rack.names, rack.kinds, strict=True), key=itemgetter(1))
-    ]
+    )
 
 
 def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
@@ -109,7 +129,7 @@ def _job_fields(topology: Topology, given: Mapping[str, Any]) -> dict[str, Any]:
     if "exclude" not in given or hostlist.count(given["exclude"]) <= topology.most_names:
         return dict(given)
     names = dict.fromkeys(hostlist.expand(given["exclude"]))
-    return {**given, "exclude": hostlist.compress(name for name in names if name in topology.number_of)}
+    return {**given, "exclude": hostlist.compress(name for name in names if topology.node_named(name) is not None)}
 
 
 def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
@@ -125,7 +145,7 @@ def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
         degraded_until=record.degraded_until,
         generation=record.generation or None,
         moved_at=record.moved_at,
-        guest=record.guest,
+        guest=record.backfilled,
         preempts=list(record.preempts),
         shrinks=list(record.shrinks),
         submitted_as=record.origin,

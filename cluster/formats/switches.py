@@ -8,7 +8,7 @@ from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.formats.slurm_blocks import BLOCK_SIZES_LABEL
 from rackfit.cluster.limits import MAX_LEVELS, MAX_NODES
-from rackfit.cluster.topology import natural
+from rackfit.cluster.racks import natural
 
 Warn = Callable[[str], object]
 Racks = list[dict[str, Any]]  # a snapshot's `nodes`

@@ -137,7 +137,7 @@ class Board:
             there = scene.slices_in[job][rack] + self._slices_sent[job, rack]
             if there + piece.slices > scene.records[job].spec.max_slices_per_rack:
                 return False
-        return not scene.reaches[piece.reach].access.exclusive or self.left[one] == scene.capacity[one]
+        return not scene.reaches[piece.reach].exclusive or self.left[one] == scene.capacity[one]
 
     def _tightest(self, piece: Piece, is_node: bool, size: int) -> int | None:
         for bins in self._bins[2 * piece.reach + is_node][size:]:
@@ -174,7 +174,7 @@ class Board:
 
     def _account(self, piece: Piece, one: int, sign: int) -> None:
         scene = self.scene
-        self._add_room(one, sign * (scene.capacity[one] if scene.reaches[piece.reach].access.exclusive else piece.size))
+        self._add_room(one, sign * (scene.capacity[one] if scene.reaches[piece.reach].exclusive else piece.size))
         if piece.job in scene.slices_in:
             self._slices_sent[piece.job, self.rack_of[one]] -= sign * piece.slices
 

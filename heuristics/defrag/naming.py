@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.claims import idle_gpu_indices
 from rackfit.cluster.formats.snapshot_writer import hostlists
 from rackfit.cluster.plan import Step
 from rackfit.cluster.record import Record
@@ -38,7 +40,7 @@ def name_nodes(scene: Scene, outcome: Outcome) -> list[tuple[Step, Record]]:
         record = scene.records[job]
         target = namer.target(record, moves)
         step = step_of(scene.state, record, target, cleared.intersection(move.piece.rack for move in moves))
-        named.append((step, record._replace(held=target)))
+        named.append((step, replace(record, held=target)))
     return named
 
 
@@ -50,17 +52,17 @@ class _Namer:
 
     def _free(self, rack: int) -> list[int]:
         if rack not in self.free:
-            start, stop = self.scene.topology.bounds[rack : rack + 2]
-            self.free[rack] = (self.scene.free[start:stop].nonzero()[0] + start).tolist()
+            nodes = self.scene.topology.nodes_of(rack)
+            self.free[rack] = nodes[self.scene.free[nodes]].tolist()
         return self.free[rack]
 
     def _take(self, rack: int, count: int) -> list[int]:
         free = self._free(rack)
         taken, free[:] = free[:count], free[count:]
-        return sorted(taken)
+        return sorted(taken, key=self.scene.topology.place_of.item)
 
     def target(self, record: Record, moves: list[Move]) -> Allocation:
-        held, scene, occupancy = record.held, self.scene, self.scene.state.occupancy
+        held, scene = record.held, self.scene
         assert held
         nodes, gpus = held.nodes.copy(), None if held.gpus is None else held.gpus.copy()
         if self.chained:  # its nodes are for a later step, or for another of its own slices
@@ -70,8 +72,7 @@ class _Namer:
             if gpus is not None and piece.share:
                 if one not in self.shared:
                     node = scene.bin_node[one] if one < len(scene.capacity) else self._take(rack, 1)[0]
-                    busy = (occupancy.held[node] | occupancy.leaving[node])[: scene.topology.gpus[node]]
-                    self.shared[one] = node, np.flatnonzero(busy == 0).tolist()
+                    self.shared[one] = node, idle_gpu_indices(scene.state.fleet, np.array([node]))[0]
                 nodes[0], idle = self.shared[one]
                 gpus[0], idle[:] = idle[: piece.share], idle[piece.share :]
                 continue

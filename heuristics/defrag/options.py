@@ -7,10 +7,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints
+from rackfit.cluster.capacity import of_type, suited_by_id
+from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.job import Spec
-from rackfit.cluster.occupancy import STANDBY
-from rackfit.cluster.room import BARRED, NOBODY, access_of, needs
-from rackfit.heuristics.ask import excluded
 from rackfit.heuristics.defrag.scene import Piece, Scene
 
 _MAX_TRIES = 256  # sets of pieces looked at for one rack and amount of room
@@ -23,7 +22,7 @@ class Goal(NamedTuple):
     budget: float = math.inf
     spec: Spec | None = None  # of the job that the slots are for
     gpu_type: str = ""  # with `spec`
-    racks: tuple[int, int] | None = None
+    racks: range | None = None
 
     @property
     def full(self) -> int:
@@ -63,8 +62,8 @@ class Options:
         if key not in scene.cache:
             scene.cache[key] = _counts(scene, goal)
         self.good, usable, self.all_good, self.open, self.allowed, self.alone = cast(_Counts, scene.cache[key])
-        first, end = goal.racks or (0, scene.racks)
-        racks = (usable[first:end] >= (goal.rest or goal.size)).nonzero()[0] + first
+        home = range(scene.racks) if goal.racks is None else goal.racks
+        racks = (usable[home.start : home.stop] >= (goal.rest or goal.size)).nonzero()[0] + home.start
         self._levels: dict[int, list[tuple[int, int, int]]] = {}
         self.all = [option for rack in racks.tolist() for option in self._of(rack)]
 
@@ -146,7 +145,8 @@ class Options:
         return bundles + list(self._shared_bundles(sharing)) if sharing else bundles
 
     def _shared_bundles(self, pieces: list[Piece]) -> Iterator[_Bundle]:
-        scene, tally = self.scene, self.scene.state.occupancy.tally
+        scene = self.scene
+        claims, guaranteed = scene.state.column("claims"), scene.state.column("guaranteed_claims")
         on: dict[int, list[Piece]] = {}
         for piece in pieces:
             for node in scene.nodes_of(piece).tolist():
@@ -162,12 +162,12 @@ class Options:
                     members[piece.number] = piece
                     nodes += (more := [other for other in scene.nodes_of(piece).tolist() if other not in seen])
                     seen.update(more)
-            emptied = [node for node in nodes if tally[node] & 0xFF == len(on[node])]
+            emptied = [node for node in nodes if claims[node] == len(on[node])]
             jobs = dict.fromkeys(piece.job for piece in members.values())
             yield _Bundle(
                 sum(scene.cost[job] for job in jobs if not scene.gang[job]),
                 int(self.good[emptied].sum()),
-                sum(tally[node] >> 8 & 0xFF > 0 for node in emptied),
+                int(np.count_nonzero(guaranteed[emptied])),
                 tuple(members.values()),
                 tuple(job for job in jobs if scene.gang[job]),
                 tuple(scene.bin_of_node[node] for node in emptied if node in scene.bin_of_node),
@@ -192,19 +192,21 @@ def _counts(scene: Scene, goal: Goal) -> _Counts:
     it must be emptied to be of use."""
     good, width, spec = _good_nodes(scene, goal), scene.topology.width, goal.spec
     usable, is_open = scene.by_rack(good), scene.by_rack(good & scene.free)
-    allowed, alone = width if spec and spec.borrow else scene.allowed, scene.sealed | bool(spec and spec.exclusive)
+    allowed, alone = (
+        width if spec and spec.borrow else scene.allowed,
+        scene.has_exclusive | bool(spec and spec.exclusive),
+    )
     return good, usable, (usable == width).tolist(), is_open.tolist(), allowed.tolist(), alone.tolist()
 
 
 def _good_nodes(scene: Scene, goal: Goal) -> Bools:
     """The nodes that a slot can be made of. Without a job to go by: those of each rack's commonest GPU type."""
     state, topology = scene.state, scene.topology
-    good: Bools = state.occupancy.health | state.occupancy.kept & STANDBY == 0
+    good: Bools = (state.health == 0) & (state.column("holds") & FOR_STANDBY == 0)
     if goal.spec:
-        good &= needs(state, access_of(state, goal.spec, goal.gpu_type, NOBODY)) != BARRED
-        good[excluded(topology, goal.spec)] = False
+        good &= suited_by_id(state, goal.spec.pod._replace(gpu_type=goal.gpu_type))
     elif len(topology.gpu_types) > 1:
-        type_of = np.array([topology.gpu_types.index(kind.gpu_type) for kind in topology.kinds])[topology.kind_of]
-        counts = [scene.by_rack(good & (type_of == number)) for number in range(len(topology.gpu_types))]
-        good &= type_of == np.argmax(counts, axis=0)[topology.rack_of]
+        counts = [scene.by_rack(good & of_type(state, gpu_type)) for gpu_type in topology.gpu_types]
+        codes = np.array([topology.type_codes[gpu_type] for gpu_type in topology.gpu_types])
+        good &= topology.type_of == codes[np.argmax(counts, axis=0)][topology.rack_of]
     return good

@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import Bools, Ints
-from rackfit.cluster.occupancy import ANY_FIRM, CLAIM, FIRM, SEALED, STANDBY
+from rackfit.cluster.arrays import NO_NODES, Bools, Int64s, Ints
+from rackfit.cluster.capacity import allowances, capacity_of, plain_request, suited_by_id
+from rackfit.cluster.holds import FOR_STANDBY
+from rackfit.cluster.job import PodNeeds
 from rackfit.cluster.record import Record
-from rackfit.cluster.room import BARRED, Access, needs
 from rackfit.cluster.state import State
-from rackfit.heuristics.ask import excluded
 from rackfit.heuristics.steps import why_it_stays
 
 _ASKS = attrgetter(
@@ -38,8 +38,9 @@ def is_ending(state: State, record: Record) -> bool:
 class Reach(NamedTuple):
     """The bins that a piece may go to."""
 
-    access: Access
-    racks: tuple[int, int]
+    pod: PodNeeds  # without the job's `exclude`
+    exclusive: bool
+    racks: range
 
 
 class Piece(NamedTuple):
@@ -72,7 +73,7 @@ class Scene:
         self.reaches: list[Reach] = []
         self._like: dict[object, Piece] = {}
         self.cache: dict[object, object] = {}
-        self._reach_numbers: dict[object, int] = {}
+        self._reach_numbers: dict[Reach, int] = {}
         self.shut: dict[int, set[int]] = {}  # by job: racks that have a node which it excludes
         self.slices_in: dict[int, dict[int, int]] = {}  # by job with a limit, then rack
         for record in state.jobs.values():
@@ -88,17 +89,17 @@ class Scene:
         topology, spec, held, job = self.topology, record.spec, record.held, len(self.records)
         assert held
         count, first = len(held.nodes), held.nodes.item(0)
-        everywhere = (0, self.racks)
+        everywhere = range(self.racks)
         self.records.append(record)
         self.cost.append(TRIFLE if ending else TRIFLE + held.gpu_count(topology) * spec.restart_s)
-        like = (_ASKS(spec), topology.kind_of.item(first), held.sizes, ending)
+        like = (_ASKS(spec), topology.type_of.item(first), held.sizes, ending)
         if model := self._like.get(like):  # the usual case: one piece, as for an earlier job that asks alike
             rack = topology.rack_of.item(first)
             self.pieces.append(piece := Piece(len(self.pieces), job, model.ranks, rack, *model[4:]))
             self.pieces_in[rack].append(piece)
             self.gang.append(False)
             return
-        parts: list[tuple[slice | Ints, int, int, tuple[int, int], int]] = []
+        parts: list[tuple[slice | Ints, int, int, range, int]] = []
         if spec.slice_level == topology.rack_level and (len(held.sizes) == 1 or spec.within == topology.rack_level):
             parts.append((slice(0, count), topology.rack_of.item(first), count, everywhere, len(held.sizes)))
         else:
@@ -113,18 +114,19 @@ class Scene:
                     for rack in dict.fromkeys(own):
                         parts.append((np.flatnonzero(np.array(own) == rack) + start, rack, own.count(rack), domain, 1))
                 start += size
-        gpu_type = topology.kinds[topology.kind_of.item(first)].gpu_type
-        sort = (gpu_type, spec.selector, spec.gpus_per_node, spec.node_gpus, 0, spec.exclusive)
+        pod = spec.pod._replace(gpu_type=topology.gpu_type_of(first), exclude=frozenset())
         share = spec.gpus_per_node if count == 1 and not spec.exclusive else 0
         for ranks, rack, nodes, home, slices in parts:
-            reach = -1 if ending else self._reach_numbers.setdefault((sort, home), len(self.reaches))
+            reach = (
+                -1 if ending else self._reach_numbers.setdefault(Reach(pod, spec.exclusive, home), len(self.reaches))
+            )
             if reach == len(self.reaches):
-                self.reaches.append(Reach(Access(*sort), home))
+                self.reaches.append(Reach(pod, spec.exclusive, home))
             piece = Piece(len(self.pieces), job, ranks, rack, nodes, reach, share, slices)
             self.pieces.append(piece)
             self.pieces_in[rack].append(piece)
         if spec.exclude:
-            self.shut[job] = set(topology.rack_of[excluded(topology, spec)].tolist())
+            self.shut[job] = set(topology.rack_of[topology.nodes_among(spec.exclude)].tolist())
         if spec.max_slices_per_rack:
             self.slices_in[job] = defaultdict(int)
             for _, rack, _, _, slices in parts:
@@ -134,41 +136,42 @@ class Scene:
         self.gang.append(len(parts) > 1)
 
     def _find_bins(self) -> None:
-        topology, occupancy = self.topology, self.state.occupancy
-        standby = occupancy.kept & STANDBY != 0
-        tally, healthy = occupancy.tally + (CLAIM + FIRM) * standby, (occupancy.health == 0) & ~standby
-        self.free: Bools = healthy & (tally == 0)
-        self.claims: Ints = np.bincount(topology.rack_of, tally & 0xFF, self.racks).astype(np.intp)
-        self.sealed: Bools = self.by_rack(tally >= SEALED) > 0
-        self.allowed: Ints = topology.width - self.state.settings.spares.per_rack - self.by_rack(tally & ANY_FIRM != 0)
-        room = np.maximum(np.minimum(self.by_rack(self.free), self.allowed), 0) * ~self.sealed
-        shared = (healthy & (tally & ANY_FIRM != 0) & (occupancy.idle > 0) & ~self.sealed[topology.rack_of]).nonzero()[
-            0
-        ]
-        if not any(piece.share for piece in self.pieces):
-            shared = shared[:0]
+        state, topology = self.state, self.topology
+        claims, standby = state.column("claims"), state.column("holds") & FOR_STANDBY != 0
+        usable = (topology.rack_of >= 0) & (state.health == 0) & ~standby
+        self.free: Bools = usable & (claims == 0)  # by node id
+        self.claims: Ints = self.by_rack(claims + standby)  # a standby is in the way as a job would be
+        self.has_exclusive: Bools = state.fleet.racks["exclusive_nodes"] > 0
+        self.allowed: Ints = allowances(state)
+        room, idle = capacity_of(state, plain_request(state)).room, state.column("idle_gpus")
+        shared = NO_NODES
+        if any(piece.share for piece in self.pieces):
+            shared = topology.in_order((usable & (state.column("guaranteed_claims") > 0) & (idle > 0)).nonzero()[0])
+            shared = shared[~self.has_exclusive[topology.rack_of[shared]]]
         # Bins are numbered racks first, then shared nodes.
         self.bin_node: list[int] = [-1] * self.racks + shared.tolist()
         self.bin_of_node = {node: self.racks + i for i, node in enumerate(shared.tolist())}
         self.bin_rack: list[int] = [*range(self.racks), *topology.rack_of[shared].tolist()]
-        self.capacity: list[int] = room.tolist() + occupancy.idle[shared].tolist()
+        self.capacity: list[int] = room.tolist() + idle[shared].tolist()
         least = np.full(self.racks, 255, np.uint8)
         np.minimum.at(least, topology.rack_of[self.free], topology.gpus[self.free])
         self.fresh_gpus: list[int] = least.tolist()  # by rack: of a free node that is opened for sharing
 
         serves: list[list[int]] = [[] for _ in self.capacity]
-        suited: dict[Access, Bools] = {}
+        suited: dict[tuple[PodNeeds, bool], Bools] = {}
         bin_rack = np.array(self.bin_rack, np.intp)
-        for number, (access, (first, end)) in enumerate(self.reaches):
-            if access not in suited:
-                suits = needs(self.state, access) != BARRED
-                racks = (self.by_rack(self.free & ~suits) == 0) & ((self.claims == 0) | (not access.exclusive))
-                suited[access] = np.concatenate((racks, suits[shared] & bool(access.gpus_per_node)))
-            for one in (suited[access] & (bin_rack >= first) & (bin_rack < end)).nonzero()[0].tolist():
+        for number, (pod, exclusive, home) in enumerate(self.reaches):
+            if (pod, exclusive) not in suited:
+                suits = suited_by_id(state, pod)
+                racks = (self.by_rack(self.free & ~suits) == 0) & ((self.claims == 0) | (not exclusive))
+                suited[pod, exclusive] = np.concatenate((racks, suits[shared] & bool(pod.gpus_per_node)))
+            for one in (
+                (suited[pod, exclusive] & (bin_rack >= home.start) & (bin_rack < home.stop)).nonzero()[0].tolist()
+            ):
                 serves[one].append(number)
         self.serves = list(map(tuple, serves))  # by bin: the reaches that it is in
 
-    def nodes_of(self, piece: Piece) -> Ints:
+    def nodes_of(self, piece: Piece) -> Int64s:
         held = self.records[piece.job].held
         assert held
         return held.nodes[piece.ranks]

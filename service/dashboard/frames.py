@@ -17,15 +17,16 @@ from typing import Any
 import numpy as np
 
 from rackfit.cluster import Cluster, hostlist
-from rackfit.cluster.arrays import Ints
+from rackfit.cluster.arrays import Int64s, Ints, ranges
 from rackfit.cluster.formats.snapshot_writer import hostlists
+from rackfit.cluster.kernel.census import NODE_STATES
 from rackfit.cluster.plan import Step
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.cluster.summary import NODE_STATES, node_states, room_figures
+from rackfit.cluster.summary import node_states, occupants, room_figures
 from rackfit.engine.events import Change, JobChanged, apply
-from rackfit.engine.ledger import Ledger
-from rackfit.engine.reasons import reason
+from rackfit.engine.reasons import has_reason
+from rackfit.engine.view import View
 from rackfit.service.dashboard.recent import Recent
 from rackfit.service.journal.values import of_nodes
 
@@ -44,16 +45,17 @@ def _frame(head: dict[str, Any], *arrays: Ints) -> bytes:
 class Frames:
     def __init__(self, cluster: Cluster, recent: Recent, *, live: bool) -> None:
         """Unless it is `live`, time stands still."""
-        self.state, self._recent, self._live = State.thawed(cluster), recent, live
-        self._ledger: Ledger | None = None  # for reasons; made again after any change
+        self.state, self._recent, self._live = State(cluster), recent, live
+        self._view: View | None = None  # for reasons; made again after any change
         self._changed_jobs: set[str] = set()
         self._statuses = Counter[str](record.status for record in cluster.records)
         self._queued = {record.id for record in cluster.records if record.status == "queued"}
         self._read_all()
 
     def _read_all(self) -> None:
-        self._occupancy, self._version = self.state.occupancy, self.state.occupancy.version
-        self._owners, self._states = self._nodes(np.arange(len(self.state.topology.racks)))[1:]
+        state = self.state
+        self._drawn, self._clock = (state.topology, state.settings), state.clock
+        self._owners, self._states = self._nodes(np.arange(len(state.topology.racks)))[1:]
 
     def hear(self, events: Sequence[Change]) -> None:
         for event in (event for event in events if type(event) is JobChanged):
@@ -65,13 +67,16 @@ class Frames:
             self._changed_jobs.add(record.id)
         apply(self.state, events)
         self._recent.hear(events)
-        self._ledger = None
+        self._view = None
 
-    def _nodes(self, racks: Ints) -> tuple[Ints, Ints, Ints]:
-        """Those of the racks, their owners and their states. An owner is whoever is there now; of several, any one."""
-        occupancy, nodes = self.state.occupancy, self.state.topology.nodes_in(racks)
-        held, leaving = (layer.take(nodes, axis=0).max(axis=1) for layer in (occupancy.held, occupancy.leaving))
-        return nodes, np.where(leaving, leaving, held).astype("<i4"), node_states(self.state, racks)
+    def _nodes(self, racks: Int64s) -> tuple[Ints, Ints, Ints]:
+        """The places of the racks' nodes, their owners and their states. An owner is whoever is there now."""
+        topology = self.state.topology
+        places, owners = (
+            ranges(topology.first_place[racks], topology.width[racks]),
+            occupants(self.state, topology.nodes_in(racks)),
+        )
+        return places, owners.astype("<i4"), node_states(self.state, racks).astype(np.uint8)
 
     def snapshot(self) -> bytes:
         """Call `delta` first, so that the next one follows on from this."""
@@ -89,29 +94,28 @@ class Frames:
 
     def delta(self, with_panels: bool) -> bytes | None:
         state = self.state
-        if state.occupancy is not self._occupancy:  # nodes or settings have changed, and all is numbered anew
+        if state.topology.members is not self._drawn[0].members or state.settings is not self._drawn[1]:
+            # Nodes have come or gone, or the settings have changed, so all is numbered anew.
             self._read_all()
             return self.snapshot()
-        if not with_panels and self._version == state.occupancy.version:
+        if not with_panels and self._clock == state.clock:
             return None
-        racks = state.occupancy.racks_changed_since(self._version)
-        racks = np.array(sorted(range(len(state.topology.racks)) if racks is None else racks), np.intp)
-        nodes, owners, states = self._nodes(racks)
+        nodes, owners, states = self._nodes(state.racks_changed_since(self._clock))
         differ = (self._owners[nodes] != owners) | (self._states[nodes] != states)
         self._owners[nodes], self._states[nodes] = owners, states
         known = (state.jobs[job_id] for job_id in self._changed_jobs if job_id in state.jobs)
         head: dict[str, Any] = {"kind": "delta", "jobs": [(state.number_of[j.id], j.id, j.spec.tenant) for j in known]}
-        self._version, self._changed_jobs = state.occupancy.version, set()
+        self._clock, self._changed_jobs = state.clock, set()
         head |= {"panels": self._panels()} if with_panels else {}
         return _frame(head, nodes[differ].astype("<i4"), owners[differ], states[differ])
 
     def _reason(self, record: Record) -> str:
         if self._live:
             self.state.set_time(max(self.state.now, time.time()))
-        if record.status == "placed" and not record.spec.elastic:
+        if not has_reason(record):
             return ""
-        self._ledger = self._ledger or Ledger(self.state)
-        return reason(self._ledger, record).reason
+        self._view = self._view or View.of(self.state)
+        return self._view.reason(record).reason
 
     def _panels(self) -> dict[str, Any]:
         state, room, now = self.state, room_figures(self.state), time.time()
@@ -122,7 +126,7 @@ class Frames:
             "at": now,
             "live": self._live,
             "revision": state.revision,
-            "gpus": int(state.topology.gpus.sum()),
+            "gpus": state.topology.total_gpus,
             "slice": state.settings.slice,
             "spares": str(state.settings.spares),
             **room._asdict(),
@@ -153,11 +157,12 @@ class Frames:
 
     def _moves(self, step: Step) -> list[dict[str, Any]]:
         """Each from the middle of a slice to the middle of its new place."""
-        number_of, moves = self.state.topology.number_of, []
+        topology, moves = self.state.topology, []
         for old, new in islice((pair for pair in zip(step.before, step.slices, strict=False) if pair[0] != pair[1]), 8):
-            ends = [number_of.get(names[len(names) // 2]) for names in map(hostlist.expand, (old, new)) if names]
+            ends = [topology.node_named(names[len(names) // 2]) for names in map(hostlist.expand, (old, new)) if names]
             if len(ends) == 2 and None not in ends:
-                moves.append({"from": ends[0], "to": ends[1], "words": f"{old} → {new}"})
+                start, end = topology.places(np.array(ends)).tolist()
+                moves.append({"from": start, "to": end, "words": f"{old} → {new}"})
         return moves
 
     def search(self, text: str) -> bytes:
@@ -173,6 +178,10 @@ class Frames:
         about |= {"tenant": spec.tenant, "reason": self._reason(record), "slice_count": len(held.sizes) if held else 0}
         if not held:
             return about | {"slices": [], "nodes": []}
-        shown = held.only_slices(np.arange(len(held.sizes)) < _SLICES_SHOWN)._replace(has_lost=held.has_lost)
-        slices = zip(hostlists(topology, shown), np.maximum.reduceat(shown.nodes, shown.starts()).tolist(), strict=True)
-        return about | {"slices": list(slices), "nodes": of_nodes(held.present().nodes)}
+        shown = held.only_slices(np.arange(len(held.sizes)) < _SLICES_SHOWN)
+        slices = zip(
+            hostlists(topology, shown),
+            np.maximum.reduceat(topology.places(shown.nodes), shown.starts()).tolist(),
+            strict=True,
+        )
+        return about | {"slices": list(slices), "nodes": of_nodes(topology, held.present().nodes)}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rackfit.cluster import hostlist
-from rackfit.cluster.summary import Room
+from rackfit.cluster.summary import RoomFigures
 from rackfit.engine.answers import names_of
 from rackfit.engine.events import Change, JobChanged, PlanChanged
 
@@ -23,16 +23,15 @@ class Recent:
 
     def hear(self, events: Sequence[Change]) -> None:
         for event in events:
-            if type(event) is JobChanged and (event.mended or event.kind == "degraded"):
+            if type(event) is JobChanged and event.remedy:
                 mended = event.mended
                 nodes = hostlist.compress(filter(None, names_of(event.topology, mended.nodes[:64]))) if mended else ""
-                action = mended.action if mended else "degraded"
-                self.repairs.append({"at": event.at, "job": event.record.id, "action": action, "nodes": nodes})
+                self.repairs.append({"at": event.at, "job": event.record.id, "action": event.remedy, "nodes": nodes})
             elif type(event) is PlanChanged and event.kind.startswith("plan_"):
                 self.plan_words = f"{event.kind.removeprefix('plan_').capitalize()}: {event.detail}"
                 self.plan_steps = len(event.applying.pending) if event.applying else self.plan_steps
 
-    def sample(self, now: float, room: Room) -> None:
+    def sample(self, now: float, room: RoomFigures) -> None:
         if not self.samples or now >= self.samples[-1][0] + SAMPLE_S:
             self.samples.append((now, room.slots, round(room.fragmentation, 4)))
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib.resources import files
 
 from rackfit.cluster import Cluster
-from rackfit.cluster.summary import Room, room_figures
+from rackfit.cluster.summary import RoomFigures, room_figures
 from rackfit.engine import Engine
 from rackfit.engine.events import Change
 from rackfit.service.dashboard.feed import Feed
@@ -77,12 +77,12 @@ class Dashboard:
 
     def _keep_sampling(self, keeper: Keeper) -> None:
         """So that the first viewer sees the last hour too."""
-        known: dict[int, Room] = {}
+        known: dict[int, RoomFigures] = {}
 
         def sample(engine: Engine) -> None:
             if engine.revision not in known:
                 known.clear()
-                known[engine.revision] = room_figures(engine._ledger.state)
+                known[engine.revision] = room_figures(engine.view.state)
             self._recent.sample(time.time(), known[engine.revision])
 
         while True:

@@ -1,7 +1,7 @@
 """Events as JSON's values, and back.
 
-A batch is what the engine applied in one go: events of one kind and instant. Node numbers hold only in the topology of
-their day, so a change of nodes is stored with the racks as they were too, and can be read in both directions.
+A batch is what the engine applied in one go: events of one kind and instant. A node's place holds only in the topology
+of its day, so a change of nodes is stored with the racks as they were too, and can be read in both directions.
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 from rackfit.cluster.formats.plan_file import applying_entry, applying_of
 from rackfit.cluster.formats.schema import ApplyingEntry, validated
 from rackfit.cluster.plan import Applying
-from rackfit.cluster.topology import Topology
+from rackfit.cluster.topology import RackChange, Topology
 from rackfit.engine.events import (
     Change,
     HealthChanged,
@@ -43,30 +43,27 @@ def applying(value: Any) -> Applying | None:
     return applying_of(validated(ApplyingEntry, value))
 
 
-def of_batch(batch: Sequence[Change], before: Topology) -> Any:
-    """[first revision, time, kind, what the kind needs...]. `before` is the topology until this batch."""
+def of_batch(batch: Sequence[Change], topology: Topology) -> Any:
+    """[first revision, time, kind, what the kind needs...]. `topology` is the one until this batch."""
     event = batch[0]
     head = (event.revision, event.at)
     if type(event) is JobChanged:
-        m = event.mended
-        mended = m and (m.slice, m.action, values.of_nodes(m.nodes), m.evicts, m.shrinks, m.gpus)
-        return (
-            *head,
-            "jobs",
-            event.kind,
-            [values.of_record(one.record) for one in cast("list[JobChanged]", batch)],
-            mended,
-        )
+        events = cast("list[JobChanged]", batch)
+        if not event.mended:
+            return *head, "jobs", event.kind, [values.of_record(topology, one.record) for one in events], None
+        slices = [_of_mended(topology, one.mended) for one in events if one.mended]
+        return *head, "repairs", values.of_record(topology, event.record), slices
     if type(event) is HealthChanged:
-        return *head, "health", values.of_nodes(event.nodes), event.health, values.of_flaps(event.flaps)
+        return *head, "health", values.of_nodes(topology, event.nodes), event.health, values.of_flaps(event.flaps)
     if type(event) is NodesChanged:
-        return *head, "nodes", event.names, _racks_beyond(before, event.topology), _racks_beyond(event.topology, before)
+        old, new = (list(map(values.of_rack, racks)) for racks in event.change)
+        return *head, "racks", event.names, (topology.levels, old), (event.topology.levels, new)
     if type(event) is RoomGathered:
-        return *head, "gathering", values.of_gathering(event.gathering)
+        return *head, "gathering", values.of_gathering(topology, event.gathering)
     if type(event) is PoolsSized:
         return *head, "pools", values.of_pools(event.wanted), event.planned
     if type(event) is StandbysChanged:
-        return *head, "standbys", values.of_standbys(event.standbys), event.held
+        return *head, "standbys", values.of_standbys(topology, event.standbys), event.held
     if type(event) is SettingsChanged:
         return *head, "settings", values.of_settings(event.settings)
     assert type(event) is PlanChanged
@@ -77,21 +74,32 @@ def batch(value: Any, topology: Topology) -> Sequence[Change]:
     """`topology` is the one until this batch."""
     revision, at, kind, *rest = value
     match kind, *rest:
-        case "jobs", job_kind, records, m:
-            mended = m and Mended(m[0], m[1], values.nodes(m[2]), tuple(m[3]), tuple(m[4]), values.gpus(m[5]))
-            numbered = enumerate(map(values.record, records), revision)
-            return [JobChanged(number, at, job_kind, record, topology, mended) for number, record in numbered]
+        case "jobs", job_kind, records, one:  # only version 1 has a repair here
+            mended = one and _mended(topology, one)
+            return [
+                JobChanged(number, at, job_kind, values.record(topology, record), topology, mended)
+                for number, record in enumerate(records, revision)
+            ]
+        case "repairs", record, slices:
+            record = values.record(topology, record)
+            return [
+                JobChanged(number, at, "repaired", record, topology, _mended(topology, one))
+                for number, one in enumerate(slices, revision)
+            ]
         case "health", nodes, health, flaps:
-            health = np.array(health, np.uint8)
-            return [HealthChanged(revision, at, values.nodes(nodes), health, values.flaps(flaps), topology)]
-        case "nodes", names, old, new:
-            return [NodesChanged(revision, at, _swapped(topology, old, new), tuple(names))]
+            nodes, health = values.nodes(topology, nodes), np.array(health, np.uint8)
+            return [HealthChanged(revision, at, nodes, health, values.flaps(flaps), topology)]
+        case "racks" | "nodes", names, old, new:  # "nodes" is of version 1
+            change = _change(old, new)
+            return [
+                NodesChanged(revision, at, _changed(topology, new[0], change), tuple(names), change, kind == "nodes")
+            ]
         case "gathering", gathering:
-            return [RoomGathered(revision, at, values.gathering(gathering))]
+            return [RoomGathered(revision, at, values.gathering(topology, gathering))]
         case "pools", wanted, planned:
             return [PoolsSized(revision, at, values.pools(wanted), planned)]
         case "standbys", standbys, held:
-            return [StandbysChanged(revision, at, values.standbys(standbys), held, topology)]
+            return [StandbysChanged(revision, at, values.standbys(topology, standbys), held, topology)]
         case "settings", settings:
             return [SettingsChanged(revision, at, values.settings(settings))]
         case "plan", plan_kind, detail, plan, job, cost:
@@ -103,19 +111,27 @@ def batches_backwards(latest_first: Iterable[Any], topology: Topology) -> Iterat
     """`topology` is the one after the latest."""
     for value in latest_first:
         revision, at, kind, *rest = value
-        if kind == "nodes":
+        if kind in ("racks", "nodes"):
             names, old, new = rest
-            yield [NodesChanged(revision, at, topology, tuple(names))]
-            topology = _swapped(topology, new, old)
+            yield [NodesChanged(revision, at, topology, tuple(names), _change(old, new))]
+            topology = _changed(topology, old[0], _change(new, old))
         else:
             yield batch(value, topology)
 
 
-def _racks_beyond(topology: Topology, other: Topology) -> Any:
-    shared = set(map(id, other.racks))
-    return topology.levels, [values.of_rack(rack) for rack in topology.racks if id(rack) not in shared]
+def _of_mended(topology: Topology, one: Mended) -> Any:
+    return one.slice, one.action, values.of_nodes(topology, one.nodes), one.evicts, one.shrinks, one.gpus
 
 
-def _swapped(topology: Topology, out: Any, into: Any) -> Topology:
-    gone, (levels, racks) = {tuple(rack[0]) for rack in out[1]}, into
-    return Topology(levels, [*(rack for rack in topology.racks if rack.path not in gone), *map(values.rack, racks)])
+def _mended(topology: Topology, value: Any) -> Mended:
+    index, action, nodes, evicts, shrinks, gpus = value
+    return Mended(index, action, values.nodes(topology, nodes), tuple(evicts), tuple(shrinks), values.gpus(gpus))
+
+
+def _change(old: Any, new: Any) -> RackChange:
+    return RackChange(list(map(values.rack, old[1])), list(map(values.rack, new[1])))
+
+
+def _changed(topology: Topology, levels: Sequence[str], change: RackChange) -> Topology:
+    """The levels change only while the cluster is empty."""
+    return topology.changed(change) if tuple(levels) == topology.levels else Topology(levels, change.new)

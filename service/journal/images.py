@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -34,24 +35,24 @@ def _unpacked(data: bytes, decode: Callable[[Any], T]) -> tuple[Any, list[T]]:
 
 def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Image:
     """Encoding holds the GIL, so a server gives a `pause` in which its calls go first."""
-    topology, unwell = cluster.topology, cluster.health.nonzero()[0]
+    topology, unhealthy = cluster.topology, cluster.topology.in_order(cluster.health.nonzero()[0])
     if topology not in _RACKS:
         _RACKS[topology] = _packed(topology.levels, topology.racks, values.of_rack, pause)
     head = {
         "now": cluster.now,
         "settings": values.of_settings(cluster.settings),
-        "unwell": unwell,
-        "health": cluster.health[unwell],
+        "unwell": topology.places(unhealthy),
+        "health": cluster.health[unhealthy],
         "flaps": values.of_flaps(cluster.flaps),
         "lent_gpu_s": cluster.lent_gpu_s,
-        "gathering": values.of_gathering(cluster.gathering),
+        "gathering": values.of_gathering(topology, cluster.gathering),
         "applying": changes.of_applying(cluster.applying),
         "spent": cluster.spent,
         "pools": values.of_pools(cluster.pools),
         "pools_planned": cluster.pools_planned,
-        "standbys": values.of_standbys(cluster.standbys),
+        "standbys": values.of_standbys(topology, cluster.standbys),
     }
-    jobs, revision = _packed(head, cluster.records, values.of_record, pause), cluster.revision
+    jobs, revision = _packed(head, cluster.records, partial(values.of_record, topology), pause), cluster.revision
     return Image(revision, sealed(_RACKS[topology], revision), sealed(jobs, revision))
 
 
@@ -59,22 +60,24 @@ def cluster_of(image: Image) -> Cluster:
     racks = opened(image.racks, image.revision, "the image of the racks")
     topology = Topology(*_unpacked(racks, values.rack))
     _RACKS[topology] = racks
-    head, records = _unpacked(opened(image.jobs, image.revision, "the image of the jobs"), values.record)
+    head, records = _unpacked(
+        opened(image.jobs, image.revision, "the image of the jobs"), partial(values.record, topology)
+    )
     health = np.zeros(topology.size, np.uint8)
     health[head["unwell"]] = head["health"]
     return Cluster(
-        topology,
-        values.settings(head["settings"]),
-        head["now"],
-        image.revision,
-        health,
-        tuple(records),
-        values.flaps(head["flaps"]),
-        head["lent_gpu_s"],
-        values.gathering(head["gathering"]),
-        changes.applying(head["applying"]),
-        tuple(map(tuple, head["spent"])),
-        values.pools(head["pools"]),
-        head["pools_planned"],
-        values.standbys(head["standbys"]),
+        topology=topology,
+        settings=values.settings(head["settings"]),
+        health=health,
+        now=head["now"],
+        revision=image.revision,
+        records=tuple(records),
+        flaps=values.flaps(head["flaps"]),
+        lent_gpu_s=head["lent_gpu_s"],
+        gathering=values.gathering(topology, head["gathering"]),
+        applying=changes.applying(head["applying"]),
+        spent=tuple(map(tuple, head["spent"])),
+        pools=values.pools(head["pools"]),
+        pools_planned=head["pools_planned"],
+        standbys=values.standbys(topology, head["standbys"]),
     )

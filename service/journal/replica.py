@@ -33,7 +33,7 @@ class Replica:
 
     def _load(self, image: Image, stored: Sequence[Entry], history: int) -> None:
         self.image_revision = image.revision
-        self.state = State.thawed(images.cluster_of(image))
+        self.state = State(images.cluster_of(image))
         self.receipts = Receipts()
         self.entries = range(stored[0].seq, stored[0].seq) if stored else range(1, 1)  # the seqs taken in
         if stored and stored[-1].revision < image.revision:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
-VERSION = 1
+VERSION = 2
 
 TABLES = (
     "CREATE TABLE rackfit_meta (version INTEGER NOT NULL, epoch BIGINT NOT NULL, leader TEXT NOT NULL)",
@@ -125,6 +125,13 @@ class Store(ABC):
         with self._reading() as query:
             sql = "SELECT seq FROM rackfit_entries WHERE seq >= ? AND revision > ? ORDER BY seq LIMIT 1"
             return next((int(row[0]) for row in query(sql, start, revision)), None)
+
+    def upgrade(self) -> None:
+        """A new leader calls this before it writes, so that an earlier release refuses the store rather than misread it.
+
+        Nothing else is rewritten: each image and entry shows its own version, and the old ones go with compaction.
+        """
+        self._write("UPDATE rackfit_meta SET version = ? WHERE version < ?", VERSION, VERSION)
 
     def put_image(self, image: Image) -> None:
         self._write("UPDATE rackfit_image SET revision = ?, racks = ?, jobs = ? WHERE revision < ?", *image, image[0])

@@ -1,61 +1,71 @@
-"""The engine's values as JSON's, and back: version 1 of what a journal holds.
+"""The engine's values as JSON's, and back.
 
-Unlike a snapshot file, this is exact and unchecked: nodes go by number, and a job's defaults are already filled in.
-Fields are listed here by position, so that a change to a class can't change the format unnoticed.
+Unlike a snapshot file, this is exact and unchecked, and a job's defaults are already filled in. A node goes by its
+place in the topology of the day, since ids last only as long as a process.
+
+Fields go by name, and are left out where they have their usual value. So a field that is added to a class is stored
+with no more ado, and what was stored before it existed still reads. A field that is renamed needs its old name here.
 """
 
+import dataclasses
 import json
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple, fields
 
+from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Ints, ranges, run_lengths, run_starts
+from rackfit.cluster.arrays import Int64s, ranges, run_lengths, run_starts
 from rackfit.cluster.job import Spec
+from rackfit.cluster.racks import Kind, Rack, natural
 from rackfit.cluster.record import Flaps, Gathering, Handover, Record
 from rackfit.cluster.settings import Planning, Settings, Spares, Timing
 from rackfit.cluster.standbys import Pool, Standby
-from rackfit.cluster.topology import Kind, Rack, natural
+from rackfit.cluster.topology import Topology
+from rackfit.service.journal import version_1
 
-_SPEC_FIELDS = (
-    "nodes", "min_nodes", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type",
-    "selector", "exclude", "gpus_per_node", "node_gpus", "priority", "preemptible", "grace_s", "borrow", "movable",
-    "restart_s", "duration_s", "tenant", "given",
-)  # fmt: skip
-_SPEC_VALUES = attrgetter(*_SPEC_FIELDS)
+# These are part of the format, so they never change, whatever becomes of a job's defaults.
+_USUAL_SPEC: dict[str, object] = {
+    "within": -1, "compact": True, "exclusive": False, "max_slices_per_rack": 0, "gpu_type": None, "selector": (),
+    "exclude": frozenset(), "gpus_per_node": 0, "node_gpus": 0, "priority": 0, "preemptible": True, "may_preempt": True,
+    "grace_s": 30.0, "borrow": False, "movable": False, "restart_s": 300.0, "duration_s": math.inf, "tenant": "",
+}  # fmt: skip
+_SPEC_FIELDS = [field.name for field in dataclasses.fields(Spec)]
+_DEFAULTS = {kind: [field.default for field in fields(kind)] for kind in (Record, Handover)}
 _spec_texts: dict[int, tuple[Spec, str]] = {}  # by identity, which the Spec in the entry keeps from being reused
 
 dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=lambda value: value.tolist()).encode
 
 
-def of_nodes(nodes: Ints) -> Any:
-    if len(nodes) <= 64:
-        return nodes.tolist()
-    starts = run_starts(nodes - np.arange(len(nodes)))
-    return {"first": nodes[starts].tolist(), "count": run_lengths(starts, len(nodes)).tolist()}
+def of_nodes(topology: Topology, nodes: Int64s) -> Any:
+    places = topology.places(nodes)
+    if len(places) <= 64:
+        return places.tolist()
+    starts = run_starts(places - np.arange(len(places)))
+    return {"first": places[starts].tolist(), "count": run_lengths(starts, len(places)).tolist()}
 
 
-def nodes(value: Any) -> Ints:
+def nodes(topology: Topology, value: Any) -> Int64s:
     if type(value) is list:
-        return np.array(value, np.intp)
-    return ranges(np.array(value["first"], np.intp), np.array(value["count"], np.intp))
+        return topology.nodes_at(np.array(value, np.int64))
+    return topology.nodes_at(ranges(np.array(value["first"], np.int64), np.array(value["count"], np.int64)))
 
 
-def of_allocation(one: Allocation | None) -> Any:
-    return one and (of_nodes(one.nodes), one.sizes, one.gpus, one.has_lost)
+def _of_allocation(topology: Topology, one: Allocation) -> Any:
+    return of_nodes(topology, one.nodes), one.sizes, one.gpus, one.has_lost
 
 
-def allocation(value: Any) -> Allocation:
-    numbers, sizes, indices, has_lost = value
-    return Allocation(nodes(numbers), tuple(sizes), gpus(indices), has_lost)
+def _allocation(topology: Topology, value: Any) -> Allocation:
+    places, sizes, indices, has_lost = value
+    return Allocation(nodes(topology, places), tuple(sizes), gpus(indices), has_lost)
 
 
-def gpus(value: Any) -> Ints | None:
-    return None if value is None else np.array(value, np.intp)
+def gpus(value: Any) -> Int64s | None:
+    return None if value is None else np.array(value, np.int64)
 
 
 def _of_spec(spec: Spec) -> str:
@@ -63,51 +73,59 @@ def _of_spec(spec: Spec) -> str:
     if (known := _spec_texts.get(id(spec))) is None:
         if len(_spec_texts) >= 1024:
             _spec_texts.clear()
-        known = _spec_texts[id(spec)] = spec, dumps(_SPEC_VALUES(spec))
+        named = ((name, getattr(spec, name)) for name in _SPEC_FIELDS)
+        unusual = {name: value for name, value in named if name not in _USUAL_SPEC or value != _USUAL_SPEC[name]}
+        if spec.exclude:
+            unusual["exclude"] = spec.given.get("exclude") or hostlist.compress(sorted(spec.exclude))
+        known = _spec_texts[id(spec)] = spec, dumps(unusual)
     return known[1]
 
 
 @lru_cache(maxsize=4096)
 def _spec(text: str) -> Spec:
-    fields = dict(zip(_SPEC_FIELDS, json.loads(text), strict=True))
-    fields.update(selector=tuple(map(tuple, fields["selector"])), exclude=tuple(fields["exclude"]))
-    # It has no position of its own, so every reader of version 1 can open a journal that holds it.
-    return Spec(**fields, may_preempt=fields["given"].get("may_preempt", True))
+    value = json.loads(text)
+    named = _USUAL_SPEC | (version_1.named_spec(value) if type(value) is list else value)
+    named |= {"selector": tuple(map(tuple, named["selector"])), "exclude": frozenset(hostlist.expand(named["exclude"]))}
+    return Spec(**named)
 
 
-def of_record(r: Record) -> Any:
-    h = r.handover
-    notice = h and (h.cause, of_allocation(h.leaving), h.deadline, h.generation, h.by, h.stage, of_allocation(h.target))
-    return (
-        r.id, _of_spec(r.spec), r.submitted_at, r.order, r.generation, of_allocation(r.held), r.started_at, r.awaiting,
-        notice, r.checkpoint_at, r.degraded_until, r.guest, r.preempts, r.shrinks, r.origin, r.moved_at,
-    )  # fmt: skip
+def _unusual_fields(one: Record | Handover) -> dict[str, Any]:
+    named = zip(one.__struct_fields__, astuple(one), _DEFAULTS[type(one)], strict=True)
+    return {name: value for name, value, default in named if value is not default and value != default}
 
 
-def record(value: Any) -> Record:
-    (
-        job_id, spec, submitted_at, order, generation, held, started_at, awaiting,
-        notice, checkpoint_at, degraded_until, guest, preempts, shrinks, origin, moved_at,
-    ) = value  # fmt: skip
-    return Record(
-        job_id, _spec(spec), submitted_at, order, generation, held and allocation(held), started_at, awaiting,
-        notice and _handover(*notice), checkpoint_at, degraded_until, guest, tuple(preempts), tuple(shrinks),
-        origin and tuple(origin), moved_at,
-    )  # fmt: skip
+def of_record(topology: Topology, one: Record) -> Any:
+    named = _unusual_fields(one)
+    named["spec"] = _of_spec(one.spec)
+    if one.held:
+        named["held"] = _of_allocation(topology, one.held)
+    if one.handover:
+        named["handover"] = {
+            name: _of_allocation(topology, value) if type(value) is Allocation else value
+            for name, value in _unusual_fields(one.handover).items()
+        }
+    return named
 
 
-def _handover(cause: Any, leaving: Any, deadline: float, generation: int, by: str, stage: Any, target: Any) -> Handover:
-    return Handover(
-        cause, leaving and allocation(leaving), deadline, generation, by, stage, target and allocation(target)
-    )
+def record(topology: Topology, value: Any) -> Record:
+    named = version_1.named_record(value) if type(value) is list else value
+    named["spec"] = _spec(named["spec"])
+    if "held" in named:
+        named["held"] = _allocation(topology, named["held"])
+    if handover := named.get("handover"):
+        allocations = {
+            name: _allocation(topology, handover[name]) for name in ("leaving", "target") if name in handover
+        }
+        named["handover"] = Handover(**handover | allocations)
+    return Record(**{name: tuple(value) if type(value) is list else value for name, value in named.items()})
 
 
-def of_gathering(one: Gathering | None) -> Any:
-    return one and (one.job, of_allocation(one.nodes), one.until)
+def of_gathering(topology: Topology, one: Gathering | None) -> Any:
+    return one and (one.job, _of_allocation(topology, Allocation(one.nodes, (len(one.nodes),))), one.until)
 
 
-def gathering(value: Any) -> Gathering | None:
-    return None if value is None else Gathering(value[0], allocation(value[1]), value[2])
+def gathering(topology: Topology, value: Any) -> Gathering | None:
+    return None if value is None else Gathering(value[0], _allocation(topology, value[1]).nodes, value[2])
 
 
 def of_flaps(by_node: Mapping[str, Flaps | None]) -> Any:
@@ -126,16 +144,18 @@ def pools(value: Any) -> dict[Pool, int]:
     return {Pool(tuple(path), gpu_type, size): count for path, gpu_type, size, count in value}
 
 
-def of_standbys(held: Iterable[Standby]) -> Any:
-    return [(pool.path, pool.gpu_type, pool.nodes, of_nodes(numbers)) for pool, numbers in held]
+def of_standbys(topology: Topology, held: Iterable[Standby]) -> Any:
+    return [(pool.path, pool.gpu_type, pool.nodes, of_nodes(topology, numbers)) for pool, numbers in held]
 
 
-def standbys(value: Any) -> tuple[Standby, ...]:
-    return tuple(Standby(Pool(tuple(path), gpu_type, size), nodes(held)) for path, gpu_type, size, held in value)
+def standbys(topology: Topology, value: Any) -> tuple[Standby, ...]:
+    return tuple(
+        Standby(Pool(tuple(path), gpu_type, size), nodes(topology, held)) for path, gpu_type, size, held in value
+    )
 
 
 def of_settings(one: Settings) -> Any:
-    return asdict(one)
+    return dataclasses.asdict(one)
 
 
 def settings(value: Any) -> Settings:

@@ -109,7 +109,8 @@ class Writer:
             work += len(batch)
             if type(first) is NodesChanged:
                 self._topology = first.topology
-            if type(first) in (NodesChanged, SettingsChanged):  # replaying these builds every array anew
+                work += self._topology.size // 4096  # replaying it copies arrays
+            elif type(first) is SettingsChanged:  # and this builds them all anew
                 work += self._topology.size // 16
         events = values.dumps(encoded).encode()
         self._store.append(

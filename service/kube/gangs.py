@@ -8,7 +8,7 @@ from rackfit.cluster import InputError, Job, checks
 from rackfit.cluster.errors import inside, quote, suggest
 from rackfit.cluster.formats.node_labels import levels_by_label
 from rackfit.cluster.limits import MAX_NODES
-from rackfit.cluster.topology import natural
+from rackfit.cluster.racks import natural
 from rackfit.service.kube.objects import KUEUE, NODE, RANK, RELEASED_AT, BatchJob, Pod
 
 GPUS_LABEL = "rackfit/gpus"  # on rackfit's copy of each node

@@ -9,7 +9,7 @@ from rackfit.cluster import Cluster, InputError, Nodes
 from rackfit.cluster.formats.node_labels import find_levels, named_levels
 from rackfit.cluster.formats.node_paths import Path, Paths, find_paths
 from rackfit.cluster.formats.node_status import Health
-from rackfit.cluster.occupancy import DOWN, DRAINED
+from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.service.client import Client
 from rackfit.service.kube.gangs import GPUS_LABEL
 from rackfit.service.kube.notes import Notes
@@ -56,7 +56,7 @@ class Mirror:
             for name, kind in zip(rack.names, rack.kinds, strict=True)
         }
         self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
-        self._health = dict(zip(topology.names.tolist(), cluster.health.tolist(), strict=True))
+        self._health = dict(zip(topology.all_names(), cluster.health.tolist(), strict=True))
         self._unlabelled = set(self._entries)  # not yet known to have GPUS_LABEL
         self._labels: dict[str, dict[str, str]] = {}  # of the nodes with whole GPUs, as `_paths` was made from them
         self._paths = Paths({}, {}, [])

@@ -112,7 +112,7 @@ class Scene:
 
     def health(self):
         cluster = self.client.snapshot()
-        marks = zip(cluster.topology.names.tolist(), cluster.health.tolist(), strict=True)
+        marks = zip(cluster.topology.all_names(), cluster.health.tolist(), strict=True)
         return {name: "down" if mark & 1 else "drained" for name, mark in marks if mark}
 
     def racks(self):
@@ -293,7 +293,7 @@ def test_a_taint_that_came_and_went_around_a_restart_disturbs_nobody(scene):
     scene.group("steady", 4)
     scene.runs("steady", 4)
     scene.plane.kubectl("taint", "node", "r0n1", "check=fan:NoSchedule")
-    eventually(lambda: scene.client.snapshot().records[0].spec.exclude == ("r0n1",))
+    eventually(lambda: scene.client.snapshot().records[0].spec.exclude == {"r0n1"})
     scene.controller.kill()
     scene.plane.kubectl("taint", "node", "r0n1", "check-")
     scene.start_controller()
@@ -348,7 +348,7 @@ def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
     scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team=vision:NoSchedule")
     eventually(lambda: scene.health() == {"r0n0": "drained", "r0n1": "down", "r0n2": "drained"})
     assert f"no label {RACK}" in scene.note("bare", "LeftOut")
-    names = scene.client.snapshot().topology.names.tolist()
+    names = scene.client.snapshot().topology.all_names()
     assert "r3n0" in names and not {"bare", "r0n4"} & set(names)
     scene.group("plain", 4)
     assert scene.runs("plain", 4) == rack(2)

@@ -20,7 +20,7 @@ def slurm():
     if not is_installed():
         missing(f"Slurm is not installed. {INSTALL}")
     partitions = {"main": "ALL", "debug": "r3n[00-03]"}
-    names, gpus = CLUSTER.topology.names.tolist(), "Gres=gpu:gb200:4 Features=fast,new"
+    names, gpus = CLUSTER.topology.all_names(), "Gres=gpu:gb200:4 Features=fast,new"
     settings = ("GresTypes=gpu", "SelectTypeParameters=CR_Core", "SchedulerParameters=bf_interval=1")
     with Slurm(topology_conf(CLUSTER.topology), names, *settings, node_settings=gpus, partitions=partitions) as slurm:
         yield slurm

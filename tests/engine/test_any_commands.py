@@ -19,6 +19,13 @@ def test_every_rule_holds_while_plans_are_applied_amid_placements_and_faults():
     assert seen.keys() >= {"plan_started", "step_started", "done", "stale", "declined", "timed out", "plan_ended"}
 
 
+def test_every_rule_holds_under_quotas():
+    seen = Counter()
+    for seed in range(300, 325):
+        seen += Story(seed, plans=seed % 2 == 1, quotas=1).run(120)
+    assert seen.keys() >= {"preempting", "preempt", "grown"}
+
+
 def test_every_rule_holds_with_pooled_spares():
     seen = Counter()
     for seed in range(200, 220):

@@ -6,7 +6,7 @@ from support.pictures import obey, picture, place, snapshot
 from rackfit.cluster import generate
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.settings import Spares
-from rackfit.engine import Engine, plans
+from rackfit.engine import Engine
 from rackfit.solver.wishes import plan_for_wish
 
 
@@ -60,7 +60,7 @@ def test_the_planner_moves_a_small_job_so_that_the_old_rack_is_the_new_standby()
     engine = pooled("aaaab", "x....", "yyyy.", jobs={"b": {"movable": True}})
     engine.report_nodes(down="r0n0")
     obey(engine, "a")
-    (wish,) = plans.wishes(engine._ledger)
+    (wish,) = engine.view.wishes()
     engine.apply_plan(plan_for_wish(engine.snapshot(), wish))
     obey(engine, "b")
     assert (picture(engine), standbys(engine)) == (["!....", "xaaaa", "yyyyb"], ["r0n[1-4]"])

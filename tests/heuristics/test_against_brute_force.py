@@ -16,7 +16,7 @@ def test_a_job_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains(se
     random = Random(seed)
     engine = random_engine(random)
     engine.report_nodes(down=some_nodes(random, engine), drained=some_nodes(random, engine))
-    state, empty = engine._ledger.state, Engine(random_engine(Random(seed)).snapshot())._ledger.state
+    state, empty = engine.view.state, Engine(random_engine(Random(seed)).snapshot()).view.state
     for i in range(25):
         job = random_job(random, engine, f"j{i}")
         spec = state.specs.of(job)
@@ -29,11 +29,11 @@ def test_a_job_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains(se
             brute.check_constraints(state, record)
             nodes = record.held.nodes.tolist()
             paths = [state.topology.path_of(node) for node in nodes]
-            room = rooms[state.topology.kinds[state.topology.kind_of[nodes[0]]].gpu_type]
+            room = rooms[state.topology.kind_of(nodes[0]).gpu_type]
             assert all(paths.count(path) <= room[path] for path in paths)
             assert not spec.compact or len({path[0] for path in paths}) == fewest, job
             whole = nodes[: len(nodes) - len(nodes) % spec.slice]
-            assert whole == sorted(whole), "ranks follow the topology"
+            assert whole == sorted(whole, key=state.topology.place_of.item), "ranks follow the topology"
         else:
             assert told.never_fits == (brute.fewest_top_domains(empty, spec) is None), told.reason
         check(state)
@@ -54,14 +54,14 @@ def test_a_batch_of_sandboxes_lands_where_single_calls_would_put_them(seed):
     assert [(j.status, j.slices, j.generation) for j in together] == [
         (j.status, j.slices, j.generation) for j in singly
     ]
-    check(engine._ledger.state)
+    check(engine.view.state)
 
 
 def victims_and_optimum(seed):
     """For a newcomer to a full cluster: what its victims lose, and the least that any set would."""
     random = Random(seed)
     engine = random_engine(random, most_racks=7)
-    state = engine._ledger.state
+    state = engine.view.state
     for i in range(40):
         if len(state.jobs) < 13:
             engine.place(random_job(random, engine, f"j{i}", restart_s=random.randint(30, 900), most_nodes=6))

@@ -32,14 +32,14 @@ class Viewer:
 def test_deltas_add_up_to_the_state(seed):
     story = Story(seed, plans=True, pooled=seed % 2 == 1)
     frames, viewer, state = Frames(story.engine.snapshot(), Recent(), live=False), Viewer(), story.state
-    story.engine._ledger.listeners.append(frames.hear)
+    story.engine.view.listen(frames.hear)
     viewer.see(frames.snapshot())
     for _ in range(40):
         story.run(2)
         viewer.see(frames.delta(with_panels=True))
         assert viewer.states.tolist() == node_states(state).tolist()
         for node, owner in enumerate(viewer.owners.tolist()):
-            there = state.records_of(np.concatenate((state.occupancy.held[node], state.occupancy.leaving[node])))
+            there = state.jobs_on(state.topology.nodes_at(np.array([node])), leavers_too=True)
             assert viewer.jobs[owner] in ([record.id for record in there] or [None])
         assert +Counter(viewer.head["panels"]["jobs"]) == Counter(record.status for record in state.jobs.values())
         for job in state.jobs.values():

@@ -53,7 +53,7 @@ def journalled(store, story, steps, history):
     store.lead("here")
     writer = Writer(store, replica)
     compaction = Compaction(store, replica, writer)
-    story.engine._ledger.listeners.append(batches.append)
+    story.engine.view.listen(batches.append)
     for step in range(steps):
         story.run(1)
         midway = story.engine.snapshot()
@@ -86,7 +86,11 @@ def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
 
 def test_long_lists_of_nodes_are_kept_as_runs():
     nodes = np.array([*range(500, 900), -1, -1, 7, *range(100)])
-    assert values.nodes(json.loads(text := values.dumps(values.of_nodes(nodes)))).tolist() == nodes.tolist()
+    topology = generate(64).topology
+    assert (
+        values.nodes(topology, json.loads(text := values.dumps(values.of_nodes(topology, nodes)))).tolist()
+        == nodes.tolist()
+    )
     assert len(text) < 100
 
 
@@ -97,7 +101,7 @@ def test_compaction_keeps_what_watchers_and_retries_need_and_no_more(state):
         replica, left_behind, batches = Replica(store, 10), Replica(store, 10), []
         store.lead("here")
         writer = Writer(store, replica)
-        story.engine._ledger.listeners.append(batches.append)
+        story.engine.view.listen(batches.append)
         for step in range(1, 61):
             story.engine.place(Job(id=f"j{step}", nodes=9999), queue=True)
             writer.wait(writer.add(batches, (f"call{step}", Receipt(0, step, step), bytes(5000))))
@@ -230,7 +234,7 @@ def overwrite(path, start, data):
 
 
 DAMAGE = {
-    "newer": (lambda d: sql(d, "UPDATE rackfit_meta SET version = 2"), "version 2.*newer rackfit"),
+    "newer": (lambda d: sql(d, "UPDATE rackfit_meta SET version = 3"), "version 3.*newer rackfit"),
     "emptied": (lambda d: (d / "journal.sqlite").write_bytes(b""), "is empty"),
     "overwritten": (lambda d: [path.write_text("notes " * 999) for path in d.iterdir()], "not a database"),
     "no journal": (lambda d: (d / "journal.sqlite").unlink(), "journal.sqlite is missing"),
@@ -282,7 +286,7 @@ def test_no_flipped_byte_gives_a_wrong_state(crashed, tmp_path):
 def test_the_command_names_the_damage(crashed, rackfit, tmp_path):
     DAMAGE["newer"][0](shutil.copytree(crashed, tmp_path / "state"))
     for command in (["serve", "--listen", "0", "--state", "state"], ["backup", "state", "copy"]):
-        assert "state: it is of version 2" in rackfit(*command, exits=2).stderr
+        assert "state: it is of version 3" in rackfit(*command, exits=2).stderr
 
 
 def test_a_directory_of_version_1_opens(tmp_path):

@@ -34,7 +34,7 @@ def occupants(state, gone=(), dropped=None, answered=lambda record: False):
 
 def suits(state, spec, node):
     topology = state.topology
-    kind = topology.kinds[topology.kind_of[node]]
+    kind = topology.kind_of(node)
     return (
         spec.gpu_type in (None, kind.gpu_type)
         and set(spec.selector) <= set(kind.labels)
@@ -49,7 +49,7 @@ def room(state, spec, gpu_type, taken, spares=None, owner=None):
     topology, (busy, users), rooms = state.topology, taken, {}
     spares = (0 if spec.borrow else state.settings.spares.per_rack) if spares is None else spares
     for number, rack in enumerate(topology.racks):
-        nodes = range(topology.bounds[number], topology.bounds[number + 1])
+        nodes = topology.nodes_of(number).tolist()
         pooled = {
             n for one in state.standbys.held.values() for n in one.nodes if n in nodes and not spec.borrow and not owner
         }
@@ -63,8 +63,8 @@ def room(state, spec, gpu_type, taken, spares=None, owner=None):
             node
             for node in nodes
             if suits(state, spec, node)
-            and topology.kinds[topology.kind_of[node]].gpu_type == gpu_type
-            and not state.occupancy.health[node]
+            and topology.kind_of(node).gpu_type == gpu_type
+            and not state.health[node]
             and node not in pooled
             and topology.gpus[node] - len(busy[node]) >= (spec.gpus_per_node or topology.gpus[node])
             and not (owner and node in owner.held.nodes)
@@ -111,7 +111,7 @@ def check_constraints(state, record):
     topology, spec, held = state.topology, record.spec, record.held
     nodes = [node for node in held.nodes.tolist() if node >= 0]
     assert all(suits(state, spec, node) for node in nodes)
-    assert len({topology.kinds[topology.kind_of[node]].gpu_type for node in nodes}) <= 1
+    assert len({topology.kind_of(node).gpu_type for node in nodes}) <= 1
     assert len({topology.path_of(node)[: spec.within + 1] for node in nodes}) <= 1
     slices = [[n for n in held.nodes[held.ranks(i)].tolist() if n >= 0] for i in range(len(held.sizes))]
     assert all(len({topology.path_of(node)[: spec.slice_level + 1] for node in one}) <= 1 for one in slices)

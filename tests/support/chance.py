@@ -30,12 +30,12 @@ def random_engine(random, most_racks=9, **settings):
 
 
 def some_nodes(random, engine, most=2):
-    known = engine._ledger.state.topology.names.tolist()
+    known = engine.view.state.topology.all_names()
     return random.sample(known, min(len(known), random.randint(1, most)))
 
 
 def random_job(random, engine, job_id, *, elastic=False, most_nodes=9, **fields):
-    levels = engine._ledger.state.topology.levels
+    levels = engine.view.state.topology.levels
 
     def maybe(chance, field, value):
         if random.random() < chance:

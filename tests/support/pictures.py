@@ -4,6 +4,8 @@ An argument "|" starts a new block. A job has one slice in each rack that it app
 engine, a capital is a node under notice or promised, and "+" is a node that is shared.
 """
 
+import numpy as np
+
 from rackfit.cluster import Job
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.invariants import check
@@ -37,21 +39,19 @@ def racks(*rows, spares=0, **more):
 
 
 def picture(engine):
-    state = engine._ledger.state
+    state = engine.view.state
     check(state)
-    occupancy = state.occupancy
 
     def mark(node):
-        held, leaving = (state.records_of(layer[node]) for layer in (occupancy.held, occupancy.leaving))
-        if occupancy.health[node] & 1:
+        held, there = (state.jobs_on(np.array([node]), leavers_too=both) for both in (False, True))
+        if state.health[node] & 1:
             return "!"
-        if not held and not leaving:
-            return "-" if occupancy.health[node] else "."
-        record = (held or leaving)[0]
+        if not there:
+            return "-" if state.health[node] else "."
+        record, leaving = (held or there)[0], state.column("leaving_claims")[node]
         return "+" if record.spec.gpus_per_node else record.id[0].upper() if leaving else record.id[0]
 
-    bounds = state.topology.bounds
-    return ["".join(map(mark, range(bounds[r], bounds[r + 1]))) for r in range(len(bounds) - 1)]
+    return ["".join(map(mark, state.topology.nodes_of(rack))) for rack in range(len(state.topology.racks))]
 
 
 def place(engine, id, nodes=None, *, queue=False, dry_run=False, **fields):

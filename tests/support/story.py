@@ -1,6 +1,7 @@
 """Random commands against one engine, with every rule checked after each."""
 
 from collections import Counter
+from functools import partial
 from random import Random
 
 from rackfit.cluster import InputError, Job, Nodes
@@ -14,24 +15,26 @@ from rackfit.engine.events import apply
 from rackfit.heuristics.repair import failed_ranks
 from rackfit.solver import defrag
 from rackfit.solver.wishes import plan_for_wish
-from support import brute
+from support import brute, wakeups
 from support.chance import random_engine, random_job, some_nodes
+from support.twins import Twins
 
 
 class Story:
-    def __init__(self, seed, plans=False, pooled=False):
+    def __init__(self, seed, plans=False, pooled=False, quotas=0.3):
         self.random = random = Random(seed)
         timing = {"min_run_s": random.choice([0, 0, 40]), "degraded_s": 200, "flap_hold_s": 100}
-        quotas = {"t0": {"quota_gpus": 24}, "t1": {"quota_gpus": 40}} if random.random() < 0.3 else {}
+        quotas = {"t0": {"quota_gpus": 24}, "t1": {"quota_gpus": 40}} if random.random() < quotas else {}
         planning = {"moves_in_flight": 2, "move_interval_s": 20, "step_timeout_s": 60, "cost_per_hour_gpu_s": 60_000}
         size = random.choice([{"standby": 1}, {"target": 0.9, "down_fraction": 0.02}])
         spares = {"spares": {"policy": "pooled"} | size} if pooled else {}
         self.engine = random_engine(random, timing=timing, tenants=quotas, planning=planning, **spares)
-        self.state = self.engine._ledger.state
+        self.state = self.engine.view.state
+        self.twins = Twins(self.engine)
         self.engine.advance(self.engine.now)
         self.pooled = pooled
-        self.replica, self.events = State.thawed(self.engine.snapshot()), []
-        self.engine._ledger.listeners.append(self.events.extend)
+        self.replica, self.events = State(self.engine.snapshot()), []
+        self.engine.view.listen(self.events.extend)
         self.generations, self.seen, self.submitted = {}, Counter(), 0
         self.commands = {
             self.place: 10, self.release: 4, self.vacate: 5, self.fail: 3, self.recover: 3, self.wait: 3,
@@ -67,11 +70,11 @@ class Story:
             movable=random.random() < 0.8,
         )
         queue, before = random.random() < 0.6, snapshot_of(self.engine.snapshot())
-        rehearsed = self.engine.place(job, queue=queue, dry_run=True)
+        rehearsed = self.twins.place(job, queue=queue, dry_run=True)
         assert snapshot_of(self.engine.snapshot()) == before, "a dry run changes nothing"
-        if not self.engine._ledger.waiters.head() and not state.settings.quota_gpus and not state.occupancy.fences:
+        if not self.engine.view.head() and not state.settings.quota_gpus and not state.plan_holds.needs:
             self.check_answer(state.specs.of(job), rehearsed)
-        told = self.engine.place(job, queue=queue)
+        told = self.twins.place(job, queue=queue)
         if rehearsed.status == "placed" and not state.gathering:
             assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
 
@@ -107,46 +110,47 @@ class Story:
 
     def release(self):
         if record := self.some_job():
-            assert not self.engine.release(record.id, generation=record.generation - 1)
-            assert self.engine.release(record.id, generation=record.generation)
+            assert not self.twins.release(record.id, generation=record.generation - 1)
+            assert self.twins.release(record.id, generation=record.generation)
 
     def vacate(self):
         if record := self.some_job(lambda record: record.handover):
-            self.engine.vacate(record.id, self.random.choice([record.generation, record.handover.generation]))
+            self.twins.vacate(record.id, self.random.choice([record.generation, record.handover.generation]))
 
     def fail(self):
         topology, nodes = self.state.topology, some_nodes(self.random, self.engine, 3)
         if self.random.random() < 0.15:
             nodes = list(self.random.choice(topology.racks).names)
-        self.engine.report_nodes(**{self.random.choice(["down", "down", "down", "drained"]): nodes})
+        self.twins.report_nodes(**{self.random.choice(["down", "down", "down", "drained"]): nodes})
 
     def recover(self):
-        unwell = self.state.topology.names[self.state.occupancy.health != 0].tolist()
-        self.engine.report_nodes(up=[name for name in unwell if self.random.random() < 0.6])
+        topology = self.state.topology
+        unhealthy = topology.names[topology.in_order(self.state.health.nonzero()[0])].tolist()
+        self.twins.report_nodes(up=[name for name in unhealthy if self.random.random() < 0.6])
 
     def wait(self):
-        self.engine.advance(self.engine.now + self.random.choice([1, 15, 31, 70, 250]))
+        self.twins.advance(self.engine.now + self.random.choice([1, 15, 31, 70, 250]))
 
     def resize(self):
         if record := self.some_job():
             before = snapshot_of(self.engine.snapshot())
             try:
-                self.engine.resize(record.id, record.spec.slice * self.random.randint(1, 4))
+                self.twins.resize(record.id, record.spec.slice * self.random.randint(1, 4))
             except InputError:
                 assert snapshot_of(self.engine.snapshot()) == before
 
     def update(self):
         if record := self.some_job():
-            self.engine.update_job(record.id, priority=self.random.randint(0, 2), checkpoint_at=self.engine.now)
+            self.twins.update_job(record.id, priority=self.random.randint(0, 2), checkpoint_at=self.engine.now)
 
     def change_nodes(self):
         random, topology = self.random, self.state.topology
         name = random.choice([f"new{self.engine.revision}", *some_nodes(random, self.engine, 1)])
-        known = topology.number_of.get(name)
-        labels = {"pool": "a"} if known is None else dict(topology.kinds[topology.kind_of[known]].labels)
+        known = topology.node_named(name)
+        labels = {"pool": "a"} if known is None else dict(topology.kind_of(known).labels)
         added = Nodes(names=name, path=random.choice(topology.racks).path, gpu_type="x", labels=labels)
         removed = [other for other in some_nodes(random, self.engine, 1) if other != name and topology.size > 4]
-        self.engine.update_nodes([added], remove=removed)
+        self.twins.update_nodes([added], remove=removed)
 
     def apply_plan(self):
         """Made now or a while ago, so that it may be stale."""
@@ -163,25 +167,27 @@ class Story:
                 self.plans[-1] = plan_for_wish(
                     engine.snapshot(), {random.choice(["spares", "refill"]): True, "time_limit_s": 0}
                 )
-            engine.apply_plan(self.plans[-1])
+            self.twins.apply_plan(self.plans[-1])
         else:
-            start_plan(engine, random.choice(self.plans))
+            self.twins.run(partial(start_plan, plan=random.choice(self.plans)))
         if self.state.applying:  # plans are short, so make sure that things happen to them
             self.check()
             random.choice([self.refuse, self.outwait, self.fail, self.place, self.vacate])()
 
     def outwait(self):
-        self.engine.advance(self.engine.now + 61)
+        self.twins.advance(self.engine.now + 61)
 
     def refuse(self):
         if self.random.random() < 0.2:
-            self.engine.cancel_plan()
+            self.twins.cancel_plan()
         elif record := self.some_job(lambda record: record.handover and record.handover.target):
-            self.engine.decline_step(record.id, record.generation)
+            self.twins.decline_step(record.id, record.generation)
 
     def check(self):
         state = self.state
         check(state)
+        wakeups.check_indexes(self.engine)
+        wakeups.check_no_wakeup_is_missed(self.engine)
         for record in state.jobs.values():
             if record.held:
                 brute.check_constraints(state, record)
@@ -192,9 +198,11 @@ class Story:
         document = snapshot_of(self.engine.snapshot())
         if self.random.random() < 0.2:
             text = documents.dump(document, as_json=self.random.random() < 0.5)
-            loaded = State.thawed(read_snapshot(documents.parse(text)[0]))
+            loaded = State(read_snapshot(documents.parse(text)[0]))
             check(loaded)
             assert snapshot_of(loaded.frozen()) == document, "a snapshot holds everything"
+            if not self.twins.twin or self.random.random() < 0.2:
+                self.twins.reload(loaded.frozen())
 
     def check_nothing_left_to_do(self, record):
         state, spec = self.state, record.spec
@@ -203,8 +211,8 @@ class Story:
             taken = brute.occupants(state, gone, answered=answered)
             for index in set(record.held.slice_of()[failed_ranks(state, record)].tolist()):
                 assert not self.has_remedy(record, index, taken), f"slice {index} of {record.id} has a remedy"
-        elif record.status == "queued" and not state.occupancy.fences:
-            head = self.engine._ledger.waiters.head()
+        elif record.status == "queued" and not state.plan_holds.needs:
+            head = self.engine.view.head()
             if head is record or not state.gathering:
                 gone, answered = self.evictable(spec)
                 assert brute.fewest_top_domains(state, spec, brute.occupants(state, gone, answered=answered)) is None
@@ -215,7 +223,7 @@ class Story:
             return True
         slices = [[n for n in held.nodes[held.ranks(i)].tolist() if n >= 0] for i in range(len(held.sizes))]
         own, others = slices[index], [one for i, one in enumerate(slices) if i != index and one]
-        types = {topology.kinds[topology.kind_of[n]].gpu_type for one in slices for n in one} or topology.gpu_types
+        types = {topology.kind_of(n).gpu_type for one in slices for n in one} or topology.gpu_types
         for gpu_type in types:
             stand_ins, slots = Counter(), Counter()
             for path, nodes in brute.room(state, spec, gpu_type, taken, 0, record).items():
@@ -231,6 +239,14 @@ class Story:
                 return True
         return False
 
+    def check_repairs(self, before, record, repairs):
+        """Applied one after another, as a watcher would, they give the job's new slices, and each changes just one."""
+        slices = [before.nodes[before.ranks(index)].tolist() for index in range(len(before.sizes))]
+        for repair in repairs:
+            assert slices[repair.slice] != repair.nodes.tolist() or repair.gpus is not None
+            slices[repair.slice : repair.slice + 1] = [] if repair.action == "shrink" else [repair.nodes.tolist()]
+        assert [node for one in slices for node in one] == record.held.nodes.tolist()
+
     def check_events(self):
         """The events alone rebuild the state, and say truly what changed."""
         for event in self.events:
@@ -241,9 +257,12 @@ class Story:
                 if before and event.kind != "released" and before.held is not record.held:
                     same = before.held and record.held and before.held.nodes.tolist() == record.held.nodes.tolist()
                     assert same or record.generation > before.generation
-                if event.mended and event.mended.action != "shrink":
-                    changed = record.held.slice_of()[record.held.differing(before.held)]
-                    assert set(changed.tolist()) == {event.mended.slice}, "a repair changes one slice"
+                if event.mended and before is not record:
+                    self.check_repairs(
+                        before.held,
+                        record,
+                        [one.mended for one in self.events if getattr(one, "record", None) is record],
+                    )
                 self.generations[record.id] = record.generation
             elif kind := getattr(event, "kind", None):
                 self.seen[event.detail.split(": ")[1] if kind == "step_ended" else kind] += 1

@@ -33,7 +33,7 @@ def test_anchors_merges_and_empty_keys_are_read(write):
 
 def test_racks_and_nodes_are_in_natural_order(write):
     cluster = load(write("nodes: [{names: 'n10,n9', path: [r10]}, {names: m, path: [r2]}]"))
-    assert cluster.topology.names.tolist() == ["m", "n9", "n10"]
+    assert cluster.topology.all_names() == ["m", "n9", "n10"]
 
 
 @pytest.mark.parametrize(("spares", "size"), [(None, 4), ("per-rack:1", 3)])
@@ -112,6 +112,6 @@ def test_a_jobs_file_is_a_list_or_holds_one(write, text):
 @pytest.mark.parametrize("fill", [0, 0.4, 1])
 def test_generated_clusters_have_the_fill_asked_for_and_repeat(fill):
     cluster = generate(100, fill=fill, seed=3)
-    check(Engine(cluster)._ledger.state)
+    check(Engine(cluster).view.state)
     assert sum(len(record.held.nodes) for record in cluster.records) == pytest.approx(fill * 1800, abs=16)
     assert snapshot_of(cluster) == snapshot_of(generate(100, fill=fill, seed=3))

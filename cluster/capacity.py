@@ -1,0 +1,129 @@
+"""From a job to the kernel's Requests, and from those to room. The rules themselves are in kernel/capacity.py."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rackfit.cluster.arrays import Bools, Int32s, Int64s
+from rackfit.cluster.holds import FOR_STANDBY
+from rackfit.cluster.job import PodNeeds, Spec
+from rackfit.cluster.kernel import capacity as kernel
+from rackfit.cluster.kernel.capacity import ANY_TYPE, Outlook, Request
+from rackfit.cluster.kernel.capacity import allowance as allowance
+from rackfit.cluster.kernel.tables import NO_JOB
+from rackfit.cluster.state import State
+
+AS_IT_IS = Outlook(kernel.NOW)
+IF_EMPTY = Outlook(kernel.EMPTY)
+IF_EMPTY_AND_HEALTHY = Outlook(kernel.PERFECT)
+
+
+class NodeFilter(NamedTuple):
+    """The nodes that a selector and `exclude` leave, as in a Request."""
+
+    allowed: Bools
+    allowed_in: Int32s
+
+
+_NO_FILTER = NodeFilter(np.empty(0, np.bool_), np.empty(0, np.int32))
+
+
+def filter_for(state: State, pod: PodNeeds | Spec) -> NodeFilter:
+    if not pod.selector and not pod.exclude:
+        return _NO_FILTER
+    topology, fleet = state.topology, state.fleet
+    labelled = state.labels().matching(pod.selector) if pod.selector else None
+    if labelled is not None and len(labelled) < topology.size:
+        found = NodeFilter(np.zeros(len(topology.rack_of), np.bool_), np.zeros(len(topology.racks), np.int32))
+        kernel.mark_nodes(fleet, np.frombuffer(labelled.to_array(), np.int32), True, *found)
+    elif pod.exclude:
+        found = NodeFilter(np.ones(len(topology.rack_of), np.bool_), topology.width.astype(np.int32))
+    else:
+        return _NO_FILTER
+    if pod.exclude:
+        kernel.mark_nodes(fleet, topology.nodes_among(pod.exclude).astype(np.int32), False, *found)
+    return found
+
+
+def requests_for(
+    state: State, spec: Spec, holds: int = 0, types: list[int] | None = None, owner: int = NO_JOB
+) -> list[Request]:
+    """One for each GPU type that the job may use, since it never mixes them.
+
+    It respects `holds`; and also the standbys and the spares, unless it is a borrower.
+    """
+    topology, (allowed, allowed_in) = state.topology, filter_for(state, spec)
+    if types is None:
+        types = [topology.type_codes[name] for name in topology.gpu_types if spec.gpu_type in (None, name)]
+    return [
+        Request(
+            gpu_type=code,
+            node_gpus=spec.node_gpus,
+            shared_gpus=spec.gpus_per_node,
+            spares=0 if spec.borrow else state.settings.spares.per_rack,
+            holds=holds if spec.borrow else holds | FOR_STANDBY,
+            exclusive=spec.exclusive,
+            owner=owner,
+            allowed=allowed,
+            allowed_in=allowed_in,
+        )
+        for code in types
+    ]
+
+
+def plain_request(state: State, gpu_type: str | None = None, holds: int = FOR_STANDBY) -> Request:
+    """That of an ordinary job on whole nodes. Without a type, all types count together."""
+    code = ANY_TYPE if gpu_type is None else state.topology.type_codes[gpu_type]
+    return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *_NO_FILTER)
+
+
+class Capacity(NamedTuple):
+    """By rack."""
+
+    room: Int64s  # the nodes that it can give
+    open: Int64s  # the nodes that would do, before the spare rule and exclusive jobs
+
+
+def capacity_of(state: State, request: Request, outlook: Outlook = AS_IT_IS, racks: range | None = None) -> Capacity:
+    racks = range(len(state.topology.racks)) if racks is None else racks
+    found = Capacity(np.empty(len(racks), np.int64), np.empty(len(racks), np.int64))
+    kernel.count_rooms(state.fleet, request, outlook, racks.start, *found)
+    return found
+
+
+def suited(state: State, request: Request, nodes: Int64s) -> Bools:
+    """Which of the nodes have the GPUs and labels for the request, and are not excluded."""
+    found = np.empty(len(nodes), np.bool_)
+    kernel.check_nodes(state.fleet, request, nodes, found)
+    return found
+
+
+def suited_by_id(state: State, pod: PodNeeds) -> Bools:
+    """The same for the whole cluster."""
+    topology = state.topology
+    found = np.zeros(len(topology.rack_of), np.bool_)
+    if pod.gpu_type is None or pod.gpu_type in topology.gpu_types:
+        allowed, allowed_in = filter_for(state, pod)
+        request = plain_request(state, pod.gpu_type)._replace(
+            node_gpus=pod.node_gpus, shared_gpus=pod.gpus_per_node, allowed=allowed, allowed_in=allowed_in
+        )
+        found[topology.members] = suited(state, request, topology.members.astype(np.int64))
+    return found
+
+
+def of_type(state: State, gpu_type: str) -> Bools:
+    """By id."""
+    return suited_by_id(state, PodNeeds(gpu_type, (), frozenset(), 0, 0))
+
+
+def counts_as_used(state: State) -> Bools:
+    """By id: the nodes that count against the spares, for an ordinary job."""
+    used: Bools = (state.column("guaranteed_claims") > 0) | (state.column("holds") & FOR_STANDBY != 0)
+    return used
+
+
+def allowances(state: State) -> Int64s:
+    """By rack: how many more nodes the spare rule lets ordinary jobs use. Negative where repairs have taken spares."""
+    topology = state.topology
+    used = topology.count_by_rack(counts_as_used(state))
+    return allowance(topology.width, state.settings.spares.per_rack, used)

@@ -1,0 +1,305 @@
+"""How many nodes a rack can give to a job: the one place that decides it.
+
+A Request says which nodes the job may use. An Outlook says which jobs to suppose gone. A node is open if it suits the
+request and has the GPUs. A rack's room is its open nodes, less what the spare rule and exclusive jobs keep back.
+"""
+
+import math
+from typing import NamedTuple, TypeVar
+
+from rackfit.cluster.arrays import Bools, Int32s, Int64s
+from rackfit.cluster.kernel.compiling import compiled, inlined, inner
+from rackfit.cluster.kernel.tables import (
+    ALL_GPUS,
+    BOUNDED_NODES,
+    MIXED,
+    NO_CLAIM,
+    NO_JOB,
+    NO_TENANT,
+    UNUSUAL,
+    ClaimRow,
+    Fleet,
+    RackRow,
+)
+
+Count = TypeVar("Count", int, Int64s)  # for one rack, or for each
+
+ANY_TYPE = -2
+
+# Kinds of outlook.
+NOW = 0
+PREEMPTING = 1  # all are gone who must give way
+CLEARED = 2  # those are gone whom a search has marked
+EMPTY = 3  # no job runs
+PERFECT = 4  # no job runs, and every node is healthy
+
+# How a job stands with its tenant's quota.
+NO_QUOTA, WITHIN_QUOTA, OVER_QUOTA = 0, 1, 2
+
+
+class Request(NamedTuple):
+    gpu_type: int
+    node_gpus: int  # if set, nodes must have exactly this many GPUs
+    shared_gpus: int  # if set, it takes this many GPUs of each node, and not the whole
+    spares: int  # nodes in each rack that it must leave
+    holds: int  # the sorts of hold that it respects
+    exclusive: bool
+    owner: int  # the job's number if it runs already: it keeps off its own nodes, and may enter its own racks
+    # For a job with a selector or `exclude`; else both are empty.
+    allowed: Bools  # by node
+    allowed_in: Int32s  # by rack: how many
+
+
+class Outlook(NamedTuple):
+    """Beyond `kind`, the fields say who must give way to the job, and matter only when it preempts."""
+
+    kind: int
+    now: float = 0.0
+    preempts_below: float = -math.inf
+    repairing: bool = False  # every borrower gives way, and every notice may be waited for
+    head_of_queue: bool = False
+    borrowers_only: bool = False  # no other job gives way
+    tenant: int = NO_TENANT
+    quota: int = NO_QUOTA
+    only_excess: bool = False  # of a tenant over its quota, only the jobs marked `in_excess` count as over
+    everybody: bool = False  # all jobs leave in the end: for finding the room that will be free soonest
+    spared: int = NO_JOB  # this one stays, whatever the rest says
+
+
+@inlined
+def takes_quota_back(fleet: Fleet, outlook: Outlook) -> bool:
+    return outlook.quota == WITHIN_QUOTA and fleet.totals[0].tenants_over_quota > 0
+
+
+@inlined
+def may_evict(fleet: Fleet, outlook: Outlook, number: int) -> bool:
+    job = fleet.jobs[number]
+    if outlook.everybody:
+        return True
+    if number == outlook.spared or (outlook.borrowers_only and not job.borrower):
+        return False
+    if (outlook.repairing and job.borrower and job.steady) or (outlook.head_of_queue and job.yields_to_head):
+        return True
+    outranked = job.yields_above < outlook.preempts_below
+    if outlook.quota == NO_QUOTA or job.tenant == NO_TENANT or job.tenant == outlook.tenant:
+        return outranked
+    tenant = fleet.tenants[job.tenant]
+    over = tenant.used_gpus > tenant.quota_gpus and (fleet.chains[number].in_excess or not outlook.only_excess)
+    if outlook.quota == WITHIN_QUOTA:
+        return outranked or (over and job.yields_above < math.inf)
+    return outranked and over  # it may not take what the other tenant would be entitled to take back
+
+
+@inlined
+def is_gone(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
+    """Under the outlook PREEMPTING or CLEARED."""
+    if not claim.leaving:
+        return claim.gone if outlook.kind == CLEARED else may_evict(fleet, outlook, claim.job)
+    job = fleet.jobs[claim.job]
+    waits_for_all = outlook.repairing or outlook.everybody or takes_quota_back(fleet, outlook)
+    return not job.unresponsive and (waits_for_all or job.priority < outlook.preempts_below)
+
+
+@inlined
+def _has_the_gpus(request: Request, gpu_type: int, gpus: int) -> bool:
+    right_type = request.gpu_type == gpu_type or request.gpu_type == ANY_TYPE
+    return right_type and (request.node_gpus == gpus or request.node_gpus == 0) and request.shared_gpus <= gpus
+
+
+@inlined
+def suits(fleet: Fleet, request: Request, node_id: int) -> bool:
+    """Whether the job could ever use the node, holds aside."""
+    node = fleet.nodes[node_id]
+    return _has_the_gpus(request, node.gpu_type, node.gpus) and (len(request.allowed) == 0 or request.allowed[node_id])
+
+
+@inlined
+def count_gpus(gpus: int, node_gpus: int) -> int:
+    if gpus == ALL_GPUS:
+        return node_gpus
+    count = 0
+    while gpus:
+        gpus &= gpus - 1
+        count += 1
+    return count
+
+
+class NodeView(NamedTuple):
+    """One node, as a job sees it under an outlook."""
+
+    open: bool
+    idle_gpus: int
+    counts_as_used: bool  # for the spare rule: it has a guaranteed claim, or a hold that the job respects
+    shuts_rack: bool
+    own: bool  # the request's owner stays on it
+
+
+@inlined
+def view_node(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) -> NodeView:
+    node = fleet.nodes[node_id]
+    busy, claimed, guaranteed, exclusive, own = 0, False, False, False, False
+    index = NO_CLAIM if outlook.kind >= EMPTY else node.first_claim
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        own |= claim.job == request.owner and not claim.leaving
+        if outlook.kind == NOW or not is_gone(fleet, outlook, claim):
+            job = fleet.jobs[claim.job]
+            busy |= claim.gpus
+            claimed, guaranteed, exclusive = True, guaranteed or not job.borrower, exclusive or job.exclusive
+        index = claim.next_on_node
+    idle = 0 if node.health and outlook.kind != PERFECT else node.gpus - count_gpus(busy, node.gpus)
+    held = node.holds & request.holds != 0
+    enough = idle >= (request.shared_gpus or node.gpus)
+    is_open = enough and not held and not own and suits(fleet, request, node_id)
+    return NodeView(is_open, idle, guaranteed or held, (claimed or held) if request.exclusive else exclusive, own)
+
+
+class Tally(NamedTuple):
+    """The views of a rack's nodes, added up."""
+
+    open: int
+    used: int
+    open_and_used: int  # shared nodes that the job can join without using up another node
+    shutting: int  # nodes that keep the job out of the rack
+    own: int
+
+
+@inlined
+def plus(tally: Tally, view: NodeView, times: int) -> Tally:
+    return Tally(
+        tally.open + times * view.open,
+        tally.used + times * view.counts_as_used,
+        tally.open_and_used + times * (view.open and view.counts_as_used),
+        tally.shutting + times * view.shuts_rack,
+        tally.own + times * view.own,
+    )
+
+
+@inlined
+def allowance(width: Count, spares: int, used: Count) -> Count:
+    """The spare rule: how many more of a rack's nodes may come into use. A down node costs a spare, not room."""
+    return width - spares - used
+
+
+@inlined
+def is_shut(request: Request, tally: Tally) -> bool:
+    return tally.shutting > 0 and not (request.exclusive and tally.own > 0)
+
+
+@inlined
+def room_of(request: Request, width: int, tally: Tally) -> int:
+    if is_shut(request, tally):
+        return 0
+    fresh = min(tally.open - tally.open_and_used, max(allowance(width, request.spares, tally.used), 0))
+    return tally.open_and_used + fresh
+
+
+@inner
+def read_rack(fleet: Fleet, request: Request, outlook: Outlook, number: int) -> Tally:
+    rack, tally = fleet.racks[number], Tally(0, 0, 0, 0, 0)
+    for place in range(rack.first, rack.first + rack.width):
+        tally = plus(tally, view_node(fleet, request, outlook, fleet.members[place]), 1)
+    return tally
+
+
+@inlined
+def is_ruled_out(fleet: Fleet, request: Request, number: int) -> bool:
+    """True if the summary shows that no node of the rack suits."""
+    rack = fleet.racks[number]
+    if len(request.allowed_in) and request.allowed_in[number] == 0:
+        return True
+    return rack.gpu_type != MIXED and not _has_the_gpus(request, rack.gpu_type, rack.node_gpus)
+
+
+@inlined
+def tally_of_summary(request: Request, rack: RackRow) -> Tally:
+    """The present tally, if all nodes suit, none is shared, and the job respects all or none of the rack's holds.
+
+    Otherwise it errs towards more room.
+    """
+    free, used = rack.free_nodes + 0, rack.guaranteed_nodes + 0
+    shared = rack.shared_nodes if request.shared_gpus else 0
+    respects = rack.holds & request.holds
+    if respects and respects == rack.holds:
+        free, used = free - rack.held_free_nodes, used + rack.held_nodes - rack.held_guaranteed_nodes
+    shutting = rack.claimed_nodes + respects if request.exclusive else rack.exclusive_nodes + 0
+    return Tally(free + shared, used, shared, shutting, int(request.owner != NO_JOB))
+
+
+@inlined
+def is_summarized(fleet: Fleet, request: Request, number: int) -> bool:
+    """Whether `tally_of_summary` is exact."""
+    rack = fleet.racks[number]
+    return (
+        rack.gpu_type != MIXED
+        and (rack.holds & request.holds == 0 or rack.holds & ~request.holds == 0)
+        and (request.shared_gpus == 0 or rack.shared_nodes == 0)
+        and (request.owner == NO_JOB or not request.exclusive)
+        and (len(request.allowed_in) == 0 or request.allowed_in[number] == rack.width)
+    )
+
+
+@inner
+def _tally_rack(fleet: Fleet, request: Request, outlook: Outlook, number: int) -> Tally:
+    rack = fleet.racks[number]
+    if is_ruled_out(fleet, request, number):
+        return Tally(0, 0, 0, 0, 0)
+    if is_summarized(fleet, request, number):
+        if outlook.kind == NOW or (outlook.kind < EMPTY and rack.claimed_nodes == 0):
+            return tally_of_summary(request, rack)
+        if outlook.kind >= EMPTY and rack.holds & request.holds == 0:
+            return Tally(rack.width + 0 if outlook.kind == PERFECT else rack.healthy_nodes + 0, 0, 0, 0, 0)
+    return read_rack(fleet, request, outlook, number)
+
+
+@inlined
+def is_usual(fleet: Fleet, request: Request, outlook: Outlook) -> bool:
+    """Whether a rack's `usual_room` holds for it, if all of the rack's nodes suit it."""
+    return outlook.kind == NOW and request.spares == fleet.spares and request.shared_gpus == 0 and not request.exclusive
+
+
+@inlined
+def room_in(fleet: Fleet, request: Request, outlook: Outlook, number: int) -> tuple[int, int]:
+    """The rack's room and its open nodes: at a glance, or else from its summary, or else by reading its nodes."""
+    glance, is_filtered = fleet.glances[number], len(request.allowed_in) > 0
+    if (outlook.kind == NOW and glance.idle_nodes == 0) or (is_filtered and request.allowed_in[number] == 0):
+        return 0, 0
+    all_allowed = not is_filtered or request.allowed_in[number] == fleet.racks[number].width
+    if all_allowed and glance.usual_room != UNUSUAL and is_usual(fleet, request, outlook):
+        suit = _has_the_gpus(request, glance.gpu_type, glance.node_gpus)
+        return (glance.usual_room + 0, glance.free_nodes + 0) if suit else (0, 0)
+    tally = _tally_rack(fleet, request, outlook, number)
+    return room_of(request, fleet.racks[number].width, tally), tally.open
+
+
+@inlined
+def slots_at_most(fleet: Fleet, size: int) -> int:
+    """No more slices of this size fit on free room, whatever the job."""
+    slots = 0
+    for nodes in range(size, BOUNDED_NODES):
+        slots += fleet.racks_by_idle_nodes[nodes] * (nodes // size)
+    return slots + fleet.racks_by_idle_nodes[BOUNDED_NODES] * (fleet.totals[0].widest_rack // size)
+
+
+@compiled
+def count_rooms(
+    fleet: Fleet, request: Request, outlook: Outlook, first_rack: int, rooms: Int64s, opens: Int64s
+) -> None:
+    """Fill in the room and the open nodes of each rack from `first_rack` on."""
+    for i in range(len(rooms)):
+        rooms[i], opens[i] = room_in(fleet, request, outlook, first_rack + i)
+
+
+@compiled
+def check_nodes(fleet: Fleet, request: Request, nodes: Int64s, suited: Bools) -> None:
+    for i in range(len(nodes)):
+        suited[i] = suits(fleet, request, nodes[i])
+
+
+@compiled
+def mark_nodes(fleet: Fleet, nodes: Int32s, allow: bool, allowed: Bools, allowed_in: Int32s) -> None:
+    """For building a request's filter: allow or bar the nodes, each of which must be in the cluster."""
+    for node in nodes:
+        if allowed[node] != allow:
+            allowed[node] = allow
+            allowed_in[fleet.nodes[node].rack] += 1 if allow else -1

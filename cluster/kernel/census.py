@@ -1,0 +1,114 @@
+"""Counting nodes by what they are doing: for maps, metrics and the sizes of pools."""
+
+import math
+
+from rackfit.cluster.arrays import Floats, Int64s
+from rackfit.cluster.kernel.capacity import allowance
+from rackfit.cluster.kernel.compiling import compiled, inlined
+from rackfit.cluster.kernel.rows import Row, Table
+from rackfit.cluster.kernel.tables import DOWN, DRAINED, FOR_STANDBY, MIXED, NO_CLAIM, Fleet, NodeRow
+
+NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby")
+FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY = range(len(NODE_STATES))
+
+
+@inlined
+def _state_of(node: NodeRow) -> int:
+    if node.health & DOWN:
+        return IS_DOWN
+    if node.claims == 0:
+        return IS_DRAINED if node.health & DRAINED else IS_STANDBY if node.holds & FOR_STANDBY else FREE
+    if node.leaving_claims:
+        return VACATING
+    return BORROWED if node.guaranteed_claims == 0 else SHARED if node.idle_gpus else USED
+
+
+@compiled
+def read_states(fleet: Fleet, racks: Int64s, states: Int64s, totals: Int64s) -> int:
+    """Fill in each node's state, rack after rack, unless `states` is empty; and add the nodes up by state in `totals`.
+
+    A rack's spares are its last free nodes. Returns how many spares and standbys are lent to borrowers.
+    """
+    count = lent = 0
+    for number in racks:
+        rack, used, borrowed = fleet.racks[number], 0, 0
+        for place in range(rack.first, rack.first + rack.width if rack.holds & FOR_STANDBY else rack.first):
+            node = fleet.nodes[fleet.members[place]]
+            used += node.holds & FOR_STANDBY != 0 and node.guaranteed_claims == 0
+        allowed = left = max(allowance(rack.width, fleet.spares, rack.guaranteed_nodes + used), 0)
+        for place in range(rack.first, rack.first + rack.width):
+            node = fleet.nodes[fleet.members[place]]
+            state = _state_of(node)
+            if state == FREE:
+                state, left = FREE if left > 0 else SPARE, left - 1
+            elif state == BORROWED and node.holds & FOR_STANDBY:
+                lent += 1
+            elif state == BORROWED:
+                borrowed += 1
+            totals[state] += 1
+            if len(states):
+                states[count] = state
+            count += 1
+        lent += max(borrowed - allowed, 0)
+    return lent
+
+
+@compiled
+def read_occupants(fleet: Fleet, nodes: Int64s, jobs: Int64s) -> None:
+    """Fill in a job that is on each node now: one that has yet to leave it comes before one that it is promised to."""
+    for i in range(len(nodes)):
+        jobs[i], index = 0, fleet.nodes[nodes[i]].first_claim
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            if claim.leaving or jobs[i] == 0:
+                jobs[i] = claim.job
+            index = claim.next_on_node
+
+
+@compiled
+def read_busy_gpus(fleet: Fleet, nodes: Int64s, gpus: Int64s) -> None:
+    """Fill in a bit for each GPU of each node that anybody has a claim on."""
+    for i in range(len(nodes)):
+        gpus[i], index = 0, fleet.nodes[nodes[i]].first_claim
+        while index != NO_CLAIM:
+            gpus[i] |= fleet.claims[index].gpus
+            index = fleet.claims[index].next_on_node
+
+
+class Losses(Row):
+    """Of one domain and GPU type, in the racks that are wide enough for a slice."""
+
+    slots: int
+    nodes: int
+    down_nodes: int
+    lost_slots: int
+    recent_failures: int
+
+
+@compiled
+def count_losses(
+    fleet: Fleet, level: int, gpu_type: int, size: int, failed_at: Floats, since: float, losses: Table[Losses]
+) -> float:
+    """Add up `losses` by domain. A failure is recent if it is after `since`; returns the time of the oldest such."""
+    oldest = math.inf
+    for number in range(len(fleet.racks)):
+        rack = fleet.racks[number]
+        nodes, down, recent = rack.width if rack.gpu_type == gpu_type else 0, 0, 0
+        if rack.gpu_type == MIXED or (nodes and rack.healthy_nodes < rack.width):
+            nodes = 0
+            for place in range(rack.first, rack.first + rack.width):
+                node_id = fleet.members[place]
+                node = fleet.nodes[node_id]
+                nodes += node.gpu_type == gpu_type
+                if node.gpu_type == gpu_type and node.health & DOWN:
+                    down += 1
+                    if failed_at[node_id] > since:
+                        recent, oldest = recent + 1, min(oldest, failed_at[node_id])
+        if nodes >= size:
+            domain = losses[fleet.domain_of[level + 1, number]]
+            domain.slots += nodes // size
+            domain.nodes += nodes
+            domain.down_nodes += down
+            domain.lost_slots += nodes // size - (nodes - down) // size if down else 0
+            domain.recent_failures += recent
+    return oldest

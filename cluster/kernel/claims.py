@@ -1,0 +1,273 @@
+"""Writing and looking up claims. Each is in two chains: that of its node, and that of its job."""
+
+from rackfit.cluster.arrays import Int64s
+from rackfit.cluster.kernel.compiling import compiled, inlined, inner
+from rackfit.cluster.kernel.rows import Table
+from rackfit.cluster.kernel.summaries import begin_write, end_write, touch
+from rackfit.cluster.kernel.tables import ALL_GPUS, NO_CLAIM, NO_NODE, NO_RACK, NO_TENANT, Fleet, JobRow
+
+# Bits for why a rank must wait.
+FOR_ITS_GPUS, FOR_ITS_RACK, FOR_EVER = 1, 2, 4
+
+
+@inlined
+def _gpu_bits(indices: Int64s, start: int, count: int) -> int:
+    if count == 0:
+        return ALL_GPUS
+    bits = 0
+    for i in range(start, start + count):
+        bits |= 1 << indices[i]
+    return bits
+
+
+@inlined
+def _new_claim(fleet: Fleet, job: int) -> int:
+    totals = fleet.totals[0]
+    index = totals.first_unused_claim
+    if index == NO_CLAIM:
+        totals.highest_claim += 1
+        index = totals.highest_claim
+    else:
+        totals.first_unused_claim = fleet.claims[index].next_of_job
+    totals.claims += 1
+    claim = fleet.claims[index]
+    claim.job, claim.node, claim.next_of_job, claim.leaving, claim.gone = job, NO_NODE, NO_CLAIM, False, False
+    return index
+
+
+@inlined
+def _attach(fleet: Fleet, index: int, node_id: int, gpus: int, leaving: bool) -> None:
+    claim, node = fleet.claims[index], fleet.nodes[node_id]
+    claim.node, claim.gpus, claim.leaving = node_id, gpus, leaving
+    before, after = NO_CLAIM, node.first_claim
+    while after != NO_CLAIM and fleet.claims[after].gpus < gpus:
+        before, after = after, fleet.claims[after].next_on_node
+    claim.next_on_node = after
+    if before == NO_CLAIM:
+        node.first_claim = index
+    else:
+        fleet.claims[before].next_on_node = index
+    fleet.totals[0].leaving_claims += leaving
+    # A repair that shares a spare opens its other GPUs to ordinary jobs.
+    touch(fleet, node, leaving or (fleet.spares > 0 and gpus != ALL_GPUS))
+
+
+@inlined
+def _detach(fleet: Fleet, index: int) -> None:
+    claim = fleet.claims[index]
+    if claim.node == NO_NODE:
+        return
+    node = fleet.nodes[claim.node]
+    if node.first_claim == index:
+        node.first_claim = claim.next_on_node
+    else:
+        before = node.first_claim
+        while fleet.claims[before].next_on_node != index:
+            before = fleet.claims[before].next_on_node
+        fleet.claims[before].next_on_node = claim.next_on_node
+    fleet.totals[0].leaving_claims -= claim.leaving
+    claim.node = NO_NODE
+    touch(fleet, node, True)
+
+
+@inner
+def _free_chain(fleet: Fleet, first: int) -> None:
+    """The chain keeps its order among the unused rows, so that a large job finds them side by side again."""
+    totals, index = fleet.totals[0], first
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        _detach(fleet, index)
+        totals.claims -= 1
+        index = claim.next_of_job
+        if index == NO_CLAIM:
+            claim.next_of_job, totals.first_unused_claim = totals.first_unused_claim, first
+
+
+@inlined
+def _charge(fleet: Fleet, tenant_number: int, gpus: int) -> None:
+    totals, tenant = fleet.totals[0], fleet.tenants[tenant_number]
+    was_over = tenant.used_gpus > tenant.quota_gpus
+    tenant.used_gpus += gpus
+    is_over = tenant.used_gpus > tenant.quota_gpus
+    totals.tenants_over_quota += int(is_over) - int(was_over)
+    tenant.changed_at = totals.quota_use_changed_at = totals.helpful_at = totals.clock
+    if is_over and not was_over:
+        totals.tenant_went_over_at = totals.clock
+
+
+@inlined
+def _shuts_racks(job: JobRow) -> int:
+    return int(job.exclusive and job.staying_claims + job.leaving_claims > 0)
+
+
+@inlined
+def _gives_way_sooner(old: JobRow, new: JobRow) -> bool:
+    return (
+        new.yields_above < old.yields_above
+        or new.priority < old.priority
+        or (new.steady and not old.steady)
+        or (new.yields_to_head and not old.yields_to_head)
+        or (old.unresponsive and not new.unresponsive)
+    )
+
+
+@inlined
+def _prices_differ(old: JobRow, new: JobRow) -> bool:
+    return (
+        old.yields_above != new.yields_above
+        or old.priority != new.priority
+        or old.checkpoint_at != new.checkpoint_at
+        or old.ends_at != new.ends_at
+        or old.restart_s != new.restart_s
+        or old.gpus != new.gpus
+        or old.droppable_nodes != new.droppable_nodes
+        or old.steady != new.steady
+        or old.yields_to_head != new.yields_to_head
+        or old.unresponsive != new.unresponsive
+    )
+
+
+@compiled
+def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: Int64s) -> None:
+    """Give each job its new row and claims. Only the claims that differ from its present ones are touched.
+
+    `nodes` has each job's staying claims and then its leaving ones, one job after another. `gpu_indices` has the GPUs
+    of those claims in the same order, for the jobs that share nodes.
+    """
+    begin_write(fleet)
+    first_node = first_gpu = 0
+    for i in range(len(rows)):
+        row = rows[i]
+        number, old, chain = row.number, fleet.jobs[row.number], fleet.chains[row.number]
+        sooner, repriced = _gives_way_sooner(old, row), _prices_differ(old, row)
+        if row.tenant != NO_TENANT and (row.gpus or old.gpus):
+            _charge(fleet, row.tenant, row.gpus - old.gpus)
+        fleet.totals[0].exclusive_jobs += _shuts_racks(row) - _shuts_racks(old)
+        fleet.jobs[number] = row
+        _free_chain(fleet, chain.first_tentative)
+        chain.first_tentative = NO_CLAIM
+
+        previous, index = NO_CLAIM, chain.first_claim
+        slice_index = first_of_slice = left_in_slice = 0
+        for rank in range(row.staying_claims + row.leaving_claims):
+            if index == NO_CLAIM:
+                index = _new_claim(fleet, number)
+                if previous == NO_CLAIM:
+                    chain.first_claim = index
+                else:
+                    fleet.claims[previous].next_of_job = index
+            claim, node, leaving = fleet.claims[index], nodes[first_node + rank], rank >= row.staying_claims
+            gpus = _gpu_bits(gpu_indices, first_gpu + rank * row.shared_gpus, row.shared_gpus)
+            if claim.node != node or claim.gpus != gpus:
+                _detach(fleet, index)
+                if node != NO_NODE:
+                    _attach(fleet, index, node, gpus, leaving)
+            elif claim.leaving != leaving and node != NO_NODE:
+                fleet.totals[0].leaving_claims += 1 if leaving else -1
+                claim.leaving = leaving
+                touch(fleet, fleet.nodes[node], True)
+            elif repriced and node != NO_NODE:
+                touch(fleet, fleet.nodes[node], sooner)
+            if left_in_slice == 0:
+                slice_index, first_of_slice, left_in_slice = rank // row.slice_nodes, index, row.slice_nodes
+            claim.slice, claim.first_of_slice = slice_index, first_of_slice
+            left_in_slice -= 1
+            previous, index = index, claim.next_of_job
+
+        _free_chain(fleet, index)
+        if previous == NO_CLAIM:
+            chain.first_claim = NO_CLAIM
+        else:
+            fleet.claims[previous].next_of_job = NO_CLAIM
+        first_node += row.staying_claims + row.leaving_claims
+        first_gpu += (row.staying_claims + row.leaving_claims) * row.shared_gpus
+    end_write(fleet)
+
+
+@compiled
+def move_tentatively(fleet: Fleet, job: int, dropped: Int64s, leaving: Int64s, taken: Int64s, gpus: Int64s) -> None:
+    """Until the job is next written, it is off `dropped`, has notice on `leaving`, and stays on `taken`."""
+    begin_write(fleet)
+    for i in range(len(dropped) + len(leaving)):
+        node = dropped[i] if i < len(dropped) else leaving[i - len(dropped)]
+        index = fleet.nodes[node].first_claim
+        while fleet.claims[index].job != job or fleet.claims[index].leaving:
+            index = fleet.claims[index].next_on_node
+        _detach(fleet, index)
+        if i >= len(dropped):
+            _attach(fleet, index, node, fleet.claims[index].gpus, True)
+    chain, shared_gpus = fleet.chains[job], fleet.jobs[job].shared_gpus
+    for rank in range(len(taken)):
+        index = _new_claim(fleet, job)
+        fleet.claims[index].next_of_job, chain.first_tentative = chain.first_tentative, index
+        _attach(fleet, index, taken[rank], _gpu_bits(gpus, rank * shared_gpus, shared_gpus), False)
+    end_write(fleet)
+
+
+@inlined
+def _list_once(fleet: Fleet, job: int, count: int) -> int:
+    if fleet.chains[job].listed:
+        return count
+    fleet.chains[job].listed, fleet.found[count] = True, job
+    return count + 1
+
+
+@inlined
+def _end_list(fleet: Fleet, count: int) -> int:
+    for i in range(count):
+        fleet.chains[fleet.found[i]].listed = False
+    return count
+
+
+@compiled
+def find_jobs_on(fleet: Fleet, nodes: Int64s, leavers_too: bool) -> int:
+    """Lists them in `fleet.found`, and returns how many they are."""
+    count = 0
+    for node in nodes:
+        index = fleet.nodes[node].first_claim
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            if leavers_too or not claim.leaving:
+                count = _list_once(fleet, claim.job, count)
+            index = claim.next_on_node
+    return _end_list(fleet, count)
+
+
+@compiled
+def find_blockers(
+    fleet: Fleet, job: int, exclusive: bool, nodes: Int64s, gpu_indices: Int64s, shared_gpus: int, waits: Int64s
+) -> int:
+    """List in `fleet.found` the jobs that must leave before `job` can use `nodes`, and return how many they are.
+
+    They are those with notice on the same GPUs, and those with notice in the same rack if either job is exclusive.
+    `waits` gets the reasons of each rank.
+    """
+    count, last_rack, rack_waits = 0, NO_RACK, 0
+    for rank in range(len(nodes)):
+        waits[rank] = 0
+        if nodes[rank] == NO_NODE:
+            continue
+        node = fleet.nodes[nodes[rank]]
+        rack = fleet.racks[node.rack]
+        if node.rack != last_rack:
+            last_rack, rack_waits = node.rack, 0
+            may_clash = rack.leaving_nodes > 0 and (exclusive or rack.exclusive_nodes > 0)
+            for place in range(rack.first, rack.first + rack.width if may_clash else rack.first):
+                index = fleet.nodes[fleet.members[place]].first_claim
+                while index != NO_CLAIM:
+                    claim = fleet.claims[index]
+                    leaver = fleet.jobs[claim.job]
+                    if claim.leaving and claim.job != job and (exclusive or leaver.exclusive):
+                        count = _list_once(fleet, claim.job, count)
+                        rack_waits |= FOR_ITS_RACK | (FOR_EVER if leaver.unresponsive else 0)
+                    index = claim.next_on_node
+        waits[rank] = rack_waits
+        gpus = _gpu_bits(gpu_indices, rank * shared_gpus, shared_gpus)
+        index = node.first_claim if node.leaving_claims else NO_CLAIM
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            if claim.leaving and claim.gpus & gpus:
+                count = _list_once(fleet, claim.job, count)
+                waits[rank] |= FOR_ITS_GPUS | (FOR_EVER if fleet.jobs[claim.job].unresponsive else 0)
+            index = claim.next_on_node
+    return _end_list(fleet, count)

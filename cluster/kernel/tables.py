@@ -1,0 +1,191 @@
+"""The tables that the kernel works on. All of them follow from the topology, the jobs' records and the holds."""
+
+from typing import NamedTuple
+
+from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s
+from rackfit.cluster.kernel.rows import Int8, Int16, Int32, Row, Table
+
+NO_CLAIM = 0
+NO_JOB = 0
+NO_TENANT = 0  # also stands for any tenant that has no quota
+NO_NODE = -1
+NO_RACK = -1
+ALL_GPUS = -1  # every bit is set
+MIXED = -1
+UNUSUAL = -1
+
+DOWN, DRAINED = 1, 2  # bits of a node's health; 0 is healthy
+FOR_QUEUE_HEAD, FOR_STANDBY, FOR_PLAN = 1, 2, 4  # bits for the holds on a node
+
+BOUNDED_NODES = 18  # see Fleet.least_priority
+
+
+class NodeRow(Row):
+    rack: Int32
+    first_claim: Int32
+    gpu_type: Int32
+    gpus: Int8
+    health: Int8
+    holds: Int8
+    # The rest is counted from its claims, leaving ones included.
+    idle_gpus: Int8  # 0 unless it is healthy
+    claims: Int16
+    guaranteed_claims: Int16  # those that are not a borrower's
+    exclusive_claims: Int16
+    leaving_claims: Int8
+    needs_recount: bool
+
+
+class RackRow(Row):
+    """A summary that holds for every request."""
+
+    first: Int32  # its nodes are Fleet.members[first : first + width]
+    gpu_type: Int32  # MIXED if its nodes differ in their type or number of GPUs
+    idle_gpus: Int32
+    width: Int16
+    healthy_nodes: Int16
+    free_nodes: Int16  # healthy, with no claim
+    shared_nodes: Int16  # healthy, with both claims and idle GPUs
+    claimed_nodes: Int16
+    guaranteed_nodes: Int16
+    exclusive_nodes: Int16
+    leaving_nodes: Int16
+    held_nodes: Int16
+    held_free_nodes: Int16
+    held_guaranteed_nodes: Int16
+    node_gpus: Int8
+    holds: Int8  # those of all its nodes together
+
+
+class Glance(Row):
+    """The little of a rack's summary that a scan of all racks needs. Keeping it apart makes scans five times faster."""
+
+    gpu_type: Int32
+    idle_nodes: Int16  # free or shared
+    free_nodes: Int16
+    usual_room: Int16  # for an ordinary job on whole nodes of its type; UNUSUAL if holds or mixed nodes bear on that
+    node_gpus: Int8
+
+
+class RackTimes(Row):
+    """Readings of `Totals.clock`."""
+
+    changed_at: int
+    improved_at: int  # when something last happened here that could let a waiting job in
+
+
+class RackPrices(Row):
+    """Worked out along with a rack's other bounds."""
+
+    priced_at: float
+    soonest_end: float  # of any job there; -inf if one may be told to leave at once
+    smallest_share: float  # the least part of any job there that is in this rack
+    has_leavers: bool
+
+
+class ClaimRow(Row):
+    """One rank of one job on one node.
+
+    A job stays on a claim, or has notice to leave it. A GPU has at most one claim of each sort, and if it has both it
+    is promised: it changes hands when the leaver answers.
+    """
+
+    gpus: int  # a bit for each GPU, or ALL_GPUS
+    job: Int32
+    node: Int32  # NO_NODE for a rank whose node has left the cluster
+    next_on_node: Int32  # in order of `gpus`
+    next_of_job: Int32  # in order of rank, with the leaving claims last
+    slice: Int32  # its index in the job. This and the next hold only if the job can shrink.
+    first_of_slice: Int32
+    item: Int32  # scratch, for the search for victims
+    leaving: bool
+    gone: bool  # only during a search for victims: it is supposed to have left
+
+
+class JobRow(Row):
+    """What the kernel needs of a job's record."""
+
+    number: Int32
+    tenant: Int32
+    staying_claims: Int32
+    leaving_claims: Int32
+    nodes: Int32
+    gpus: Int32
+    shared_gpus: Int32  # on each node; 0 for whole nodes
+    slice_nodes: Int32
+    droppable_nodes: Int32  # how many it can lose by shrinking
+    order: int
+    started_at: float
+    priority: float
+    yields_above: float  # its priority if it may be preempted now, else inf
+    restart_s: float
+    checkpoint_at: float  # inf if it has none
+    ends_at: float  # inf if that is not known
+    borrower: bool
+    exclusive: bool
+    steady: bool  # it runs, and is neither waiting for promised nodes nor being moved by a plan
+    yields_to_head: bool  # it was backfilled on the room of the queue's head, and may not stay any longer
+    unresponsive: bool  # it never answered its notice
+
+
+class ChainRow(Row):
+    """Where a job's claims start, and scratch that is kept by job."""
+
+    first_claim: Int32
+    first_tentative: Int32  # claims of a transaction, which last until the job is next written
+    dropped_nodes: Int32  # during a search for victims
+    healthy_here: Int32  # while a rack's bounds are worked out: its nodes there that it has to itself
+    nodes_here: Int32
+    listed: bool
+    in_excess: bool  # it is among the least important jobs that put its tenant over quota
+
+
+class TenantRow(Row):
+    quota_gpus: int
+    used_gpus: int
+    changed_at: int  # on Totals.clock: when one of its running jobs last changed
+    excess_marked_at: int  # when `in_excess` was last worked out for its jobs
+
+
+class Totals(Row):
+    clock: int  # rises with each write to the tables
+    widest_rack: int
+    claims: int  # rows in use
+    highest_claim: int
+    first_unused_claim: int  # a chain through `next_of_job`
+    leaving_claims: int
+    exclusive_jobs: int  # that have claims
+    changed_racks: int
+    improved_racks: int
+    improved_since: int  # the list of improved racks starts after this time
+    helpful_at: int  # when a rack last improved, or the use of a quota last changed
+    quota_use_changed_at: int
+    tenant_went_over_at: int
+    tenants_over_quota: int
+
+
+class Fleet(NamedTuple):
+    nodes: Table[NodeRow]  # by node id
+    racks: Table[RackRow]  # by rack number, which is its place in the order of the topology
+    glances: Table[Glance]  # by rack number
+    times: Table[RackTimes]  # by rack number
+    racks_by_idle_nodes: Int32s  # how many racks have each number of them; the last is for BOUNDED_NODES or more
+    claims: Table[ClaimRow]
+    jobs: Table[JobRow]  # by job number
+    chains: Table[ChainRow]  # by job number
+    tenants: Table[TenantRow]
+    totals: Table[Totals]  # one row
+    members: Int32s  # node ids, rack after rack
+    domain_of: Int32Grid  # by 1 + level, then rack. Row 0 is for the whole cluster, as one domain.
+    first_rack: Int32Grid  # by 1 + level, then domain. After the last domain comes the number of racks.
+    changed: Int32s  # the racks that the write under way has touched
+    improved: Int32s  # the racks that have improved since the waiting jobs last had their turn
+    found: Int32s  # where a look-up lists the jobs that it finds
+    spares: int  # the nodes in each rack that ordinary jobs must leave
+    # Lower bounds on what it takes to get k nodes in a rack, by [sort of bound, k, rack]. k ends at BOUNDED_NODES.
+    # heuristics/kernel/bounds.py works them out when they are needed, and any change to a rack voids them.
+    has_bounds: Bools
+    least_priority: FloatGrids
+    least_loss: FloatGrids
+    prices: Table[RackPrices]  # by rack number
+    drafts: FloatGrids  # scratch, for working out one rack's bounds

@@ -1,0 +1,220 @@
+"""The two lists of waiting jobs, and what each job on them asks for."""
+
+import math
+from bisect import bisect_left, insort
+from typing import NamedTuple
+
+from rackfit.cluster.allocation import LOST
+from rackfit.cluster.arrays import Int64s
+from rackfit.cluster.capacity import IF_EMPTY
+from rackfit.cluster.holds import FOR_PLAN, FOR_STANDBY
+from rackfit.cluster.job import PodNeeds, Spec
+from rackfit.cluster.kernel.capacity import ANY_TYPE, NO_QUOTA, OVER_QUOTA
+from rackfit.cluster.kernel.tables import NO_JOB, NO_TENANT
+from rackfit.cluster.record import Record
+from rackfit.cluster.state import State
+from rackfit.engine.waitlist import Key, Waitlist, allows_any, as_bitmap
+from rackfit.heuristics.extend import any_node
+from rackfit.heuristics.fit import can_fit
+from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
+from rackfit.heuristics.policy import QueueOrder
+from rackfit.heuristics.repair import failed_ranks, rights_in_repair
+from rackfit.heuristics.rights import gpus_per_node, quota_standing
+
+
+def visit_s(spec: Spec) -> float:
+    """For how long the job would be in the way on gathered room."""
+    return 0.0 if spec.borrow else spec.duration_s if spec.preemptible else math.inf
+
+
+class _Alike(NamedTuple):
+    """Two waiters that agree in this see the same room, and cut it the same way."""
+
+    pod: PodNeeds
+    size: int
+    remainder: int
+    slice_level: int
+    within: int
+    max_slices_per_rack: int
+    exclusive: bool
+    borrow: bool
+    may_preempt: bool
+    tenant: int
+    running: bool
+
+
+def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike, Waiter]:
+    """For `nodes` in slices of `size`, on ordinary room and with the rights of a queued job."""
+    spec, topology, running = record.spec, state.topology, record.held is not None
+    tenant = state.tenant_numbers.get(spec.tenant, NO_TENANT)
+    anchor = any_node(record.held)
+    alike = _Alike(
+        spec.pod, size, nodes % size, spec.slice_level, spec.within, spec.max_slices_per_rack, spec.exclusive,
+        spec.borrow, spec.may_preempt, tenant, running,
+    )  # fmt: skip
+    return alike, Waiter(
+        seen_at=-1,
+        vain_since=0,
+        short=0,
+        piece=size,
+        quota=NO_QUOTA,
+        blocked_by_quota=False,
+        priority=spec.priority,
+        preempts_below=spec.preempts_below,
+        visit_s=math.inf if running else visit_s(spec),
+        gpus=nodes * gpus_per_node(state, spec) if tenant != NO_TENANT else 0,
+        tenant=tenant,
+        alike=0,
+        filter=0,
+        slices=nodes // size,
+        size=size,
+        remainder=nodes % size,
+        anchor=anchor if spec.within >= 0 else LOST,
+        gpu_type=ANY_TYPE if running or spec.gpu_type is None else topology.type_codes.get(spec.gpu_type, ANY_TYPE),
+        spares=0 if spec.borrow else state.settings.spares.per_rack,
+        within=spec.within,
+        shared_gpus=spec.gpus_per_node,
+        holds=FOR_PLAN if spec.borrow else FOR_PLAN | FOR_STANDBY,
+        exclusive=spec.exclusive,
+        spans_racks=spec.slice_level < topology.rack_level,
+        running=running,
+        preempts=True,
+        repairing=False,
+    )
+
+
+class Queue:
+    """The jobs that have no nodes, and the elastic ones that could grow."""
+
+    def __init__(self, state: State, order: QueueOrder) -> None:
+        self._state, self._order = state, order
+        self.list = Waitlist(state)
+        self._growing: list[Key] = []  # in order
+        self._head: Record | None = None
+        self._head_from: Key | None = ()  # the head must be looked for, and is not before this. None: it is known.
+        self._too_many_slices: dict[_Alike, int] = {}  # so many would not fit even if all other jobs ended
+        self._last_turn = (NO_JOB, NO_QUOTA)  # the head's number and standing
+        self._rights_changed_at = 0
+
+    @property
+    def queued(self) -> int:
+        """How many have no nodes at all."""
+        return len(self.list) - len(self._growing)
+
+    def add(self, record: Record) -> None:
+        spec, key = record.spec, (*self._order(record), record.order)
+        if record.held:
+            alike, waiter = _asking(self._state, record, spec.slice, spec.slice)
+            waiter.preempts, waiter.gpus = False, waiter.gpus // spec.slice * spec.min_nodes
+            insort(self._growing, key)
+        else:
+            alike, waiter = _asking(self._state, record, spec.min_nodes, min(spec.slice, spec.min_nodes))
+            if not self._head or key < self.list.key_of[self._head.id]:
+                self._look_for_head(key)
+        self.list.add(record, key, alike, waiter)
+
+    def remove(self, job_id: str) -> None:
+        key, alike = self.list.key_of[job_id], self.list.alike_of[job_id]
+        assert isinstance(alike, _Alike)
+        if alike.running:
+            del self._growing[bisect_left(self._growing, key)]
+        elif self._head and self._head.id == job_id:
+            self._look_for_head(key)
+        self.list.remove(job_id)
+        if alike not in self.list.alikes.uses:
+            self._too_many_slices.pop(alike, None)
+
+    def ahead_of(self, job_id: str) -> int:
+        """How many queued jobs come before it."""
+        key = self.list.key_of[job_id]
+        return bisect_left(self.list.keys, key) - bisect_left(self._growing, key)
+
+    def _look_for_head(self, start: Key) -> None:
+        self._head, self._head_from = None, start if self._head_from is None else min(start, self._head_from)
+
+    def nodes_changed(self, gained: Int64s) -> None:
+        """What an empty cluster could hold has changed. `gained` are the nodes that may be of more use than before."""
+        if self._head:
+            self._look_for_head(self.list.key_of[self._head.id])
+        if self._too_many_slices and len(gained):
+            nodes = as_bitmap(gained)
+            for alike in [alike for alike in self._too_many_slices if allows_any(self._state, alike.pod, nodes)]:
+                del self._too_many_slices[alike]
+                self._look_for_head(())
+
+    def count_gpus_again(self) -> None:
+        """What a job would add to its tenant's use depends on the sizes of the nodes that it could get."""
+        state, waiters = self._state, self.list.waiters
+        for record in map(self.list.record_at, range(len(self.list))):
+            if record.spec.tenant in state.tenant_numbers:
+                waiters["gpus"][state.number_of[record.id]] = record.spec.min_nodes * gpus_per_node(state, record.spec)
+
+    def head(self) -> Record | None:
+        """The first queued job that would fit if all others ended. One that would not holds up nobody."""
+        if self._head_from is not None:
+            records = map(self.list.record_at, range(bisect_left(self.list.keys, self._head_from), len(self.list)))
+            self._head, self._head_from = next(filter(self._could_start, records), None), None
+        return self._head
+
+    def _could_start(self, record: Record) -> bool:
+        alike = self.list.alike_of[record.id]
+        assert isinstance(alike, _Alike)
+        slices = record.spec.min_nodes // alike.size
+        if record.held or slices >= self._too_many_slices.get(alike, math.inf):
+            return False
+        if can_fit(self._state, record.spec, IF_EMPTY):
+            return True
+        self._too_many_slices[alike] = slices
+        return False
+
+    def turn(self, any_backfilled: bool) -> Turn:
+        """How the queue stands now. It also wakes those to whom a change at its head gives further rights."""
+        state, head = self._state, self.head()
+        number = state.number_of[head.id] if head else NO_JOB
+        standing = quota_standing(state, head.spec, head.spec.min_nodes) if head else NO_QUOTA
+        if head and any_backfilled and number != self._last_turn[0]:
+            self.list.wake(head.id)
+        if standing == OVER_QUOTA and (number, standing) != self._last_turn:
+            self._rights_changed_at = state.tick()
+        self._last_turn = (number, standing)
+        window_s = max(state.gathering.until - state.now, 0.0) if state.gathering else 0.0
+        return Turn(state.now, number, state.gathering is not None, window_s, self._rights_changed_at)
+
+
+def repair_order(record: Record) -> Key:
+    """Higher priorities first, and among equals those that are degraded already."""
+    return -record.spec.priority, record.degraded_until is None, record.order
+
+
+class Degraded:
+    """The jobs that have a slice with no remedy."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.list = Waitlist(state)
+        self._own_racks_seen_at = -1
+
+    def add(self, record: Record) -> None:
+        """It sleeps until one of its own racks improves, or another has room for its smallest damaged slice."""
+        state, held = self._state, record.held
+        assert held
+        size = min(held.sizes)
+        if size < max(held.sizes) and (damaged := held.slice_of()[failed_ranks(state, record)].tolist()):
+            size = min(held.sizes[index] for index in damaged)
+        alike, waiter = _asking(state, record, size, size)
+        rights = rights_in_repair(state, record)
+        waiter.preempts_below, waiter.repairing, waiter.tenant = rights.preempts_below, rights.repairing, rights.tenant
+        waiter.gpus = waiter.holds = 0
+        if len(held.sizes) == 1 or held.has_lost:  # then the slice may be free to go to another domain
+            waiter.anchor = LOST
+        if waiter.spans_racks:  # then a spare in another rack can stand in
+            waiter.spares = 0
+        self.list.add(record, repair_order(record), alike, waiter)
+
+    def next_due(self, after: Key = (), before: Key | None = None) -> Record | None:
+        if not self.list:
+            return None
+        state = self._state
+        wake_those_in_improved_racks(state.fleet, self.list.waiters, self._own_racks_seen_at)
+        self._own_racks_seen_at = state.clock
+        return self.list.next_due(Turn(state.now, NO_JOB, False, 0.0, 0), after, before)

@@ -1,0 +1,199 @@
+"""Lower bounds on what it takes to get k nodes in a rack: the priority, and the work that victims lose.
+
+They hold for every request, so a search can pass over a rack without reading its nodes. They are worked out for an
+ordinary job that can use any whole node, since a selector, a hold or a quota can only make things harder. For k = 0
+they say what it takes to make anybody at all leave, which holds for the other jobs too.
+"""
+
+import math
+
+from rackfit.cluster.kernel.capacity import (
+    NOW,
+    Outlook,
+    Request,
+    allowance,
+    is_ruled_out,
+    room_of,
+    takes_quota_back,
+    tally_of_summary,
+)
+from rackfit.cluster.kernel.compiling import compiled, inlined, inner
+from rackfit.cluster.kernel.tables import BOUNDED_NODES, NO_CLAIM, ClaimRow, Fleet
+from rackfit.heuristics.kernel.prices import loss_by_eviction, loss_by_shrinking
+
+# Sorts of Fleet.least_priority: for any job; and for one with further rights, such as a repair's over borrowers.
+BY_PRIORITY, BY_ANY_RIGHT = 0, 1
+# Sorts of Fleet.least_loss: with each victim paid for in full; and only for the share of it that is in the rack.
+IN_FULL, BY_SHARE = 0, 1
+
+# To give a node, a rack needs both an open node and allowance under the spare rule. Each has a draft of the bounds.
+_OPEN, _ALLOWED = 0, 1
+_LOSSES = 2  # a draft has the two sorts of priority, and then the two sorts of loss
+_BEYOND_ANY_PRIORITY = 1e18
+_RACKS_AT_ONCE = 256  # in looking for those without bounds, which are few
+
+
+@inlined
+def _priorities_to_remove(fleet: Fleet, claim: ClaimRow) -> tuple[float, float]:
+    """The priority above which a job may have the claim's GPUs: BY_PRIORITY, and BY_ANY_RIGHT."""
+    job = fleet.jobs[claim.job]
+    if claim.leaving:
+        return (math.inf, math.inf) if job.unresponsive else (job.priority, -math.inf)
+    always = job.yields_to_head or (job.borrower and job.steady)
+    return job.yields_above, -math.inf if always else job.yields_above
+
+
+@inlined
+def _least_loss(fleet: Fleet, claim: ClaimRow, now: float) -> float:
+    job = fleet.jobs[claim.job]
+    if claim.leaving:
+        return 0.0
+    return loss_by_shrinking(job, now) if job.droppable_nodes else loss_by_eviction(job, now)
+
+
+@inner
+def _offer(fleet: Fleet, need: int, nodes: int, priorities: tuple[float, float], losses: tuple[float, float]) -> None:
+    """One step of a knapsack: there is a further victim, who would give `nodes`."""
+    drafts = fleet.drafts
+    for k in range(BOUNDED_NODES, 0, -1):
+        rest = max(k - nodes, 0)
+        for sort in range(2):
+            drafts[need, sort, k] = min(drafts[need, sort, k], max(drafts[need, sort, rest], priorities[sort]))
+            row = _LOSSES + sort
+            drafts[need, row, k] = min(drafts[need, row, k], drafts[need, row, rest] + losses[sort])
+
+
+@inner
+def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
+    rack, drafts, prices = fleet.racks[number], fleet.drafts, fleet.prices[number]
+    for need in range(2):
+        if need == _OPEN:
+            has = rack.free_nodes + 0
+        else:
+            has = max(allowance(rack.width, fleet.spares, rack.guaranteed_nodes), 0) if fleet.spares else BOUNDED_NODES
+        for k in range(BOUNDED_NODES + 1):
+            for sort in range(2):
+                drafts[need, sort, k] = -math.inf if k <= has else math.inf
+                drafts[need, _LOSSES + sort, k] = 0.0 if k <= has else math.inf
+
+    # A job is offered once for all the nodes here that it has to itself, so count those first.
+    for place in range(rack.first, rack.first + rack.width):
+        node = fleet.nodes[fleet.members[place]]
+        if node.claims == 1 and not node.leaving_claims:
+            chain = fleet.chains[fleet.claims[node.first_claim].job]
+            chain.nodes_here += 1
+            chain.healthy_here += node.health == 0
+
+    prices.priced_at, prices.soonest_end, prices.smallest_share = now, math.inf, 1.0
+    prices.has_leavers = rack.leaving_nodes > 0
+    lowest = lowest_by_right = cheapest = math.inf
+    for place in range(rack.first, rack.first + rack.width):
+        node = fleet.nodes[fleet.members[place]]
+        opens, allows = int(node.health == 0), int(node.guaranteed_claims > 0)
+        alone = node.claims == 1 and not node.leaving_claims
+        if node.claims == 0 or (alone and fleet.chains[fleet.claims[node.first_claim].job].nodes_here == 0):
+            continue
+        priority = priority_by_right = -math.inf
+        loss = share_of_loss = 0.0
+        index = node.first_claim
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            job, chain = fleet.jobs[claim.job], fleet.chains[claim.job]
+            one, by_right = _priorities_to_remove(fleet, claim)
+            priority, priority_by_right = max(priority, one), max(priority_by_right, by_right)
+            lowest, lowest_by_right = min(lowest, one), min(lowest_by_right, by_right)
+            whole, nodes = _least_loss(fleet, claim, now), max(job.nodes, 1)
+            share = max(chain.healthy_here, 1) / nodes if alone else 1 / nodes
+            loss += whole if alone else whole * share
+            share_of_loss += whole * share
+            cheapest = min(cheapest, whole / nodes)
+            prices.soonest_end = min(prices.soonest_end, -math.inf if job.yields_to_head else job.ends_at)
+            prices.smallest_share = min(prices.smallest_share, share)
+            if alone:
+                opens, allows = chain.healthy_here, allows * chain.nodes_here
+                chain.nodes_here = chain.healthy_here = 0
+            index = claim.next_on_node
+        if opens:
+            _offer(fleet, _OPEN, opens, (priority, priority_by_right), (loss, share_of_loss))
+        if allows and fleet.spares:
+            if node.guaranteed_claims < node.claims:  # its borrowers need not leave for that
+                priority, priority_by_right, loss, share_of_loss = -math.inf, -math.inf, 0.0, 0.0
+            _offer(fleet, _ALLOWED, allows, (priority, priority_by_right), (loss, share_of_loss))
+
+    for sort in range(2):
+        fleet.least_priority[sort, 0, number] = lowest if sort == BY_PRIORITY else lowest_by_right
+        fleet.least_loss[sort, 0, number] = cheapest
+        for k in range(1, BOUNDED_NODES + 1):
+            row = _LOSSES + sort
+            fleet.least_priority[sort, k, number] = max(drafts[_OPEN, sort, k], drafts[_ALLOWED, sort, k])
+            fleet.least_loss[sort, k, number] = max(drafts[_OPEN, row, k], drafts[_ALLOWED, row, k])
+    fleet.has_bounds[number] = True
+
+
+@inner
+def update_bounds(fleet: Fleet, now: float, first_rack: int, end_rack: int, most_racks: int) -> None:
+    for first in range(first_rack, end_rack, _RACKS_AT_ONCE):
+        has_bounds, known = fleet.has_bounds[first : min(first + _RACKS_AT_ONCE, end_rack)], 0
+        for i in range(len(has_bounds)):
+            known += has_bounds[i]
+        for i in range(len(has_bounds) if known < len(has_bounds) else 0):
+            if most_racks and not has_bounds[i]:
+                work_out_bounds(fleet, first + i, now)
+                most_racks -= 1
+
+
+@compiled
+def catch_up_on_bounds(fleet: Fleet, now: float, most_racks: int) -> None:
+    """Work out bounds ahead of need, so that a search finds few left to do."""
+    update_bounds(fleet, now, 0, len(fleet.racks), most_racks)
+
+
+@inlined
+def is_ordinary(fleet: Fleet, request: Request) -> bool:
+    """Whether the bounds for k over 0 hold for it."""
+    return request.shared_gpus == 0 and request.spares == fleet.spares
+
+
+@inlined
+def strength_of(fleet: Fleet, outlook: Outlook) -> tuple[int, float]:
+    """The sort of `least_priority` that holds for it, and the priority to compare with that."""
+    if takes_quota_back(fleet, outlook):
+        return BY_ANY_RIGHT, _BEYOND_ANY_PRIORITY
+    sort = BY_ANY_RIGHT if outlook.repairing or outlook.head_of_queue else BY_PRIORITY
+    return sort, max(outlook.preempts_below, -_BEYOND_ANY_PRIORITY)
+
+
+@inlined
+def _has_the_priority(fleet: Fleet, outlook: Outlook, number: int, nodes: int) -> bool:
+    if not fleet.has_bounds[number]:
+        work_out_bounds(fleet, number, outlook.now)
+    sort, priority = strength_of(fleet, outlook)
+    return outlook.everybody or fleet.least_priority[sort, min(nodes, BOUNDED_NODES), number] < priority
+
+
+@inlined
+def room_at_most_now(fleet: Fleet, request: Request, number: int) -> int:
+    rack = fleet.racks[number]
+    return room_of(request, rack.width, tally_of_summary(request, rack))
+
+
+@inlined
+def may_give(fleet: Fleet, request: Request, outlook: Outlook, number: int, nodes: int) -> bool:
+    """False if the rack can't give that many nodes, even when all have left who must give way."""
+    if is_ordinary(fleet, request):
+        return _has_the_priority(fleet, outlook, number, nodes)
+    return _has_the_priority(fleet, outlook, number, 0) or room_at_most_now(fleet, request, number) >= nodes
+
+
+@inlined
+def room_at_most(fleet: Fleet, request: Request, outlook: Outlook, number: int) -> int:
+    """No less than the rack's room under the outlook, which is NOW or PREEMPTING."""
+    if is_ruled_out(fleet, request, number):
+        return 0
+    if outlook.kind == NOW or not _has_the_priority(fleet, outlook, number, 0):
+        return room_at_most_now(fleet, request, number)
+    rack = fleet.racks[number]
+    nodes = min(rack.healthy_nodes, rack.width - (0 if rack.holds & ~request.holds else rack.held_nodes))
+    while nodes > 0 and is_ordinary(fleet, request) and not _has_the_priority(fleet, outlook, number, nodes):
+        nodes = min(nodes, BOUNDED_NODES) - 1
+    return nodes

@@ -1,0 +1,218 @@
+"""Finding the waiting jobs that something could have helped, without trying them.
+
+A job that failed to fit is *short* of some pieces: slices, or only its smaller last slice. Nothing can change that but
+a rack that improves, or a change in what quotas allow. So each time that racks have improved, the pieces that they
+could at most give the job are taken off its shortfall. Only when nothing is left is the job due, and tried again.
+"""
+
+from typing import NamedTuple
+
+from rackfit.cluster.arrays import Bools, Int32s
+from rackfit.cluster.kernel.capacity import NO_QUOTA, NOW, OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook, Request
+from rackfit.cluster.kernel.compiling import compiled, inlined, inner
+from rackfit.cluster.kernel.rows import Int8, Int32, Row, Table
+from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_NODE, NO_TENANT, Fleet
+from rackfit.heuristics.kernel.bounds import room_at_most
+
+NO_FILTER = 0
+
+
+class Waiter(Row):
+    """By job number. The first group of fields is how it stands; the rest is what it asks for."""
+
+    seen_at: int  # it has been credited with all that happened up to this reading of the clock
+    vain_since: int  # while it is in `Waitlist.in_vain`: its `seen_at` before that
+    short: Int32  # pieces; it is due when this is 0 or less
+    piece: Int32  # nodes in each
+    quota: Int8  # as in an Outlook, when it was last tried
+    blocked_by_quota: bool  # the room could be had, but only by taking back more than a tenant is over
+
+    priority: float
+    preempts_below: float
+    visit_s: float  # for how long it would be in the way on gathered room
+    gpus: int  # that it would add to its tenant's use
+    tenant: Int32
+    alike: Int32  # the same for jobs that differ at most in their priority, `visit_s` and number of slices
+    filter: Int32  # the same for jobs that have the same selector and `exclude`
+    slices: Int32
+    size: Int32
+    remainder: Int32
+    anchor: Int32  # a node of a job that runs and has a `within`, or NO_NODE
+    gpu_type: Int32
+    spares: Int32
+    within: Int8
+    shared_gpus: Int8
+    holds: Int8  # that it respects, that of the queue's head aside
+    exclusive: bool
+    spans_racks: bool  # its slices may, so any node at all could help
+    running: bool  # it waits to grow, or for a repair
+    preempts: bool
+    repairing: bool
+
+
+class Waitlist(NamedTuple):
+    waiters: Table[Waiter]
+    order: Int32s  # job numbers, in the order of their turns
+    filter_is_hit: Bools  # by filter: whether it allows a node in an improved rack. Empty if that is not yet known.
+    in_vain: Int32s  # scratch, by `alike`: a waiter to whom the improved racks gave nothing
+
+
+class Turn(NamedTuple):
+    """How the queue stands."""
+
+    now: float
+    head: int  # its job number, or NO_JOB
+    is_gathering: bool
+    visit_window_s: float  # a job that ends within this time may use gathered room
+    rights_changed_at: int  # when jobs with a quota last got further rights, other than by a tenant going over
+
+
+@inlined
+def _standing(fleet: Fleet, waiter: Waiter) -> int:
+    if waiter.tenant == NO_TENANT:
+        return NO_QUOTA
+    tenant = fleet.tenants[waiter.tenant]
+    return WITHIN_QUOTA if tenant.used_gpus + waiter.gpus <= tenant.quota_gpus else OVER_QUOTA
+
+
+@inlined
+def _has_new_rights(fleet: Fleet, waiter: Waiter, turn: Turn) -> bool:
+    totals = fleet.totals[0]
+    return waiter.tenant != NO_TENANT and (
+        _standing(fleet, waiter) != waiter.quota
+        or max(totals.tenant_went_over_at, turn.rights_changed_at) > waiter.seen_at
+        or (waiter.blocked_by_quota and totals.quota_use_changed_at > waiter.seen_at)
+    )
+
+
+@inlined
+def _holds_of(fleet: Fleet, waiters: Table[Waiter], number: int, turn: Turn) -> int:
+    waiter, head = waiters[number], waiters[turn.head]
+    may_enter = (
+        not turn.is_gathering
+        or number == turn.head
+        or waiter.priority > head.priority
+        or (waiter.tenant != NO_TENANT and _standing(fleet, head) == OVER_QUOTA)
+        or waiter.visit_s <= turn.visit_window_s
+    )
+    return waiter.holds | (0 if may_enter else FOR_QUEUE_HEAD)
+
+
+@inner
+def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: Turn) -> int:
+    """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
+    owner = number if waiter.running else NO_JOB
+    request = Request(
+        waiter.gpu_type + 0, 0, waiter.shared_gpus + 0, waiter.spares + 0, holds, waiter.exclusive, owner,
+        fleet.has_bounds[:0], fleet.found[:0],
+    )  # fmt: skip
+    outlook = Outlook(
+        PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
+        number == turn.head, False, waiter.tenant + 0, waiter.quota + 0, False, False, NO_JOB,
+    )  # fmt: skip
+    homes, pieces = fleet.domain_of[waiter.within + 1], 0
+    for rack in fleet.improved[: fleet.totals[0].improved_racks]:
+        is_news = fleet.times[rack].improved_at > waiter.seen_at
+        if is_news and (waiter.anchor == NO_NODE or homes[rack] == homes[fleet.nodes[waiter.anchor].rack]):
+            room = room_at_most(fleet, request, outlook, rack)
+            if room >= waiter.piece:
+                pieces += room // waiter.piece
+                if pieces >= waiter.short:
+                    break
+    return pieces
+
+
+@inlined
+def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
+    """For two waiters that are alike and respect the same holds."""
+    return (
+        waiter.preempts_below <= other.preempts_below
+        and waiter.piece >= other.piece
+        and waiter.quota == other.quota
+        and other.anchor == NO_NODE
+    )
+
+
+@compiled
+def next_due(fleet: Fleet, waitlist: Waitlist, turn: Turn, start: int, end: int) -> tuple[int, bool]:
+    """Go down the order from `start`, and stop at the first waiter that is due, or at `end`.
+
+    Returns its index and True. It returns False instead if that depends on `filter_is_hit`, which is still empty.
+    """
+    waiters, totals = waitlist.waiters, fleet.totals[0]
+    waitlist.in_vain[:] = NO_JOB
+    for index in range(start, end):
+        number = waitlist.order[index]
+        waiter = waiters[number]
+        if waiter.short <= 0:
+            return index, True
+        if waiter.seen_at >= max(totals.helpful_at, turn.rights_changed_at):
+            continue
+        if _has_new_rights(fleet, waiter, turn):
+            waiter.short, waiter.seen_at = 0, -1
+            return index, True
+        other, holds = waitlist.in_vain[waiter.alike], _holds_of(fleet, waiters, number, turn)
+        is_filtered_out = len(waitlist.filter_is_hit) > 0 and not waitlist.filter_is_hit[waiter.filter]
+        is_like_one_in_vain = (
+            other != NO_JOB
+            and number != turn.head
+            and waiter.seen_at >= waiters[other].vain_since
+            and holds == _holds_of(fleet, waiters, other, turn)
+            and _gains_no_more(waiter, waiters[other])
+        )
+        if not is_filtered_out and not is_like_one_in_vain:
+            pieces = _pieces_gained(fleet, waiter, number, holds, turn)
+            if pieces == 0:
+                waitlist.in_vain[waiter.alike], waiter.vain_since = number, waiter.seen_at
+            elif waiter.filter != NO_FILTER and len(waitlist.filter_is_hit) == 0:
+                return index, False
+            waiter.short -= pieces
+            if waiter.short <= 0:
+                return index, True
+        waiter.seen_at = totals.clock
+    return end, True
+
+
+@inlined
+def _set_shortfall(fleet: Fleet, waiter: Waiter, slices_found: int, blocked_by_quota: bool) -> None:
+    waiter.seen_at, waiter.quota = fleet.totals[0].clock, _standing(fleet, waiter)
+    waiter.blocked_by_quota = blocked_by_quota
+    if waiter.spans_racks or blocked_by_quota:
+        waiter.short, waiter.piece = 1, 1
+    elif slices_found < waiter.slices:
+        waiter.short, waiter.piece = waiter.slices - slices_found, waiter.size
+    else:
+        waiter.short, waiter.piece = 1, waiter.remainder or waiter.size
+
+
+@compiled
+def note_failure(
+    fleet: Fleet, waitlist: Waitlist, index: int, end: int, head: int, slices_found: int, blocked_by_quota: bool
+) -> None:
+    """The waiter at `index` has been tried, and does not fit. Nor then do those up to `end` that are no easier."""
+    failed = waitlist.waiters[waitlist.order[index]]
+    _set_shortfall(fleet, failed, slices_found, blocked_by_quota)
+    for number in waitlist.order[index + 1 : end]:
+        waiter = waitlist.waiters[number]
+        if waiter.alike != failed.alike or number == head or waiter.visit_s < failed.visit_s:
+            continue
+        if blocked_by_quota:
+            is_no_easier = waiter.slices == failed.slices and waiter.priority == failed.priority
+        else:
+            is_no_easier = waiter.slices >= failed.slices and waiter.priority <= failed.priority
+        if is_no_easier:
+            _set_shortfall(fleet, waiter, slices_found, blocked_by_quota)
+
+
+@compiled
+def wake_those_in_improved_racks(fleet: Fleet, waiters: Table[Waiter], since: int) -> None:
+    """For damaged jobs, which can use a spare in a rack of their own, or get a failed node back."""
+    for number in fleet.improved[: fleet.totals[0].improved_racks]:
+        rack, improved_at = fleet.racks[number], fleet.times[number].improved_at
+        for place in range(rack.first, rack.first + rack.width if improved_at > since else rack.first):
+            index = fleet.nodes[fleet.members[place]].first_claim
+            while index != NO_CLAIM:
+                job = fleet.claims[index].job
+                if job < len(waiters) and improved_at > waiters[job].seen_at:
+                    waiters[job].short = 0
+                index = fleet.claims[index].next_on_node

@@ -1,0 +1,108 @@
+"""Who must give way to a job: by priority, to a repair or the head of the queue, and under quotas."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from rackfit.cluster.job import Spec
+from rackfit.cluster.kernel.capacity import NO_QUOTA, OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook, Request
+from rackfit.cluster.kernel.tables import NO_TENANT
+from rackfit.cluster.state import State
+from rackfit.heuristics.fit import fits, most_slices
+from rackfit.heuristics.kernel.clearing import LOST_WORK, QUOTA_TAKEN_BACK
+from rackfit.heuristics.kernel.shape import Shape
+from rackfit.heuristics.policy import VictimChoice
+from rackfit.heuristics.victims import Preemption, Shortfall
+
+
+def gpus_per_node(state: State, spec: Spec) -> int:
+    """At most."""
+    known = spec.gpus_per_node or spec.node_gpus or state.topology.even_gpus
+    return known or max(state.specs.node_sizes(spec.gpu_type, spec.selector), default=0)
+
+
+def quota_standing(state: State, spec: Spec, nodes: int) -> int:
+    """How the job's tenant would stand with `nodes` more."""
+    quota = state.settings.quota_gpus.get(spec.tenant)
+    if quota is None:
+        return NO_QUOTA
+    return WITHIN_QUOTA if state.used_gpus(spec.tenant) + nodes * gpus_per_node(state, spec) <= quota else OVER_QUOTA
+
+
+def rights_of(state: State, spec: Spec, nodes: int, *, repairing: bool = False, head: bool = False) -> Outlook:
+    """For a job that wants `nodes` more."""
+    quota = NO_QUOTA if spec.borrow else quota_standing(state, spec, nodes)
+    return Outlook(
+        kind=PREEMPTING,
+        now=state.now,
+        preempts_below=spec.preempts_below,
+        repairing=repairing,
+        head_of_queue=head,
+        borrowers_only=not spec.may_preempt,
+        tenant=NO_TENANT if quota == NO_QUOTA else state.tenant_numbers[spec.tenant],
+        quota=quota,
+    )
+
+
+def preempt(
+    state: State,
+    choose: VictimChoice,
+    requests: Sequence[Request],
+    shape: Shape,
+    rights: Outlook,
+    ceiling: float = math.inf,
+) -> Preemption | Shortfall:
+    """The victims that `choose` finds, such that no tenant gives back more than it is over its quota.
+
+    Whether there are any does not depend on what they would lose. That changes with time, which wakes nobody.
+    """
+    if rights.quota == NO_QUOTA or not state.fleet.totals["tenants_over_quota"].item():
+        return choose(state, requests, shape, rights, LOST_WORK, ceiling)
+    if not fits(state, requests, shape, rights):
+        return Shortfall(most_slices(state, requests, shape, rights))
+    _mark_excess(state)
+    safe = choose(state, requests, shape, rights._replace(only_excess=True), LOST_WORK, math.inf)
+    if rights.quota == OVER_QUOTA:
+        return safe if isinstance(safe, Preemption) else Shortfall(blocked_by_quota=True)
+    if isinstance(safe, Shortfall):  # perhaps the excess is in the wrong place, and other jobs can stand in for it
+        safe = choose(state, requests, shape, rights, QUOTA_TAKEN_BACK, math.inf)
+        if isinstance(safe, Shortfall) or _takes_back_too_much(state, rights, safe):
+            return Shortfall(blocked_by_quota=True)
+    cheaper = choose(state, requests, shape, rights, LOST_WORK, safe.loss_gpu_s)
+    return safe if isinstance(cheaper, Shortfall) or _takes_back_too_much(state, rights, cheaper) else cheaper
+
+
+def _mark_excess(state: State) -> None:
+    """In each tenant that is over its quota, mark the least important jobs, and the newest, that cover the excess."""
+    fleet = state.fleet
+    tenants, jobs = fleet.tenants, fleet.jobs
+    excess = tenants["used_gpus"] - tenants["quota_gpus"]
+    stale = (excess > 0) & (tenants["changed_at"] > tenants["excess_marked_at"])
+    if not stale.any():
+        return
+    tenants["excess_marked_at"][stale] = tenants["changed_at"][stale]
+    theirs = stale[jobs["tenant"]].nonzero()[0]
+    fleet.chains["in_excess"][theirs] = False
+    theirs = theirs[jobs["yields_above"][theirs] < math.inf]
+    keys = (jobs["order"][theirs], -jobs["started_at"][theirs], jobs["priority"][theirs], jobs["tenant"][theirs])
+    theirs = theirs[np.lexsort(keys)]
+    tenant_of, gpus = jobs["tenant"][theirs], jobs["gpus"][theirs]
+    before = gpus.cumsum() - gpus
+    before -= before[tenant_of.searchsorted(tenant_of)]  # start again with each tenant
+    fleet.chains["in_excess"][theirs] = before < excess[tenant_of]
+
+
+def _takes_back_too_much(state: State, rights: Outlook, found: Preemption) -> bool:
+    """Whether some tenant would be within its quota before the last of its victims had gone."""
+    taken: dict[str, list[float]] = defaultdict(list)
+    for record, slices in [*((record, None) for record in found.evicts), *found.shrinks]:
+        assert record.held
+        if state.fleet.jobs["yields_above"][state.number_of[record.id]] >= rights.preempts_below:
+            gpus, spec = state.held_gpus(record), record.spec
+            slice_gpus = gpus * spec.slice / len(record.held.nodes)
+            taken[spec.tenant] += [gpus] if slices is None else [slice_gpus] * len(slices)
+    quotas = state.settings.quota_gpus
+    excess = {tenant: state.used_gpus(tenant) - quotas[tenant] for tenant in taken if tenant in quotas}
+    return any(0 < over <= sum(taken[tenant]) - max(taken[tenant]) for tenant, over in excess.items())
