@@ -171,8 +171,9 @@ def defrag(
     from rackfit.cli import plans
     from rackfit.cli.source import Source
 
-    wish = {"slice": slice, "slots": slots, "empty_drained": empty_drained, "budget_gpu_s": budget}
-    wish |= {"assume_movable": assume_movable, **plans.limits(time_limit, work_limit, seed)}
+    wish = plans.limits(time_limit, work_limit, seed)
+    wish |= {"slice": slice, "slots": slots, "empty_drained": empty_drained}
+    wish |= {"budget_gpu_s": budget, "assume_movable": assume_movable}
     source = Source(cluster, spares, levels, topology, out)
     raise typer.Exit(plans.defrag(source, None if advised else wish, for_jobs, plan, price, json))
 

@@ -4,7 +4,6 @@ import dataclasses
 import time
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
 
 from rackfit.cli.output import count, note, print_json
 from rackfit.cli.plan_report import compared, gpu_hours, print_plan
@@ -21,9 +20,10 @@ from rackfit.heuristics.steps import rehearse
 from rackfit.service import ServerError
 from rackfit.service.planner_process import PlannerError, PlannerProcess
 from rackfit.solver.effort import DEFAULT_TIME_LIMIT_S
+from rackfit.solver.requests import Wish
 
 
-def limits(time_limit: float | None, work_limit: float | None, seed: int | None) -> dict[str, Any]:
+def limits(time_limit: float | None, work_limit: float | None, seed: int | None) -> Wish:
     """A plan repeats only if the clock has no say in it."""
     seconds = DEFAULT_TIME_LIMIT_S if time_limit is None else time_limit
     if work_limit is not None:
@@ -31,9 +31,7 @@ def limits(time_limit: float | None, work_limit: float | None, seed: int | None)
     return {"time_limit_s": seconds} if seed is None else {"work_limit": seconds / 2, "seed": seed}
 
 
-def defrag(
-    source: Source, wish: dict[str, Any] | None, jobs: Path | None, to: Path | None, price: float, as_json: bool
-) -> int:
+def defrag(source: Source, wish: Wish | None, jobs: Path | None, to: Path | None, price: float, as_json: bool) -> int:
     """Without a `wish`, the plan is the one that the server advises."""
     if to:
         check_output(to, Path(source.name), *filter(None, [jobs]))
@@ -75,7 +73,7 @@ def defrag(
     return int(not plan.reached)
 
 
-def search(process: PlannerProcess, cluster: Cluster, wish: dict[str, Any]) -> Plan:
+def search(process: PlannerProcess, cluster: Cluster, wish: Wish) -> Plan:
     best, began, shown = None, time.monotonic(), ""
     try:
         for unpack in process.plans(cluster, wish):

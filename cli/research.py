@@ -23,6 +23,7 @@ from rackfit.sim import Scenario, simulate, sweep
 from rackfit.sim.faults import down_levels, read_faults
 from rackfit.sim.sweeps import MAX_RUNS
 from rackfit.solver import spare_risks
+from rackfit.solver.requests import Wish
 
 _SCENARIO = {field.name for field in dataclasses.fields(Scenario)}
 
@@ -59,7 +60,7 @@ def calculate(
     return int(standby is None)
 
 
-def plan_pools(source: Source, wish: dict[str, Any], to: Path | None, price: float, as_json: bool) -> int:
+def plan_pools(source: Source, wish: Wish, to: Path | None, price: float, as_json: bool) -> int:
     if to:
         check_output(to, Path(source.name))
     with PlannerProcess() as process:

@@ -71,7 +71,9 @@ def spares(
     if cluster is not None:
         if faults or slice or rack_down_fraction:
             raise InputError("--faults, --slice and --rack-down-fraction go with --racks, not with CLUSTER")
-        wish = {"spares": True, "target": target, "down_fraction": down_fraction, "time_limit_s": time_limit}
+        from rackfit.solver.requests import Wish
+
+        wish = Wish(spares=True, target=target, down_fraction=down_fraction, time_limit_s=time_limit)
         raise typer.Exit(research.plan_pools(Source(cluster, spares, out=out), wish, plan, price, json))
     shape = {"nodes_per_rack": nodes_per_rack, "slice": min(16, nodes_per_rack) if slice is None else slice}
     more = {"gpus_per_node": gpus_per_node, "rack_down_fraction": rack_down_fraction, "price": price}

@@ -63,7 +63,8 @@ def _check_claims(state: State) -> None:
     fleet, topology = state.fleet, state.topology
     owners: dict[bool, dict[_Gpu, int]] = {False: {}, True: {}}  # by whether they are leaving
     for record in state.jobs.values():
-        for leaving, allocation in ((False, staying_on(record)), (True, record.handover and record.handover.leaving)):
+        under_notice = record.handover.leaving if record.handover else None
+        for leaving, allocation in ((False, staying_on(record)), (True, under_notice)):
             for gpu in _gpus(state, allocation):
                 assert gpu not in owners[leaving], f"GPU {gpu} has two owners"
                 owners[leaving][gpu] = state.number_of[record.id]

@@ -306,10 +306,10 @@ class Topology:
         return np.array(nodes, np.int64)
 
     def nodes_among(self, names: frozenset[str], listed: Sequence[str] = ()) -> Int64s:
-        """Those of the named nodes that are in the cluster, in no order and perhaps repeated. See NodeIds.look_up_set."""
+        """Those that are in the cluster, in no order and perhaps repeated. For `listed`, see NodeIds.look_up_set."""
         nodes = self.ids.look_up_set(names, listed)
         nodes = nodes[(nodes != UNKNOWN) & (nodes < len(self.rack_of))]
-        return nodes[self.rack_of[nodes] != ABSENT]
+        return nodes.compress(self.rack_of[nodes] != ABSENT)
 
     def all_names(self) -> list[str]:
         """In order."""

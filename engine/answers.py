@@ -157,10 +157,10 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
     spec, handover, notice = record.spec, record.handover, None
     if handover:
         held, target = record.held, handover.target
-        leaving = held.nodes[held.differing(target)] if held and target else handover.leaving and handover.leaving.nodes
+        leaving = held.only(held.differing(target)) if held and target else handover.leaving
         notice = Notice(
             cause=handover.cause,
-            nodes=[] if leaving is None else names_of(topology, leaving),
+            nodes=[] if leaving is None else names_of(topology, leaving.nodes),
             deadline=handover.deadline,
             stage=handover.stage,
             by=handover.by,

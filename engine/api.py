@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from rackfit.cluster import checks
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job, Spec
+from rackfit.cluster.kernel import compiling
 from rackfit.cluster.plan import Plan
 from rackfit.cluster.racks import Nodes
 from rackfit.cluster.settings import Settings
@@ -31,6 +32,7 @@ class Engine:
 
     def __init__(self, cluster: Cluster, policy: Policy | None = None) -> None:
         """`policy` and `view` are for rackfit's own use, and may change."""
+        compiling.load_all()
         state = State(cluster)
         self._ledger = Ledger(state, policy or Policy())
         self.view = View(self._ledger)

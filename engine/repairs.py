@@ -142,7 +142,7 @@ class _Repair:
             dropped = set(held.nodes[ranks].tolist()).difference([LOST], told.tolist())
             self._transaction.move(record.id, np.array(sorted(dropped), np.int64), told, new)
         held.nodes[ranks] = new.nodes
-        if held.gpus is not None:
+        if held.gpus is not None and new.gpus is not None:
             held.gpus[ranks] = new.gpus
         give_up_if_taken(ledger, new.nodes)
         return Mended(

@@ -22,7 +22,7 @@ def place_best(state: State, requests: Sequence[Request], shape: Shape) -> Alloc
     if len(requests) == 1:
         return _on_free_room(state, requests[0], shape)
     found = [(request, held) for request in requests if (held := _on_free_room(state, request, shape))]
-    return min(found, key=lambda pair: _looseness(state, *pair, shape))[1] if found else None
+    return min(found, key=lambda pair: _looseness(state, pair[0], pair[1], shape))[1] if found else None
 
 
 def _looseness(state: State, request: Request, held: Allocation, shape: Shape) -> list[int]:

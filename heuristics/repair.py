@@ -60,7 +60,7 @@ def rights_in_repair(state: State, record: Record) -> Outlook:
 
 
 class Mender:
-    """Finds remedies for one job's slices in turn. The caller applies each, to the state and to `held`, before the next."""
+    """Finds remedies for one job's slices. The caller applies each, to the state and to `held`, before the next."""
 
     def __init__(self, state: State, policy: Policy, record: Record, held: Allocation) -> None:
         self._state, self._policy, self._record, self._held = state, policy, record, held

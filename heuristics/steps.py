@@ -112,11 +112,8 @@ def _check_racks(state: State, record: Record, held: Allocation, target: Allocat
             raise InputError(f"rack {name} would have over {spec.max_slices_per_rack} of its slices")
         rows, is_own = state.fleet.nodes, _among(nodes, before)
         standby = rows["holds"][nodes] & FOR_STANDBY != 0
-        if spec.exclusive:
-            clashes = (rows["claims"][nodes] > is_own) | standby
-        else:
-            clashes = rows["exclusive_claims"][nodes] > 0
-        if clashes.any():
+        has_others = standby.any() or (rows["claims"][nodes] > is_own).any()
+        if has_others if spec.exclusive else rows["exclusive_claims"][nodes].any():
             raise InputError(f"rack {name} would be shared with an exclusive job")
         guaranteed = rows["guaranteed_claims"][nodes]
         used_now = np.count_nonzero((guaranteed > 0) | standby)

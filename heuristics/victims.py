@@ -54,7 +54,7 @@ class Shortfall(NamedTuple):
 def cheapest_victims(
     state: State, requests: Sequence[Request], shape: Shape, rights: Outlook, objective: int, ceiling: float
 ) -> Preemption | Shortfall:
-    """For a job that does not fit on free room. There may be no victims, if it need only wait for those who are leaving."""
+    """For a job that does not fit on free room. There are no victims if it need only wait for leavers."""
     search, cleared, best, most_slices = _search_for(state), rights._replace(kind=CLEARED), None, 0
     for request in requests:
         problem = Problem(state.fleet, search, request, shape, cleared, rights, objective, True)

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 os.environ.setdefault("RACKFIT_CHECK_KERNEL", "1")  # before rackfit is imported, and for the processes that tests start
 
-import rackfit.engine  # noqa: F401
+import rackfit.engine
 from rackfit.cluster.kernel import compiling
 from rackfit.service import Client
 from rackfit.service.process import running_server

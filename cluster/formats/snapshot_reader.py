@@ -153,7 +153,7 @@ def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:
     """A standby that is no longer free and healthy, as after an edit, is left for the engine to replace."""
     unfit = cluster.health != 0
     for record in cluster.records:
-        for taken in filter(None, (record.held, record.handover and record.handover.target)):
+        for taken in filter(None, (record.held, record.handover.target if record.handover else None)):
             unfit[taken.present().nodes] |= not record.spec.borrow
     wanted, standbys = {}, []
     for i, entry in enumerate(snapshot.get("pools", [])):

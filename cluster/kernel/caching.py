@@ -1,9 +1,9 @@
 """Keeping compiled code between runs.
 
 numba's own cache won't do. It notices a change only in a function's own file, and not in those that the function calls.
-It never reads a folder that it can't write, such as one that was filled when an image was built. And it starts the whole
-compiler before it reads anything, which takes a second. So the code is pickled here, in the form that numba gives it, in
-a folder whose name is a hash of all that it depends on.
+It never reads a folder that it can't write, such as one that was filled when an image was built. And it starts the
+whole compiler before it reads anything, which takes a second. So the code is pickled here, in the form that numba gives
+it, in a folder whose name is a hash of all that it depends on.
 """
 
 import hashlib

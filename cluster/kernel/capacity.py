@@ -275,10 +275,10 @@ def room_in(fleet: Fleet, request: Request, outlook: Outlook, number: int) -> tu
 @inlined
 def slots_at_most(fleet: Fleet, size: int) -> int:
     """No more slices of this size fit on free room, whatever the job."""
-    slots = 0
+    slots: int = fleet.racks_by_idle_nodes[BOUNDED_NODES] * (fleet.totals[0].widest_rack // size)
     for nodes in range(size, BOUNDED_NODES):
         slots += fleet.racks_by_idle_nodes[nodes] * (nodes // size)
-    return slots + fleet.racks_by_idle_nodes[BOUNDED_NODES] * (fleet.totals[0].widest_rack // size)
+    return slots
 
 
 @compiled

@@ -2,7 +2,7 @@
 
 A victim is a whole job, or one slice of a job that can shrink. Its claims are marked `gone`, which the outlook CLEARED
 reads. A domain is *visited* when it first matters: from then on its room is kept up to date, claim by claim, and counts
-towards the job. So whether the job fits is always known exactly, and a victim can be put back at the cost of its claims.
+towards the job. So whether the job fits is always known exactly, and putting a victim back reads only its claims.
 """
 
 from typing import NamedTuple
@@ -50,7 +50,7 @@ class Victim(Row):
 
 
 class Item(Row):
-    """Something that could be cleared in the domain that is being priced: one victim, or one node that several share."""
+    """Something that could be cleared in the domain that is being priced: a victim, or a node that several share."""
 
     price: float
     first_claim: Int32  # of the victim; NO_CLAIM for a shared node

@@ -91,9 +91,10 @@ def find_fullest_racks(
     racks: Int64s,
     unused: Int64s,
 ) -> tuple[int, int]:
-    """For jobs on a part of one node: list the racks whose fullest open node is as full as any, with their unused nodes.
+    """For jobs on a part of one node: list the racks whose fullest open node is as full as any.
 
-    Returns how many are listed, and the idle GPUs of that node. The list has at least the `wanted` racks with fewest unused.
+    `racks` gets their numbers, and `unused` their unused nodes. The list has at least the `wanted` racks with fewest
+    unused. Returns how many are listed, and the idle GPUs of that fullest node.
     """
     count, fewest_idle = 0, _MORE_GPUS_THAN_ANY_NODE
     is_plain = request.spares == fleet.spares and len(request.allowed_in) == 0  # then `usual_room` is its unused nodes

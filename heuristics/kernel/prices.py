@@ -7,7 +7,7 @@ import numpy as np
 from rackfit.cluster.kernel.compiling import inlined
 from rackfit.cluster.kernel.tables import JobRow
 
-# Losses are whole numbers of this, so that their sums are exact, and equal choices tie in whatever order they are added.
+# Losses are whole numbers of this, so their sums are exact, and equal choices tie in whatever order they are added.
 _GRAIN_GPU_S = 2.0**-20
 _SHRINK_DISCOUNT = 1e-6
 UNKNOWN_WAIT_S = 7 * 86_400.0
@@ -26,7 +26,7 @@ def loss_by_eviction(job: JobRow, now: float) -> float:
 
 @inlined
 def loss_by_shrinking(job: JobRow, now: float) -> float:
-    """For one slice. No finished work is lost, so it is far under any eviction, yet in proportion to what is dropped."""
+    """For one slice. No work is lost, so it is far under any eviction, yet in proportion to what is dropped."""
     loss = loss_by_eviction(job, now) * _SHRINK_DISCOUNT * job.slice_nodes / job.nodes
     return _GRAIN_GPU_S * (float(np.floor(loss / _GRAIN_GPU_S)) + 1)
 

@@ -127,7 +127,7 @@ class Store(ABC):
             return next((int(row[0]) for row in query(sql, start, revision)), None)
 
     def upgrade(self) -> None:
-        """A new leader calls this before it writes, so that an earlier release refuses the store rather than misread it.
+        """A new leader calls this before it writes, so that an earlier release refuses the store, not misreads it.
 
         Nothing else is rewritten: each image and entry shows its own version, and the old ones go with compaction.
         """

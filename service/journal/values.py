@@ -29,7 +29,7 @@ from rackfit.cluster.topology import Topology
 from rackfit.service.journal import version_1
 
 # These are part of the format, so they never change, whatever becomes of a job's defaults.
-_USUAL_SPEC: dict[str, object] = {
+_USUAL_SPEC: dict[str, Any] = {
     "within": -1, "compact": True, "exclusive": False, "max_slices_per_rack": 0, "gpu_type": None, "selector": (),
     "exclude": frozenset(), "gpus_per_node": 0, "node_gpus": 0, "priority": 0, "preemptible": True, "may_preempt": True,
     "grace_s": 30.0, "borrow": False, "movable": False, "restart_s": 300.0, "duration_s": math.inf, "tenant": "",
@@ -117,7 +117,8 @@ def record(topology: Topology, value: Any) -> Record:
             name: _allocation(topology, handover[name]) for name in ("leaving", "target") if name in handover
         }
         named["handover"] = Handover(**handover | allocations)
-    return Record(**{name: tuple(value) if type(value) is list else value for name, value in named.items()})
+    named = {name: tuple(value) if type(value) is list else value for name, value in named.items()}
+    return Record(**named)
 
 
 def of_gathering(topology: Topology, one: Gathering | None) -> Any:
