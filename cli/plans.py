@@ -4,6 +4,7 @@ import dataclasses
 import time
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from rackfit.cli.output import count, note, print_json
 from rackfit.cli.plan_report import compared, gpu_hours, print_plan

@@ -309,7 +309,8 @@ class Topology:
         """Those that are in the cluster, in no order and perhaps repeated. For `listed`, see NodeIds.look_up_set."""
         nodes = self.ids.look_up_set(names, listed)
         nodes = nodes[(nodes != UNKNOWN) & (nodes < len(self.rack_of))]
-        return nodes.compress(self.rack_of[nodes] != ABSENT)
+        present: Int64s = nodes[self.rack_of[nodes] != ABSENT]
+        return present
 
     def all_names(self) -> list[str]:
         """In order."""

@@ -88,7 +88,8 @@ def _largest_first(offers: Table[Offer], domains: Int64s, *, tightest_first: boo
         tightness = offers["tightness"][domains]
         key = key * (int(tightness.max()) + 1) + tightness
     # numpy sorts keys of up to 16 bits in linear time.
-    return domains.take(key.astype(np.min_scalar_type(key.max())).argsort(kind="stable"))
+    order: Int64s = domains[key.astype(np.min_scalar_type(key.max())).argsort(kind="stable")]
+    return order
 
 
 def _smallest_holes(topology: Topology, offers: Offers, shape: Shape, top: int, homes: Int64s) -> int:

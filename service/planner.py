@@ -120,7 +120,8 @@ class Planner:
 
 
 def _attempt(cluster: Cluster, wish: Wish, wanted: Callable[[], bool]) -> Plan | None:
-    best, done, late_at = None, threading.Event(), time.monotonic() + wish["time_limit_s"] + _LATE_S
+    best, done = None, threading.Event()
+    late_at = time.monotonic() + (wish["time_limit_s"] or 0) + _LATE_S
     with PlannerProcess(background=True) as process:
 
         def watch() -> None:
