@@ -10,6 +10,7 @@ from typing import TypeVar
 from rackfit.cli.output import as_hostlist, console, count, victims, where
 from rackfit.cli.plan_report import compared, gpu_hours
 from rackfit.cluster import Job, generate, save
+from rackfit.cluster.kernel import compiling
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
 from rackfit.service import Client
@@ -33,6 +34,7 @@ def _heading(text: str) -> None:
 
 
 def run(racks: int) -> None:
+    compiling.load_all()  # here, so that a first compilation is not counted in the server's start
     console.print(f"A cluster of {racks * 72:,} GPUs: {racks:,} NVL72 racks, 2 spare nodes in each", style="bold")
     with tempfile.TemporaryDirectory() as folder:
         path, start = Path(folder, "cluster.json"), time.perf_counter()

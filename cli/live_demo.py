@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from rackfit.cli.serve import until_signalled
 from rackfit.cluster import Cluster, InputError, Job, generate, save
+from rackfit.cluster.kernel import compiling
 from rackfit.cluster.record import Record
 from rackfit.cluster.settings import Planning
 from rackfit.cluster.state import State
@@ -98,6 +99,7 @@ def _fleet(racks: int) -> Cluster:
 
 
 def run(racks: int) -> None:
+    compiling.load_all()  # while Ctrl-C can still end a first compilation
     cluster, stop = _fleet(racks), until_signalled()
     with tempfile.TemporaryDirectory() as folder:
         save(cluster, path := Path(folder, "cluster.json"))

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 READY = "listening on "
+_KERNEL_VARIABLES = ("RACKFIT_CACHE", "RACKFIT_CHECK_KERNEL")  # without these, it would compile the kernel again
 
 
 class ServerProcess(subprocess.Popen[str]):
@@ -16,11 +17,15 @@ class ServerProcess(subprocess.Popen[str]):
 
 @contextmanager
 def running_server(*arguments: str | os.PathLike[str], **popen: Any) -> Iterator[tuple[str, ServerProcess]]:
-    """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards."""
+    """Run `rackfit serve` on a free loopback port. Gives its address and its process, and stops it afterwards.
+
+    The wait for it has no limit, since it may have to compile the kernel first. It says so on stderr.
+    """
     command = [sys.executable, "-P", "-m", "rackfit.cli", "serve", "--listen", "127.0.0.1:0"]
     command += ["--log-level", "warning", *map(str, arguments)]
     # Those of a real server, such as RACKFIT_STATE, are not for this one.
-    popen.setdefault("env", {name: value for name, value in os.environ.items() if not name.startswith("RACKFIT_")})
+    inherited = (name for name in os.environ if not name.startswith("RACKFIT_") or name in _KERNEL_VARIABLES)
+    popen.setdefault("env", {name: os.environ[name] for name in inherited})
     with ServerProcess(command, stdout=subprocess.PIPE, text=True, **popen) as process:
         try:
             assert process.stdout
