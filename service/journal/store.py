@@ -109,7 +109,9 @@ class Store(ABC):
             return Image(*images[0]), list(map(Entry._make, rows))
 
     def entries_after(self, seq: int) -> list[Entry]:
+        """The version is checked each time, since a leader of a later release may have raised it meanwhile."""
         with self._reading() as query:
+            _check_version(query("SELECT version FROM rackfit_meta"))
             columns = "seq, revision, events, receipts, replies"
             return list(
                 map(Entry._make, query(f"SELECT {columns} FROM rackfit_entries WHERE seq > ? ORDER BY seq", seq))

@@ -1,0 +1,130 @@
+"""No field of a job or of its record is dropped on the way to a file, the journal or a server.
+
+A new field fails here until an example below gives it a value that is not its default.
+"""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from msgspec import Struct, structs
+from support.pictures import snapshot
+
+from rackfit.cluster import Job, load, save
+from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.job import Spec, Specs
+from rackfit.cluster.record import Handover, Record
+from rackfit.engine.events import JobChanged
+from rackfit.proto import scheduler_pb2 as pb
+from rackfit.service.journal import images
+from rackfit.service.journal.places import store_at
+from rackfit.service.journal.replica import Replica
+from rackfit.service.journal.writer import Writer
+
+DOCUMENT = snapshot(*["...."] * 4, now=100, planning={"mode": "off"})
+EMPTY = read_snapshot(DOCUMENT)
+SPECS = Specs(EMPTY.topology, EMPTY.settings)
+
+PLAIN = Job(id="plain", nodes=40)  # too large to start
+UNUSUAL = {
+    "nodes": 44, "slice": 2, "slice_level": "block", "within": "block", "compact": False, "exclusive": True,
+    "max_slices_per_rack": 3, "gpu_type": "x", "gpus_per_node": 3, "min_nodes": 20, "priority": -5,
+    "preemptible": False, "may_preempt": False, "grace_s": 0.5, "borrow": True, "movable": True, "restart_s": 7.5,
+    "duration_s": 90.5, "tenant": "t", "selector": {"pool": "a"}, "exclude": "r0n[0-1]",
+}  # fmt: skip
+JOBS = [
+    *(dataclasses.replace(PLAIN, id=name, **{name: value}) for name, value in UNUSUAL.items()),
+    Job(id="gpus", gpus=160),
+]
+
+
+def on(*nodes, **fields):
+    return Allocation(np.array(nodes, np.int64), (len(nodes),), **fields)
+
+
+PAIR, SHARING = SPECS.of(Job(id="any", nodes=2)), SPECS.of(Job(id="any", nodes=2, gpus_per_node=2))
+EVICTION = Handover(cause="preempted", deadline=130.0, leaving=on(0, 1), generation=7, by="waiter", stage="kill")
+STEP = Handover(cause="plan", deadline=140.0, target=on(9, 8))
+RECORDS = [
+    Record(id="leaver", spec=PAIR, submitted_at=1.0, started_at=2.0, generation=8, handover=EVICTION),
+    Record(
+        id="waiter", spec=PAIR, submitted_at=3.0, held=on(1, 0), awaiting=True, preempts=("leaver",), shrinks=("x",)
+    ),
+    Record(id="mover", spec=PAIR, submitted_at=4.0, started_at=5.0, held=on(4, 5), handover=STEP, moved_at=90.0),
+    Record(
+        id="degraded",
+        spec=SHARING,
+        submitted_at=6.0,
+        started_at=7.0,
+        held=on(12, LOST, gpus=np.array([[1, 3], [0, 1]]), has_lost=True),
+        degraded_until=150.0,
+        checkpoint_at=80.0,
+        backfilled=True,
+        origin=(4, 3, -1),
+    ),
+    *(Record(id=job.id, spec=SPECS.of(job), submitted_at=10.0) for job in JOBS),
+]
+RECORDS = tuple(structs.replace(record, order=order) for order, record in enumerate(RECORDS, 1))
+CLUSTER = dataclasses.replace(EMPTY, records=RECORDS)
+
+
+def names(kind):
+    return {field.name for field in (dataclasses if dataclasses.is_dataclass(kind) else structs).fields(kind)}
+
+
+def plain(value):
+    """With every field, even those that == passes over."""
+    if isinstance(value, Struct | Job | Spec):
+        return {name: plain(getattr(value, name)) for name in names(type(value))}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def differing(examples, usual):
+    return {name for one in examples for name, value in plain(one).items() if value != usual[name]}
+
+
+def test_every_field_of_a_job_has_an_example_that_changes_what_it_asks_for():
+    assert differing(JOBS, plain(PLAIN)) == names(Job)
+    assert all(SPECS.of(job) != SPECS.of(PLAIN) for job in JOBS)
+    assert differing(map(SPECS.of, JOBS), plain(SPECS.of(PLAIN))) == names(Spec)
+
+
+@pytest.mark.parametrize("kind", [Record, Handover, Allocation])
+def test_every_field_of_a_record_has_an_example(kind):
+    examples = [one for record in RECORDS for one in (record, record.handover, record.held) if type(one) is kind]
+    assert differing(examples, {field.name: field.default for field in structs.fields(kind)}) == names(kind)
+
+
+@pytest.mark.parametrize("name", ["cluster.json", "cluster.yaml"])
+def test_a_snapshot_file_keeps_every_field(name, tmp_path):
+    save(CLUSTER, tmp_path / name)
+    assert list(map(plain, load(tmp_path / name).records)) == list(map(plain, RECORDS))
+
+
+def stored_records(store):
+    return list(map(plain, Replica(store, 100).state.frozen().records))
+
+
+def test_an_image_in_the_journal_keeps_every_field(tmp_path):
+    with store_at(str(tmp_path), serving=True) as store:
+        store.create(images.image_of(CLUSTER))
+        assert stored_records(store) == list(map(plain, RECORDS))
+
+
+def test_an_entry_in_the_journal_keeps_every_field(tmp_path):
+    with store_at(str(tmp_path), serving=True) as store:
+        store.create(images.image_of(EMPTY))
+        writer = Writer(store, Replica(store, 100))
+        store.lead("here")
+        events = [[JobChanged(record.order, EMPTY.now, "updated", record, EMPTY.topology)] for record in RECORDS]
+        writer.wait(writer.add(events, None))
+        assert stored_records(store) == list(map(plain, RECORDS))
+
+
+def test_a_server_gets_every_field_of_a_job(serve):
+    assert set(pb.Job.DESCRIPTOR.fields_by_name) == names(Job)
+    client = serve(DOCUMENT)
+    client.place_batch(JOBS, queue=True)
+    got = {record.id: plain(record.spec) for record in client.snapshot().records}
+    assert got == {job.id: plain(SPECS.of(job)) for job in JOBS}
