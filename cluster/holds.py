@@ -13,7 +13,7 @@ from rackfit.cluster.kernel.tables import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY,
 from rackfit.cluster.racks import Path
 from rackfit.cluster.topology import Topology
 
-__all__ = ["FOR_PLAN", "FOR_QUEUE_HEAD", "FOR_STANDBY", "PlanHolds", "is_held", "set_hold"]
+__all__ = ["FOR_PLAN", "FOR_QUEUE_HEAD", "FOR_STANDBY", "PlanHolds", "racks_have_hold", "set_hold"]
 
 
 def set_hold(fleet: Fleet, sort: int, nodes: Int64s, held: bool) -> None:
@@ -22,7 +22,7 @@ def set_hold(fleet: Fleet, sort: int, nodes: Int64s, held: bool) -> None:
     recount_nodes(fleet, nodes, not held)
 
 
-def is_held(fleet: Fleet, sort: int, nodes: Int64s) -> bool:
+def racks_have_hold(fleet: Fleet, sort: int, nodes: Int64s) -> bool:
     """Whether any of the nodes is in a rack that has such a hold."""
     return bool((fleet.racks["holds"][fleet.nodes["rack"][nodes]] & sort).any())
 

@@ -53,7 +53,7 @@ class Job:
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
 _SHARED = tuple(name for name in FIELDS if name != "duration_s")  # run times differ from job to job
-_VALUES = attrgetter(*_SHARED)
+_HASHABLE_VALUES = attrgetter(*(name for name in _SHARED if name not in ("selector", "exclude")))
 
 
 class PodNeeds(NamedTuple):
@@ -128,13 +128,11 @@ class Specs:
         """`stored` is for a job from a snapshot, which was checked against the nodes of its own day."""
         try:
             checks.name("id", job.id)
-            values = _VALUES(job)
-            if job.selector is not None or job.exclude is not None:
-                selector = None if job.selector is None else sorted_labels("selector", job.selector)
-                exclude = tuple(job.exclude) if isinstance(job.exclude, list) else job.exclude
-                values = (*values[:-2], selector, exclude)
+            values = _HASHABLE_VALUES(job)
+            selector = None if job.selector is None else sorted_labels("selector", job.selector)
+            exclude = tuple(job.exclude) if isinstance(job.exclude, list) else job.exclude
             # True equals 1, so the types are part of the key: a wrong one must not pass as a known right one.
-            key = (stored, values, *map(type, values))
+            key = (stored, selector, exclude, values, *map(type, values))
             try:
                 spec = self._known[key]
             except (KeyError, TypeError):

@@ -238,7 +238,7 @@ class Topology:
         return range(first.item(domain), first.item(domain + 1))
 
     def racks_under(self, path: Sequence[str]) -> range:
-        """The racks of the domain with this path. None if there is no such domain."""
+        """The racks of the domain with this path. Empty if there is no such domain."""
         first = bisect_left(self.racks, tuple(map(natural, path)), key=attrgetter("order"))
         if first == len(self.racks) or self.racks[first].path[: len(path)] != tuple(path):
             return range(0)

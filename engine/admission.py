@@ -14,7 +14,7 @@ from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering_for, room_for_head
 from rackfit.engine.handovers import give_notices, with_nodes
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.waiting import visit_s
+from rackfit.engine.waiting import stay_s
 from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside
 from rackfit.heuristics.fit import most_slices, respecting, shape_of
 from rackfit.heuristics.place import pack
@@ -51,7 +51,7 @@ def _decide(
     requests = respecting(anywhere, FOR_QUEUE_HEAD) if behind_head else anywhere
     if allocation := on_free_room(ledger, spec, requests):
         return Decision(allocation, behind_head)
-    may_backfill = behind_head and state.gathering and visit_s(spec) <= max(state.gathering.until - state.now, 0)
+    may_backfill = behind_head and state.gathering and stay_s(spec) <= max(state.gathering.until - state.now, 0)
     if may_backfill and (allocation := on_free_room(ledger, spec, anywhere)):
         return Decision(allocation, behind_head, backfilled=True)
     shape, head = shape_of(state, spec, spec.min_nodes), ledger.queue.head()

@@ -7,7 +7,7 @@ import math
 
 from rackfit.cluster.arrays import NO_NODES, Int64s
 from rackfit.cluster.capacity import requests_for
-from rackfit.cluster.holds import FOR_QUEUE_HEAD, is_held
+from rackfit.cluster.holds import FOR_QUEUE_HEAD, racks_have_hold
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook
 from rackfit.cluster.record import Gathering, Record
@@ -51,5 +51,5 @@ def room_for_head(ledger: Ledger, head: Record) -> Gathering:
 
 def give_up_if_taken(ledger: Ledger, nodes: Int64s) -> None:
     """Room is chosen afresh if a node in one of its racks fails, or goes to a more important job."""
-    if ledger.state.gathering and is_held(ledger.state.fleet, FOR_QUEUE_HEAD, nodes):
+    if ledger.state.gathering and racks_have_hold(ledger.state.fleet, FOR_QUEUE_HEAD, nodes):
         ledger.gather(None)

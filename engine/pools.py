@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from rackfit.cluster.arrays import Bools, Int64s
+from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.engine.events import PoolsSized, StandbysChanged
 from rackfit.engine.gathering import give_up_if_taken
@@ -16,9 +16,8 @@ def _write(ledger: Ledger, standbys: Sequence[Standby], held: bool) -> None:
         state = ledger.state
         ledger.commit([StandbysChanged(ledger.generation, state.now, tuple(standbys), held, state.topology)])
         for standby in standbys:
-            ledger.queue.nodes_changed(
-                standby.nodes[:0] if held else state.topology.nodes_in(state.topology.racks_of(standby.nodes))
-            )
+            gained = NO_NODES if held else state.topology.nodes_in(state.topology.racks_of(standby.nodes))
+            ledger.queue.nodes_changed(gained)
 
 
 def resize(ledger: Ledger, wanted: dict[Pool, int], *, planned: bool) -> None:

@@ -36,7 +36,9 @@ def repair_damaged(ledger: Ledger) -> Outcomes:
     after: Key = ()
     fresh = (record for record in damaged if record.degraded_until is None)
     for priority, records in groupby(fresh, key=lambda record: record.spec.priority):
-        _retry_degraded(ledger, after, after := (-priority, True), reported, outcomes)
+        first_fresh: Key = (-priority, True)  # in `repair_order`, just after the degraded jobs of this priority
+        _retry_degraded(ledger, after, first_fresh, reported, outcomes)
+        after = first_fresh
         for record in records:
             outcomes += [(record.id, mended) for mended in _repair(ledger, jobs[record.id], since=-1)]
     _retry_degraded(ledger, after, None, reported, outcomes)

@@ -22,7 +22,7 @@ from rackfit.heuristics.repair import failed_ranks, rights_in_repair
 from rackfit.heuristics.rights import gpus_per_node, quota_standing
 
 
-def visit_s(spec: Spec) -> float:
+def stay_s(spec: Spec) -> float:
     """For how long the job would be in the way on gathered room."""
     return 0.0 if spec.borrow else spec.duration_s if spec.preemptible else math.inf
 
@@ -61,7 +61,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         blocked_by_quota=False,
         priority=spec.priority,
         preempts_below=spec.preempts_below,
-        visit_s=math.inf if running else visit_s(spec),
+        stay_s=math.inf if running else stay_s(spec),
         gpus=nodes * gpus_per_node(state, spec) if tenant != NO_TENANT else 0,
         tenant=tenant,
         alike=0,

@@ -136,8 +136,8 @@ class Waitlist:
         end = len(self.keys) if for_alike and self.alikes.uses[self.alike_of[job_id]] > 1 else index + 1
         waking.note_failure(self._state.fleet, self._tables(), index, end, head, *shortfall)
 
-    def _tables(self) -> waking.Waitlist:
-        return waking.Waitlist(self.waiters, self._order, self._hits, self._in_vain[: self.alikes.end])
+    def _tables(self) -> waking.WaitTables:
+        return waking.WaitTables(self.waiters, self._order, self._hits, self._in_vain[: self.alikes.end])
 
     def _find_hits(self) -> None:
         state = self._state

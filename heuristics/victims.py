@@ -1,7 +1,7 @@
 """Choosing who must leave so that a job fits, for the least lost work.
 
-kernel/victims.py searches greedily. That is exact for one slice of whole nodes. Where it had to guess and the victims
-are few, it is run again with other guesses, and the cheapest answer is kept.
+kernel/victims.py searches greedily. Where it had to guess and the victims are few, it is run again with other guesses,
+and the cheapest answer is kept.
 """
 
 import math
@@ -74,7 +74,7 @@ def _with_other_guesses(problem: Problem, price: float) -> float:
     if problem.objective == WAITING_TIME or not progress["guesses"].item() or progress["victims"].item() > _FEW_VICTIMS:
         return price
     victims = dict.fromkeys(job for job, _, _ in _victims(problem.search))
-    others = [problem._replace(reach=problem.reach._replace(spared=job)) for job in victims]
+    others = [problem._replace(rights=problem.rights._replace(spared=job)) for job in victims]
     best = latest = problem
     for latest in (problem._replace(shares_gangs=False), *others):
         if (other_price := find_victims(latest, price)[0]) < price:

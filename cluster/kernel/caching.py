@@ -31,7 +31,7 @@ _HERE = Path(__file__).parent
 def fetch(function: Callable[..., Any], checked: bool) -> Any:
     """Its compilation, or None if none is kept."""
     for file in _files(function, checked):
-        with suppress(OSError):
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
             return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(file.read_bytes()))  # type: ignore[no-untyped-call]
     return None
 

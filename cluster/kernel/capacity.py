@@ -222,7 +222,7 @@ def tally_of_summary(request: Request, rack: RackRow) -> Tally:
     respects = rack.holds & request.holds
     if respects and respects == rack.holds:
         free, used = free - rack.held_free_nodes, used + rack.held_nodes - rack.held_guaranteed_nodes
-    shutting = rack.claimed_nodes + respects if request.exclusive else rack.exclusive_nodes + 0
+    shutting = rack.claimed_nodes + int(respects != 0) if request.exclusive else rack.exclusive_nodes + 0
     return Tally(free + shared, used, shared, shutting, int(request.owner != NO_JOB))
 
 

@@ -13,17 +13,12 @@ import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar, cast, get_args, get_origin, get_type_hints
-
-import numpy as np
-
-from rackfit.cluster.kernel.rows import Row, Table, new_table
+from typing import Any, ParamSpec, TypeVar, cast
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _CHECKED = os.environ.get("RACKFIT_CHECK_KERNEL") == "1"
-_OPTIONS: dict[str, Any] = {"_nrt": False, "boundscheck": _CHECKED, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 Function = Callable[..., Any]
 
@@ -61,37 +56,18 @@ def load_all() -> None:
 
 
 def _load(function: Function) -> Function:
-    from rackfit.cluster.kernel import caching
+    from rackfit.cluster.kernel import caching, machine_code
 
     with _lock:
         if function not in _loaded:
             if (compilation := caching.fetch(function, _CHECKED)) is None:
-                caching.say_once(
-                    "compiling rackfit's kernel for this machine, which takes up to a minute and is done once"
-                )
-                (compilation,) = _compile(_linked(function)).overloads.values()
+                caching.say_once("compiling rackfit's kernel for this machine. It takes about half a minute, once.")
+                compilation = machine_code.compile_entry(_linked(function), _CHECKED)
                 caching.keep(function, _CHECKED, compilation)
-            _loaded[function] = _checking(function, compilation) if _CHECKED else compilation.entry_point
+            _loaded[function] = (
+                machine_code.checking_types(function, compilation) if _CHECKED else compilation.entry_point
+            )
         return _loaded[function]
-
-
-def _checking(function: Function, compilation: Any) -> Function:
-    """numba's check of the types takes about 8 µs, which is more than most of these functions do."""
-    import numba
-
-    dispatcher: Any = numba.njit(function)
-    dispatcher.add_overload(compilation)
-    dispatcher.disable_compile()
-    return cast(Function, dispatcher)
-
-
-def _compile(function: Function, **options: bool) -> Any:
-    import numba
-
-    jit: Any = numba
-    hints = get_type_hints(function, include_extras=True)
-    signature = tuple(jit.typeof(_example(hint)) for name, hint in hints.items() if name != "return")
-    return jit.njit(signature, **_OPTIONS, **options)(function)
 
 
 def _linked(function: Function) -> Function:
@@ -105,20 +81,6 @@ def _linked(function: Function) -> Function:
 
 @cache
 def _compiled_inner(function: Function) -> Any:
-    return _compile(_linked(function), forceinline=_is_inlined[function], no_cpython_wrapper=True)
+    from rackfit.cluster.kernel import machine_code
 
-
-def _example(hint: Any) -> object:
-    """A value of the type: a number, an array as in arrays.py, a table or its row, or a tuple of those."""
-    if isinstance(hint, TypeVar):
-        return _example(hint.__constraints__[0])
-    if get_origin(hint) is Table:
-        return new_table(get_args(hint)[0], 1)
-    if get_origin(hint) is tuple:
-        return tuple(map(_example, get_args(hint)))
-    if hasattr(hint, "__metadata__"):
-        dtype, dimensions = hint.__metadata__
-        return np.zeros((1,) * dimensions, dtype)
-    if issubclass(hint, Row):
-        return new_table(hint, 1)[0]
-    return hint(*map(_example, get_type_hints(hint, include_extras=True).values()))
+    return machine_code.compile_inner(_linked(function), _CHECKED, _is_inlined[function])

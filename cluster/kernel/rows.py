@@ -1,7 +1,8 @@
 """Tables: numpy arrays whose rows have named fields.
 
 A row's class is its one declaration. The array's layout comes from it, and type checkers read it. In the kernel,
-`table[3].field` reads and writes the array in place. Outside, `table["field"]` is a whole column.
+`table[3].field` reads and writes the array in place. Outside, `table["field"]` is a whole column. The kernel writes
+`row.field + 0` to widen a small field to 64 bits, where numba needs the types of two values to agree.
 """
 
 import struct

@@ -166,7 +166,7 @@ class Totals(Row):
 
 class Fleet(NamedTuple):
     nodes: Table[NodeRow]  # by node id
-    racks: Table[RackRow]  # by rack number, which is its place in the order of the topology
+    racks: Table[RackRow]  # by rack number: racks are numbered in the order of their paths
     glances: Table[Glance]  # by rack number
     times: Table[RackTimes]  # by rack number
     racks_by_idle_nodes: Int32s  # how many racks have each number of them; the last is for BOUNDED_NODES or more

@@ -52,7 +52,9 @@ def _least_loss(fleet: Fleet, claim: ClaimRow, now: float) -> float:
 
 
 @inner
-def _offer(fleet: Fleet, need: int, nodes: int, priorities: tuple[float, float], losses: tuple[float, float]) -> None:
+def _add_victim(
+    fleet: Fleet, need: int, nodes: int, priorities: tuple[float, float], losses: tuple[float, float]
+) -> None:
     """One step of a knapsack: there is a further victim, who would give `nodes`."""
     drafts = fleet.drafts
     for k in range(BOUNDED_NODES, 0, -1):
@@ -114,11 +116,11 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
                 chain.nodes_here = chain.healthy_here = 0
             index = claim.next_on_node
         if opens:
-            _offer(fleet, _OPEN, opens, (priority, priority_by_right), (loss, share_of_loss))
+            _add_victim(fleet, _OPEN, opens, (priority, priority_by_right), (loss, share_of_loss))
         if allows and fleet.spares:
             if node.guaranteed_claims < node.claims:  # its borrowers need not leave for that
                 priority, priority_by_right, loss, share_of_loss = -math.inf, -math.inf, 0.0, 0.0
-            _offer(fleet, _ALLOWED, allows, (priority, priority_by_right), (loss, share_of_loss))
+            _add_victim(fleet, _ALLOWED, allows, (priority, priority_by_right), (loss, share_of_loss))
 
     for sort in range(2):
         fleet.least_priority[sort, 0, number] = lowest if sort == BY_PRIORITY else lowest_by_right

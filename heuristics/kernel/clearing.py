@@ -97,7 +97,7 @@ class Problem(NamedTuple):
     request: Request
     shape: Shape
     cleared: Outlook  # without the victims so far
-    reach: Outlook  # without all who must give way
+    rights: Outlook  # without all who must give way
     objective: int
     shares_gangs: bool  # a gang's price is shared among the slices that it could make room for
 
@@ -194,7 +194,7 @@ def can_drop_a_slice(problem: Problem, number: int) -> bool:
 @inlined
 def loss_of(problem: Problem, number: int) -> float:
     """Of the job's next sacrifice: one more slice if it can spare that, or else all."""
-    job, now = problem.fleet.jobs[number], problem.reach.now
+    job, now = problem.fleet.jobs[number], problem.rights.now
     return loss_by_shrinking(job, now) if can_drop_a_slice(problem, number) else loss_by_eviction(job, now)
 
 
@@ -203,11 +203,11 @@ def price_of(problem: Problem, number: int) -> float:
     """The same, by the search's objective."""
     job = problem.fleet.jobs[number]
     if problem.objective == WAITING_TIME:
-        return price_of_wait(wait_for(job, problem.reach.now))
+        return price_of_wait(wait_for(job, problem.rights.now))
     if problem.objective == LOST_WORK:
         return loss_of(problem, number)
     part = job.slice_nodes / job.nodes if can_drop_a_slice(problem, number) else 1.0
-    return part * (1e-3 if job.yields_above < problem.reach.preempts_below else job.gpus)
+    return part * (1e-3 if job.yields_above < problem.rights.preempts_below else job.gpus)
 
 
 @inner

@@ -29,8 +29,8 @@ _REPRICE_AFTER_S = 60.0
 
 
 @inlined
-def _is_on_offer(problem: Problem, claim: ClaimRow) -> bool:
-    return not claim.leaving and not claim.gone and may_evict(problem.fleet, problem.reach, claim.job)
+def _may_be_taken(problem: Problem, claim: ClaimRow) -> bool:
+    return not claim.leaving and not claim.gone and may_evict(problem.fleet, problem.rights, claim.job)
 
 
 @inlined
@@ -40,7 +40,7 @@ def _add_node(problem: Problem, node_id: int, opens: bool, allows: bool, idle_gp
     node = fleet.nodes[node_id]
     victims, last, index = 0, NO_CLAIM, node.first_claim
     while index != NO_CLAIM:
-        if _is_on_offer(problem, fleet.claims[index]):
+        if _may_be_taken(problem, fleet.claims[index]):
             victims, last = victims + 1, index
         index = fleet.claims[index].next_on_node
     first_claim, at = NO_CLAIM, progress.items
@@ -78,7 +78,7 @@ def _price_of_shared_node(problem: Problem, node_id: int, idle_gpus: int, horizo
     total, cheapest, gpus, index = 0.0, math.inf, 0, node.first_claim
     while index != NO_CLAIM:
         claim = fleet.claims[index]
-        if _is_on_offer(problem, claim):
+        if _may_be_taken(problem, claim):
             price = price_of(problem, claim.job) / min(fleet.jobs[claim.job].nodes, horizon * problem.shape.size)
             total, cheapest, gpus = total + price, min(cheapest, price), gpus + count_gpus(claim.gpus, node.gpus)
         index = claim.next_on_node
@@ -149,25 +149,25 @@ def price_next_step(problem: Problem, domain: int, horizon: int, for_remainder: 
         rack, items_before = fleet.racks[number], progress.items
         if is_ruled_out(fleet, request, number):
             continue
-        if problem.reach.now > fleet.prices[number].priced_at + _REPRICE_AFTER_S:
+        if problem.rights.now > fleet.prices[number].priced_at + _REPRICE_AFTER_S:
             fleet.has_bounds[number] = False  # unsaved work has grown since, so the bound has become loose
-        now = most = Tally(0, 0, 0, 0, 0)
+        present = most = Tally(0, 0, 0, 0, 0)
         for place in range(rack.first, rack.first + rack.width):
             node = fleet.members[place]
             before = view_node(fleet, request, problem.cleared, node)
-            after = view_node(fleet, request, problem.reach, node)
-            now, most = plus(now, before, 1), plus(most, after, 1)
+            after = view_node(fleet, request, problem.rights, node)
+            present, most = plus(present, before, 1), plus(most, after, 1)
             opens, unshuts = after.open and not before.open, before.shuts_rack and not after.shuts_rack
             allows = request.spares > 0 and before.counts_as_used and (opens or not after.counts_as_used)
             if opens or allows or unshuts:
                 _add_node(problem, node, opens, allows, before.idle_gpus, horizon)
-        room_here, most_here = room_of(request, rack.width, now), room_of(request, rack.width, most)
+        room_here, most_here = room_of(request, rack.width, present), room_of(request, rack.width, most)
         room, most_room = room + room_here, most_room + most_here
         if most_here <= room_here:
             progress.items = items_before
-        if not is_shut(request, now):
-            open_nodes += now.open
-            allowed_nodes += now.open_and_used + allowance(rack.width, request.spares, now.used)
+        if not is_shut(request, present):
+            open_nodes += present.open
+            allowed_nodes += present.open_and_used + allowance(rack.width, request.spares, present.used)
 
     slices, _ = slices_in(shape, domain, room)
     most_slices, most_remainder = slices_in(shape, domain, most_room)
@@ -182,7 +182,7 @@ def price_next_step(problem: Problem, domain: int, horizon: int, for_remainder: 
     to_open, to_allow = wanted - open_nodes, wanted - allowed_nodes if request.spares else 0
     if to_open <= 0 and to_allow <= 0:  # some racks have the open nodes, and others the allowance
         to_open = to_allow = wanted - room
-    is_shut_rack = len(racks_of(problem, domain)) == 1 and is_shut(request, now)
+    is_shut_rack = len(racks_of(problem, domain)) == 1 and is_shut(request, present)
     takes_all = is_shut_rack or not _choose_items(problem, to_open, to_allow)
 
     price, opened = 0.0, 0
@@ -224,7 +224,7 @@ def _clear_shared_node(problem: Problem, item: Item) -> None:
         cheapest, least, index = NO_CLAIM, math.inf, fleet.nodes[item.node].first_claim
         while index != NO_CLAIM:
             claim = fleet.claims[index]
-            if _is_on_offer(problem, claim) and price_of(problem, claim.job) < least:
+            if _may_be_taken(problem, claim) and price_of(problem, claim.job) < least:
                 cheapest, least = index, price_of(problem, claim.job)
             index = claim.next_on_node
         if cheapest == NO_CLAIM:

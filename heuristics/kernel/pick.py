@@ -84,7 +84,7 @@ def pick_shared_nodes(
 def find_fullest_racks(
     fleet: Fleet,
     request: Request,
-    now: Outlook,
+    as_it_is: Outlook,
     first_rack: int,
     end_rack: int,
     wanted: int,
@@ -115,12 +115,12 @@ def find_fullest_racks(
             if unused_nodes == 0:
                 continue
         else:
-            tally = read_rack(fleet, request, now, number)
+            tally = read_rack(fleet, request, as_it_is, number)
             room = room_of(request, rack.width, tally)
             if room == 0:
                 continue
-            idle = _fullest(fleet, request, now, number, 0, room > tally.open_and_used)
-            unused_nodes = min(_count_unclaimed(fleet, request, now, number), room - tally.open_and_used)
+            idle = _fullest(fleet, request, as_it_is, number, 0, room > tally.open_and_used)
+            unused_nodes = min(_count_unclaimed(fleet, request, as_it_is, number), room - tally.open_and_used)
         if idle < fewest_idle:
             count, fewest_idle, too_many_unused, most_unused = 0, idle, _MORE_NODES_THAN_ANY_RACK, 0
         if idle == fewest_idle and unused_nodes < too_many_unused:

@@ -11,7 +11,7 @@ from rackfit.heuristics.kernel.bounds import may_give
 def pick_standby(
     fleet: Fleet,
     request: Request,
-    now: Outlook,
+    as_it_is: Outlook,
     without_borrowers: Outlook,
     first_rack: int,
     end_rack: int,
@@ -26,7 +26,7 @@ def pick_standby(
     for number in range(first_rack, end_rack):
         if may_give(fleet, request, without_borrowers, number, len(nodes)):
             room, _ = room_in(fleet, request, without_borrowers, number)
-            is_free = room_in(fleet, request, now, number)[0] >= len(nodes)
+            is_free = room_in(fleet, request, as_it_is, number)[0] >= len(nodes)
             merit = (int(len(preferred) > 0 and preferred[number]), int(is_free), -room)
             if room >= len(nodes) and (best == NO_RACK or merit >= best_merit):
                 best, best_merit = number, merit
@@ -36,7 +36,7 @@ def pick_standby(
     # The last nodes that nobody is on, and as many of the last others as it takes.
     rack, unclaimed = fleet.racks[best], 0
     for place in range(rack.first, rack.first + rack.width):
-        unclaimed += view_node(fleet, request, now, fleet.members[place]).open
+        unclaimed += view_node(fleet, request, as_it_is, fleet.members[place]).open
     left, claimed_left = len(nodes), max(len(nodes) - unclaimed, 0)
     for place in range(rack.first + rack.width - 1, rack.first - 1, -1):
         node = fleet.members[place]

@@ -1,8 +1,8 @@
 """The search for victims: take the cheapest slot until the job fits, and then spare everybody who is not needed.
 
-Domains wait in a tournament, by a lower bound on the price of their next slice. The winner is priced exactly. If it
-still wins, its victims are taken; if not, the next is tried. So only the domains that could be cheapest are read, and
-for one slice in one rack the answer is the cheapest there is.
+Domains wait in a tournament, by a lower bound on the price of their next slice. The winner is priced in full. If it
+still wins, its victims are taken; if not, the next is tried. So only the domains that could be cheapest are read. For
+one slice in one rack the answer is the cheapest there is, as far as knapsack.py prices each rack exactly.
 """
 
 import math
@@ -65,7 +65,7 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
         return math.inf
     if problem.objective == WAITING_TIME:
         prices = fleet.prices[rack]
-        wait_s = min(max(prices.soonest_end - problem.reach.now, 0.0), UNKNOWN_WAIT_S)
+        wait_s = min(max(prices.soonest_end - problem.rights.now, 0.0), UNKNOWN_WAIT_S)
         return price_of_wait(wait_s) / min(1 / prices.smallest_share, horizon) / most_slices
     return losses[BY_SHARE, 0, rack] / most_slices if problem.objective == LOST_WORK else 0.0
 
@@ -74,7 +74,7 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
 def _line_up_for_one_slice(problem: Problem, keys: Floats, first_rack: int, end_rack: int, piece: int) -> None:
     """What `may_give` and `_least_price` would give, in a loop that the compiler can run on several racks at once."""
     fleet, nodes = problem.fleet, min(piece, BOUNDED_NODES)
-    sort, priority = strength_of(fleet, problem.reach)
+    sort, priority = strength_of(fleet, problem.rights)
     priorities, losses = (
         fleet.least_priority[sort, nodes][first_rack:end_rack],
         fleet.least_loss[IN_FULL, nodes][first_rack:end_rack],
@@ -91,13 +91,13 @@ def _line_up(problem: Problem, end_domain: int, piece: int, horizon: int) -> Non
     keys = search.tree[progress.leaves :]
     first_domain = progress.first_domain
     if problem.shape.level + 2 == len(fleet.domain_of):
-        update_bounds(fleet, problem.reach.now, first_domain, end_domain, end_domain)
+        update_bounds(fleet, problem.rights.now, first_domain, end_domain, end_domain)
         if horizon == 1 and problem.objective == LOST_WORK and is_ordinary(fleet, problem.request):
             _line_up_for_one_slice(problem, keys, first_domain, end_domain, piece)
         else:
             most_slices = min(horizon, fleet.totals[0].widest_rack // piece)  # that are of use in any one rack
             for rack in range(first_domain, end_domain):
-                able = may_give(fleet, problem.request, problem.reach, rack, piece)
+                able = may_give(fleet, problem.request, problem.rights, rack, piece)
                 keys[rack - first_domain] = (
                     _least_price(problem, rack, piece, horizon, most_slices) if able else math.inf
                 )
@@ -196,9 +196,9 @@ def find_victims(problem: Problem, ceiling: float) -> tuple[float, int]:
                 shape.slices, shape.size, shape.remainder, shape.level, shape.within, shape.compact, shape.per_rack,
                 shape.slices_there, first, end,
             )  # fmt: skip
-            reach = best_home(fleet, problem.request, problem.reach, there, True)
-            most_slices = max(most_slices, reach.slices)
-            has_enough = covers(reach.slices, reach.fits_remainder, shape.slices, shape.remainder > 0)
+            at_most = best_home(fleet, problem.request, problem.rights, there, True)
+            most_slices = max(most_slices, at_most.slices)
+            has_enough = covers(at_most.slices, at_most.fits_remainder, shape.slices, shape.remainder > 0)
         if has_enough:
             price, last_searched = _clear_home(problem, first, end, min(best, ceiling)), first
             if price < min(best, ceiling):

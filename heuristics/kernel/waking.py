@@ -21,7 +21,7 @@ class Waiter(Row):
     """By job number. The first group of fields is how it stands; the rest is what it asks for."""
 
     seen_at: int  # it has been credited with all that happened up to this reading of the clock
-    vain_since: int  # while it is in `Waitlist.in_vain`: its `seen_at` before that
+    vain_since: int  # while it is in `WaitTables.in_vain`: its `seen_at` before that
     short: Int32  # pieces; it is due when this is 0 or less
     piece: Int32  # nodes in each
     quota: Int8  # as in an Outlook, when it was last tried
@@ -29,10 +29,10 @@ class Waiter(Row):
 
     priority: float
     preempts_below: float
-    visit_s: float  # for how long it would be in the way on gathered room
+    stay_s: float  # for how long it would be in the way on gathered room
     gpus: int  # that it would add to its tenant's use
     tenant: Int32
-    alike: Int32  # the same for jobs that differ at most in their priority, `visit_s` and number of slices
+    alike: Int32  # the same for jobs that differ at most in their priority, `stay_s` and number of slices
     filter: Int32  # the same for jobs that have the same selector and `exclude`
     slices: Int32
     size: Int32
@@ -50,7 +50,7 @@ class Waiter(Row):
     repairing: bool
 
 
-class Waitlist(NamedTuple):
+class WaitTables(NamedTuple):
     waiters: Table[Waiter]
     order: Int32s  # job numbers, in the order of their turns
     filter_is_hit: Bools  # by filter: whether it allows a node in an improved rack. Empty if that is not yet known.
@@ -63,7 +63,7 @@ class Turn(NamedTuple):
     now: float
     head: int  # its job number, or NO_JOB
     is_gathering: bool
-    visit_window_s: float  # a job that ends within this time may use gathered room
+    backfill_window_s: float  # a job that ends within this time may use gathered room
     rights_changed_at: int  # when jobs with a quota last got further rights, other than by a tenant going over
 
 
@@ -93,7 +93,7 @@ def _holds_of(fleet: Fleet, waiters: Table[Waiter], number: int, turn: Turn) -> 
         or number == turn.head
         or waiter.priority > head.priority
         or (waiter.tenant != NO_TENANT and _standing(fleet, head) == OVER_QUOTA)
-        or waiter.visit_s <= turn.visit_window_s
+        or waiter.stay_s <= turn.backfill_window_s
     )
     return waiter.holds | (0 if may_enter else FOR_QUEUE_HEAD)
 
@@ -102,9 +102,10 @@ def _holds_of(fleet: Fleet, waiters: Table[Waiter], number: int, turn: Turn) -> 
 def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: Turn) -> int:
     """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
     owner = number if waiter.running else NO_JOB
+    no_nodes, no_racks = fleet.has_bounds[:0], fleet.found[:0]  # an empty filter; the kernel can't allocate one
     request = Request(
         waiter.gpu_type + 0, 0, waiter.shared_gpus + 0, waiter.spares + 0, holds, waiter.exclusive, owner,
-        fleet.has_bounds[:0], fleet.found[:0],
+        no_nodes, no_racks,
     )  # fmt: skip
     outlook = Outlook(
         PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
@@ -134,15 +135,15 @@ def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
 
 
 @compiled
-def next_due(fleet: Fleet, waitlist: Waitlist, turn: Turn, start: int, end: int) -> tuple[int, bool]:
+def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int) -> tuple[int, bool]:
     """Go down the order from `start`, and stop at the first waiter that is due, or at `end`.
 
     Returns its index and True. It returns False instead if that depends on `filter_is_hit`, which is still empty.
     """
-    waiters, totals = waitlist.waiters, fleet.totals[0]
-    waitlist.in_vain[:] = NO_JOB
+    waiters, totals = tables.waiters, fleet.totals[0]
+    tables.in_vain[:] = NO_JOB
     for index in range(start, end):
-        number = waitlist.order[index]
+        number = tables.order[index]
         waiter = waiters[number]
         if waiter.short <= 0:
             return index, True
@@ -151,8 +152,8 @@ def next_due(fleet: Fleet, waitlist: Waitlist, turn: Turn, start: int, end: int)
         if _has_new_rights(fleet, waiter, turn):
             waiter.short, waiter.seen_at = 0, -1
             return index, True
-        other, holds = waitlist.in_vain[waiter.alike], _holds_of(fleet, waiters, number, turn)
-        is_filtered_out = len(waitlist.filter_is_hit) > 0 and not waitlist.filter_is_hit[waiter.filter]
+        other, holds = tables.in_vain[waiter.alike], _holds_of(fleet, waiters, number, turn)
+        is_filtered_out = len(tables.filter_is_hit) > 0 and not tables.filter_is_hit[waiter.filter]
         is_like_one_in_vain = (
             other != NO_JOB
             and number != turn.head
@@ -163,8 +164,8 @@ def next_due(fleet: Fleet, waitlist: Waitlist, turn: Turn, start: int, end: int)
         if not is_filtered_out and not is_like_one_in_vain:
             pieces = _pieces_gained(fleet, waiter, number, holds, turn)
             if pieces == 0:
-                waitlist.in_vain[waiter.alike], waiter.vain_since = number, waiter.seen_at
-            elif waiter.filter != NO_FILTER and len(waitlist.filter_is_hit) == 0:
+                tables.in_vain[waiter.alike], waiter.vain_since = number, waiter.seen_at
+            elif waiter.filter != NO_FILTER and len(tables.filter_is_hit) == 0:
                 return index, False
             waiter.short -= pieces
             if waiter.short <= 0:
@@ -187,14 +188,14 @@ def _set_shortfall(fleet: Fleet, waiter: Waiter, slices_found: int, blocked_by_q
 
 @compiled
 def note_failure(
-    fleet: Fleet, waitlist: Waitlist, index: int, end: int, head: int, slices_found: int, blocked_by_quota: bool
+    fleet: Fleet, tables: WaitTables, index: int, end: int, head: int, slices_found: int, blocked_by_quota: bool
 ) -> None:
     """The waiter at `index` has been tried, and does not fit. Nor then do those up to `end` that are no easier."""
-    failed = waitlist.waiters[waitlist.order[index]]
+    failed = tables.waiters[tables.order[index]]
     _set_shortfall(fleet, failed, slices_found, blocked_by_quota)
-    for number in waitlist.order[index + 1 : end]:
-        waiter = waitlist.waiters[number]
-        if waiter.alike != failed.alike or number == head or waiter.visit_s < failed.visit_s:
+    for number in tables.order[index + 1 : end]:
+        waiter = tables.waiters[number]
+        if waiter.alike != failed.alike or number == head or waiter.stay_s < failed.stay_s:
             continue
         if blocked_by_quota:
             is_no_easier = waiter.slices == failed.slices and waiter.priority == failed.priority
