@@ -23,7 +23,3 @@ def run() -> None:
         first, again = _seconds_to_first_engine(cache), _seconds_to_first_engine(cache)
     row("starting Python and making an `Engine`, with an empty cache", duration(first), "", "", "< 30 s", first < 30)
     row("the same again", duration(again), f"the first time, {duration(first)}", f"{first / again:.1f}× faster")
-
-
-if __name__ == "__main__":
-    run()

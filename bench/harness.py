@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from mode import rounds
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def measure(*cases: Case, turns: int = 5) -> list[Timing]:
     for _ in range(turns):
         for case, seconds in zip(cases, samples, strict=True):
             case.once()  # warms the caches that the other cases have cooled
-            seconds += [case.once() for _ in range(max(1, case.rounds // turns))]
+            seconds += [case.once() for _ in range(max(1, rounds(case.rounds) // turns))]
     return [Timing.of(seconds) for seconds in samples]
 
 

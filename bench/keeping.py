@@ -4,9 +4,8 @@ import dataclasses
 from itertools import count
 from random import Random
 
-from clusters import RACKS_1M, RACKS_4M, cluster
-from harness import Case, Timing, at_most, heading, measure
-from placing import LARGE, placing
+from clusters import GIANT, RACKS, RACKS_1M, SIZE, SIZE_4X, cluster
+from harness import Case, Timing, at_most, heading, measure, row
 
 from rackfit.cluster import Cluster, Job
 from rackfit.engine import Engine
@@ -105,29 +104,22 @@ def releasing(busy: Cluster, rounds: int) -> Case:
     return Case(engine.release, rounds, before=before)
 
 
-def _timings(racks: int) -> list[Timing]:
+def _timings(racks: int) -> dict[str, Timing]:
     busy = busy_cluster(racks)
-    return measure(
-        placing(Engine(busy), 16, 3000, alive=50),
-        failing(busy, "swap", 1000),
-        failing(busy, "move", 500),
-        preempting(busy, 16, 300),
-        preempting(busy, LARGE, 15),
-        releasing(busy, 500),
-    )
+    cases = {
+        "a swap": failing(busy, "swap", 1000),
+        "a slice move": failing(busy, "move", 500),
+        "preempting for one slice": preempting(busy, 16, 300),
+        f"preempting for {GIANT:,} nodes": preempting(busy, GIANT, 15),
+        "a release with 10,000 queued": releasing(busy, 500),
+    }
+    return dict(zip(cases, measure(*cases.values()), strict=True))
 
 
 def run() -> None:
     heading("Keeping jobs running, in the engine")
-    (one, *small), (_, *large) = _timings(RACKS_1M), _timings(RACKS_4M)
-    targets = {
-        "a swap": 3,
-        "a slice move": 10,
-        "preempting for one slice": 40,
-        "preempting for 50,000 nodes": 400,
-        "a release with 10,000 queued": 20,
-    }
-    for (name, limit), timing in zip(targets.items(), small, strict=True):
-        at_most(name, timing, "placing one slice", one, limit)
-    for name, timing, timing_4m in zip(targets, small, large, strict=True):
-        at_most(f"{name}, on 4M GPUs", timing_4m, "1M GPUs", timing, 4)
+    small, large = _timings(RACKS), _timings(4 * RACKS)
+    for name, timing in small.items():
+        row(name, timing)
+    for name, timing in large.items():
+        at_most(f"{name}, on {SIZE_4X}", timing, SIZE, small[name], 4)

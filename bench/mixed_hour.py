@@ -11,19 +11,19 @@ from queue import SimpleQueue
 
 import grpc
 import numpy as np
-from clusters import RACKS_1M
+from clusters import RACKS
 from harness import duration, row
 from mixed_traffic import Traffic
 from mode import QUICK
 from real_server import real_server
 from serving import memory_mb
 from trial import calm_the_collector
-from worst_day_clusters import RACKS_TENTH, Fleet
+from worst_day_clusters import Fleet
 
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 
-RACKS, CALLS, GIANTS, QUEUED = (RACKS_TENTH, 5000, 1, 1000) if QUICK else (RACKS_1M, 100_000, 4, 10_000)
+CALLS, GIANTS, QUEUED = (5000, 1, 1000) if QUICK else (100_000, 4, 10_000)
 EXPECTED_EVENTS = {"queued", "preempting", "vacated", "repaired", "nodes", "step_started", "step_ended"}
 
 
@@ -91,7 +91,3 @@ def run() -> None:
         fleet = Fleet(RACKS, Path(folder))
         _hour(fleet, "in memory", 500)
         _hour(fleet, "with durable state", 650, "--state", Path(folder, "state"))
-
-
-if __name__ == "__main__":
-    run()

@@ -9,6 +9,7 @@ from pathlib import Path
 import grpc
 import numpy as np
 from harness import Timing, at_most, faster, heading, row
+from mode import QUICK, rounds
 from serving import fresh_id
 from support import kubernetes, slurm
 from support.havoc import Process
@@ -24,7 +25,7 @@ from rackfit.service.kube.api import WRITERS
 from rackfit.service.kube.objects import slim_pod
 from rackfit.service.kube.pods import release_patch
 
-PODS = 1024
+PODS = 128 if QUICK else 1024
 _PODS_PATH = "/api/v1/namespaces/default/pods"
 
 
@@ -115,7 +116,7 @@ def _through_kubernetes() -> None:
             return time.perf_counter()
 
         patched, placed = [], []
-        for _ in range(3):
+        for _ in range(rounds(3)):
             patched.append(_until_released(plane, bare))
             with plane.controller(server.address, "--log-level", "error") as controller:
                 time.sleep(5)
@@ -130,7 +131,8 @@ def run() -> None:
     if slurm.is_installed():
         with tempfile.TemporaryDirectory() as folder:
             _beside_slurm(256, None, Path(folder))
-            _beside_slurm(3472, 300, Path(folder))
+            if not QUICK:
+                _beside_slurm(3472, 300, Path(folder))
     else:
         row("Slurm", f"not measured. {slurm.INSTALL}")
     if kubernetes.is_installed():

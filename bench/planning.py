@@ -8,8 +8,9 @@ from random import Random
 
 import grpc
 import numpy as np
-from clusters import RACKS_1M
+from clusters import RACKS, SIZE
 from harness import Case, Timing, duration, heading, measure, row
+from mode import rounds
 from serving import memory_mb, placing
 
 from rackfit.cluster import Cluster, Job, Plan, generate, save
@@ -62,7 +63,7 @@ def churned(racks: int, gang_share: float = 0, seed: int = 0) -> Cluster:
             id=f"job{i}", nodes=size * len(firsts), slice=size, within=within, movable=movable, restart_s=restart_s
         )
         held = Allocation((np.sort(firsts)[:, None] + np.arange(size)).ravel(), (size,) * len(firsts))
-        records.append(Record(job.id, specs.of(job), 0.0, i + 1, held=held, started_at=0.0))
+        records.append(Record(id=job.id, spec=specs.of(job), submitted_at=0.0, order=i + 1, held=held, started_at=0.0))
     return dataclasses.replace(cluster, records=tuple(records))
 
 
@@ -80,13 +81,13 @@ def _solved(cluster: Cluster, slots: int, time_limit_s: float) -> tuple[Plan, fl
 def _plans() -> None:
     cases = (
         ("512 racks", 512, 0, 5, 0.005),
-        ("1M GPUs", RACKS_1M, 0, 20, 0.01),
-        ("1M GPUs with gangs", RACKS_1M, 1 / 3, 60, 0.05),
+        (SIZE, RACKS, 0, 20, 0.01),
+        (f"{SIZE} with gangs", RACKS, 1 / 3, rounds(60), 0.05),
     )
     for name, racks, gang_share, time_limit_s, most in cases:
         cluster = churned(racks, gang_share)
         greedy = defrag(cluster, time_limit_s=0)
-        if racks == RACKS_1M and not gang_share:
+        if racks == RACKS and not gang_share:
             (timing,) = measure(Case(lambda cluster=cluster: defrag(cluster, time_limit_s=0), 5))
             row(f"the greedy plan, {name}", timing, "", f"{len(greedy.steps):,} steps", "≤ 1 s", timing.p50 <= 1)
         plan, seconds, peak = _solved(cluster, greedy.slots_after, time_limit_s)
@@ -104,13 +105,13 @@ def _plans() -> None:
 
 def _placing_meanwhile() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        save(churned(RACKS_1M, 1 / 3), path := Path(folder, "cluster.json"))
+        save(churned(RACKS, 1 / 3), path := Path(folder, "cluster.json"))
         with running_server(path, "--planner", "off") as (address, _), grpc.insecure_channel(address) as channel:
             stub = SchedulerStub(channel)
             case = placing(stub, 16, 0)
-            quiet = [case.once() for _ in range(8000)]
+            quiet = [case.once() for _ in range(rounds(8000))]
             planning, busy = stub.Plan.future(pb.PlanRequest(time_limit_s=15)), []
-            for _ in range(16_000):
+            for _ in range(rounds(16_000)):
                 if not planning.done():
                     busy.append(case.once())
             planning.cancel()

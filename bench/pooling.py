@@ -6,8 +6,9 @@ from pathlib import Path
 from random import Random
 from statistics import mean
 
-from clusters import RACKS_1M
+from clusters import RACKS, SIZE
 from harness import duration, heading, row
+from mode import QUICK, rounds
 
 from rackfit.cluster import Cluster, Job, generate
 from rackfit.engine import Engine
@@ -25,12 +26,13 @@ def _policies() -> None:
         {"spares": "pooled"},
         {"spares": "per-rack:2", "swap_only": True, "defrag": False},
     ]
-    scenarios = [Scenario(days=4, seed=seed, **faults, **case) for case in cases for seed in (1, 2, 3)]
+    racks, days, seeds = (128, 1, 1) if QUICK else (1024, 4, 3)
+    scenarios = [Scenario(days=days, seed=seed + 1, **faults, **case) for case in cases for seed in range(seeds)]
     with tempfile.TemporaryDirectory() as folder:
-        runs = sweep(generate(1024), scenarios, folder)
+        runs = sweep(generate(racks), scenarios, folder)
     figures = ("goodput", "idle_reserved", "largest_degraded")
     pooled, per_rack, lent, baseline = (
-        {f: mean(r[f] for r in runs[i : i + 3]) for f in figures} for i in range(0, 12, 3)
+        {f: mean(r[f] for r in runs[i : i + seeds]) for f in figures} for i in range(0, len(runs), seeds)
     )
     idle = pooled["idle_reserved"]
     row(
@@ -60,8 +62,8 @@ def _policies() -> None:
 
 def _busy() -> Cluster:
     """Gangs on 75% of the racks, a third of them `within` a block; small jobs, half unmovable, beside them."""
-    random, engine, slices = Random(0), Engine(generate(RACKS_1M)), 0
-    while slices < 0.75 * RACKS_1M:
+    random, engine, slices = Random(0), Engine(generate(RACKS)), 0
+    while slices < 0.75 * RACKS:
         size, within = random.choice([1, 2, 4, 8, 16, 32]), "block" if random.random() < 1 / 3 else None
         # Blocks are filled in order, so a filler after each gang leaves every block some racks for small jobs.
         engine.place_batch(
@@ -74,7 +76,7 @@ def _busy() -> Cluster:
     engine.release_batch([job.id for job in engine.jobs() if job.id.startswith("gap")])
     small = [
         Job(id=f"small{i}", nodes=random.choice([1, 1, 2, 2, 4, 8]), movable=random.random() < 0.5)
-        for i in range(26_000)
+        for i in range(2600 if QUICK else 26_000)
     ]
     engine.place_batch(small)
     engine.release_batch([job.id for job in small if random.random() < 0.4])
@@ -83,14 +85,14 @@ def _busy() -> Cluster:
 
 def _pooling_plan() -> None:
     cluster, start = _busy(), time.perf_counter()
-    plan = plan_spares(cluster, time_limit_s=25)
+    plan = plan_spares(cluster, time_limit_s=rounds(25))
     seconds, total = time.perf_counter() - start, plan.cost + plan.held_cost
     beside = f"the greedy plan: {1 - total / plan.greedy_cost:.1%} cheaper" + (
         "" if plan.reached else "; some blocks are too full for the target"
     )
     gap = total / plan.bound - 1
     row(
-        "the pooling plan, 1M GPUs",
+        f"the pooling plan, {SIZE}",
         duration(seconds),
         beside,
         f"{gap:.2%} over the bound",

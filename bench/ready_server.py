@@ -1,9 +1,10 @@
-"""The real server with one more call, which returns ready-made the reply to a 50,000-node Place."""
+"""The real server with one more call, which returns ready-made the reply to the Place of a giant gang."""
 
 import signal
 import sys
 
 import grpc
+from clusters import GIANT
 
 from rackfit.cli.serve import calm_the_collector
 from rackfit.cluster import Job, load
@@ -16,7 +17,7 @@ from rackfit.service.server import Server
 if __name__ == "__main__":
     server = Server("127.0.0.1:0", Security(), Limits())
     server.keeper.serve(Term.in_memory(load(sys.argv[1]), Limits.history))
-    reply = server.keeper.run(lambda engine: wire.job(engine.place(Job(id="large", nodes=50_000), dry_run=True)))
+    reply = server.keeper.run(lambda engine: wire.job(engine.place(Job(id="large", nodes=GIANT), dry_run=True)))
     calls = {"Ready": lambda request, context: reply, "Empty": lambda request, context: b""}
     handlers = {name: grpc.unary_unary_rpc_method_handler(call) for name, call in calls.items()}
     server.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("bench", handlers)])

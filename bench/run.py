@@ -7,12 +7,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
-
-from rackfit.cli.serve import calm_the_collector
+from mode import QUICK
+from trial import calm_the_collector
 
 PARTS = {
     "placing": "placing:run",
     "keeping": "keeping:run",
+    "worst-day": "worst_day:run",
+    "mixed-hour": "mixed_hour:run",
+    "compiling": "compiling:run",
     "serving": "serving:run",
     "storing": "storing:run",
     "million-calls": "storing:million_calls",
@@ -29,6 +32,8 @@ if __name__ == "__main__":
     if not set(parts) <= set(PARTS):
         sys.exit(f"The parts are: {', '.join(PARTS)}")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, numpy {np.__version__}")
+    if QUICK:
+        print("A quick run, on a tenth of the fleet. The targets are for a full run, so a miss here means little.")
     sys.path.append(str(Path(__file__).parent.parent / "tests"))  # for the real servers that the tests start
     calm_the_collector()
     for part in parts:

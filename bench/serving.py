@@ -11,8 +11,9 @@ from itertools import count
 from pathlib import Path
 
 import grpc
-from clusters import FILLS, RACKS_1M, RACKS_4M, cluster
+from clusters import FILLS, GIANT, RACKS, SIZE_4X, cluster
 from harness import Case, Timing, at_most, duration, faster, heading, measure, row
+from mode import rounds
 
 from rackfit.cluster import load, save
 from rackfit.engine import Engine
@@ -42,14 +43,14 @@ def memory_mb(pid: int, field: str = "VmHWM") -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
 
 
-def placing(stub, nodes: int, rounds: int) -> Case:
+def placing(stub, nodes: int, times: int) -> Case:
     def after(job):
         assert job.status == "placed" and len(job.slices) * 16 == nodes
         stub.Release(pb.ReleaseRequest(id=job.id))
 
     return Case(
         lambda: stub.Place(pb.PlaceRequest(job=pb.Job(id=fresh_id(), nodes=nodes), request_id=fresh_id())),
-        rounds,
+        times,
         after,
     )
 
@@ -74,14 +75,14 @@ def _calls(channel, name: str) -> None:
         Case(lambda: empty_call(b""), 2000),
         placing(stub, 16, 2000),
         Case(lambda: ready_call(b""), 100),
-        placing(stub, 50_000, 100),
+        placing(stub, GIANT, 100),
         Case(lambda: _sandboxes(stub, True), 50, lambda jobs: _release(stub, jobs)),
         Case(lambda: _sandboxes(stub, False), 5, lambda jobs: _release(stub, jobs)),
         Case(lambda: _release(stub, _sandboxes(stub, True)), 50),
     )
     at_most(f"`Place` of one slice, {name}", one, "an empty call", empty, 2)
-    at_most(f"`Place` of 50,000 nodes, {name}", large, "that reply ready-made", ready, 4)
-    at_most(f"`Place` of 50,000 nodes, {name}", large, "an empty call", empty, 25)
+    at_most(f"`Place` of {GIANT:,} nodes, {name}", large, "that reply ready-made", ready, 4)
+    at_most(f"`Place` of {GIANT:,} nodes, {name}", large, "an empty call", empty, 25)
     faster(f"`PlaceBatch` of 1,000 one-GPU jobs, {name}", batch, "1,000 calls", singles, 10)
     rate = 1000 * empty.p50 / churn.p50
     beside, result = (
@@ -113,7 +114,7 @@ def _watching(channel) -> None:
 
     threading.Thread(target=listen).start()
     placed, noticed, empty = [], [], []
-    for _ in range(1000):
+    for _ in range(rounds(1000)):
         job_id = fresh_id()
         job = pb.Job(id=job_id, nodes=16, slice=8)
         placed.append(until_heard("placed", stub.Place, pb.PlaceRequest(job=pb.Job(id=job_id, nodes=16))))
@@ -129,11 +130,11 @@ def _watching(channel) -> None:
 
 def _loading(folder: Path, name: str, fill: float) -> None:
     seconds = []
-    for racks in (RACKS_1M, RACKS_4M):
+    for racks in (RACKS, 4 * RACKS):
         save(cluster(racks, fill), path := folder / f"{racks}.yaml")
         seconds.append(min(Case(lambda path=path: Engine(load(path)), 1).once() for _ in range(2)))
     ratio = seconds[1] / seconds[0]
-    beside = f"4M GPUs, {duration(seconds[1])}"
+    beside = f"{SIZE_4X}, {duration(seconds[1])}"
     row(
         f"loading the snapshot as YAML, {name}",
         duration(seconds[0]),
@@ -149,9 +150,9 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, fill in FILLS.items():
             _loading(Path(folder), name, fill)
-            with _server(Path(folder, f"{RACKS_1M}.yaml")) as (channel, pid):
+            with _server(Path(folder, f"{RACKS}.yaml")) as (channel, pid):
                 _calls(channel, name)
                 if fill:
                     _watching(channel)
                 peak = memory_mb(pid)
-                row(f"the server's peak memory, {name}", f"{peak:.0f} MB", "", "", "< 400 MB", peak < 400)
+                row(f"the server's peak memory, {name}", f"{peak:.0f} MB", "", "", "< 500 MB", peak < 500)

@@ -7,6 +7,7 @@ from random import Random
 from statistics import mean
 
 from harness import duration, heading, row
+from mode import QUICK
 
 from rackfit.cluster import generate
 from rackfit.sim import Scenario
@@ -31,11 +32,12 @@ def _simulated(folder: str, days: int, jobs: int) -> tuple[float, float]:
 
 def run() -> None:
     heading("Simulating")
+    days, jobs = (1, 3333) if QUICK else (30, 100_000)
     with tempfile.TemporaryDirectory() as folder:
-        (total, engine), (longer, _) = _simulated(folder, 30, 100_000), _simulated(folder, 300, 1_000_000)
+        (total, engine), (longer, _) = _simulated(folder, days, jobs), _simulated(folder, 10 * days, 10 * jobs)
     ratio = total / engine
     row(
-        "30 days of 100,000 jobs",
+        f"{days} days of {jobs:,} jobs",
         duration(total),
         f"the engine's part, {duration(engine)}",
         f"{ratio:.1f}×",
@@ -43,9 +45,9 @@ def run() -> None:
         ratio <= 3,
     )
     row(
-        "300 days of 1,000,000 jobs",
+        f"{10 * days} days of {10 * jobs:,} jobs",
         duration(longer),
-        "30 days",
+        f"{days} days",
         f"{longer / total:.1f}×",
         "linear",
         longer / total <= 12.5,

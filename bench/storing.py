@@ -11,8 +11,9 @@ from pathlib import Path
 from uuid import uuid4
 
 import grpc
-from clusters import RACKS_1M, cluster
+from clusters import RACKS, cluster
 from harness import Case, Timing, at_most, duration, heading, measure, row
+from mode import QUICK, rounds
 from serving import fresh_id, memory_mb, placing
 from support.havoc import Process
 
@@ -21,6 +22,8 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 
 CLIENTS = 32
+BURST = 1600 if QUICK else 16_000  # calls, for one reading of the rate
+TENTH = 1000 if QUICK else 100_000  # calls, of the long run
 
 
 def _stub(server):
@@ -56,7 +59,7 @@ def _until_it_answers(*arguments) -> float:
 
 def _restart(name: str, snapshot: Path, state: Path) -> None:
     restarts, loads = zip(
-        *((_until_it_answers("--state", state), _until_it_answers(snapshot)) for _ in range(3)), strict=True
+        *((_until_it_answers("--state", state), _until_it_answers(snapshot)) for _ in range(rounds(3))), strict=True
     )
     at_most(
         f"restart after `kill -9`, {name}", Timing.of(restarts), "starting on the snapshot as JSON", Timing.of(loads), 2
@@ -71,38 +74,38 @@ def _churn(stub, calls: int) -> None:
 
 
 def _sizes_mb(server, state: Path) -> Iterator[tuple[float, float]]:
-    """Memory and disk after each tenth of a million calls."""
+    """Memory and disk after each tenth of the calls."""
     stubs = [_stub(server) for _ in range(CLIENTS)]
     with ThreadPoolExecutor(CLIENTS) as pool:
         for tenth in range(1, 11):
-            list(pool.map(_churn, stubs, [100_000 // CLIENTS + 1] * CLIENTS))
+            list(pool.map(_churn, stubs, [TENTH // CLIENTS + 1] * CLIENTS))
             memory, disk = memory_mb(server.process.pid, "VmRSS"), sum(map(os.path.getsize, state.iterdir())) / 1e6
-            print(f"{tenth * 100_000:,} calls: {memory:.0f} MB of memory, {disk:.0f} MB on disk", file=sys.stderr)
+            print(f"{tenth * TENTH:,} calls: {memory:.0f} MB of memory, {disk:.0f} MB on disk", file=sys.stderr)
             yield memory, disk
 
 
 def million_calls() -> None:
     """The request ids, their replies and the watchers' history are all at their limits after 250,000 calls."""
-    heading("A million calls")
+    heading(f"{10 * TENTH:,} calls")
     with tempfile.TemporaryDirectory() as name:
         snapshot, state = Path(name, "cluster.json"), Path(name, "state")
-        save(cluster(RACKS_1M, 0.7), snapshot)
+        save(cluster(RACKS, 0.7), snapshot)
         with Process(snapshot, "--state", state, "--planner", "off") as server:
             start = time.perf_counter()
             sizes = list(_sizes_mb(server, state))
-            row(f"{CLIENTS} clients", f"{1e6 / (time.perf_counter() - start):,.0f} calls a second")
+            row(f"{CLIENTS} clients", f"{10 * TENTH / (time.perf_counter() - start):,.0f} calls a second")
         for what, series in zip(("memory", "disk"), zip(*sizes, strict=True), strict=True):
             shown, ratio = ", ".join(f"{size:.0f}" for size in series), series[-1] / series[4]
             result = f"{ratio:.2f}× in the second half"
-            row(f"{what} after each 100,000 calls", f"{shown} MB", "", result, "< 1.05×", ratio < 1.05)
-        _restart("a million calls", snapshot, state)
+            row(f"{what} after each {TENTH:,} calls", f"{shown} MB", "", result, "< 1.05×", ratio < 1.05)
+        _restart(f"{10 * TENTH:,} calls", snapshot, state)
 
 
 def run() -> None:
     heading("Durable state")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        save(cluster(RACKS_1M, 0.7), snapshot := folder / "cluster.json")
+        save(cluster(RACKS, 0.7), snapshot := folder / "cluster.json")
         state = folder / "state"
         with (
             Process(snapshot, "--planner", "off") as volatile,
@@ -114,7 +117,7 @@ def run() -> None:
             beside = f"in memory, {duration(kept.p50)}, plus a bare commit, {duration(bare.p50)}"
             ratio = stored.p50 / (kept.p50 + bare.p50)
             row("durable `Place`", stored, beside, f"{ratio:.2f}×", "≤ 1.5×", ratio <= 1.5)
-            rates = [[_calls_a_second(server, 16_000) for server in (durable, volatile)] for _ in range(3)]
+            rates = [[_calls_a_second(server, BURST) for server in (durable, volatile)] for _ in range(3)]
             on_disk, in_memory = (sorted(series)[1] for series in zip(*rates, strict=True))
             share = on_disk / in_memory
             row(
@@ -125,4 +128,4 @@ def run() -> None:
                 "≥ 70%",
                 share >= 0.7,
             )
-        _restart("50,000 calls", snapshot, state)
+        _restart("those calls", snapshot, state)

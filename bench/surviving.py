@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 from random import Random
 
-from clusters import RACKS_1M, cluster
+from clusters import RACKS, cluster
 from harness import Timing, heading, row
+from mode import QUICK, rounds
 from serving import fresh_id
 from support.havoc import CLUSTER, Process, leader_of, witnessed
 from support.postgres import Postgres
@@ -23,7 +24,7 @@ def _failover(snapshot: Path, url: str) -> None:
         for name, (harm, heal) in faults.items():
             seconds = []
             with Client([first.address, second.address]) as client:
-                for _ in range(5):
+                for _ in range(rounds(5)):
                     for _ in range(500):
                         client.release(client.place(Job(id=fresh_id(), nodes=16)).id)
                     leader, start = leader_of([first, second]), time.perf_counter()
@@ -55,11 +56,11 @@ def run() -> None:
     heading("Faults")
     with tempfile.TemporaryDirectory() as name, Postgres() as postgres:
         folder = Path(name)
-        save(cluster(RACKS_1M, 0.7), folder / "large.json")
+        save(cluster(RACKS, 0.7), folder / "large.json")
         _failover(folder / "large.json", postgres.new_database())
         (small := folder / "small.json").write_text(dump(CLUSTER, as_json=True))
         with Process(small, "--state", folder / "state") as server:
-            _kills("SQLite", [server], 200)
+            _kills("SQLite", [server], 3 if QUICK else 200)
         url = postgres.new_database()
         with Process(small, "--state", url) as first, Process(small, "--state", url) as second:
-            _kills("PostgreSQL with a follower", [first, second], 50)
+            _kills("PostgreSQL with a follower", [first, second], 3 if QUICK else 50)

@@ -10,8 +10,9 @@ from pathlib import Path
 from random import Random
 
 import grpc
-from clusters import RACKS_1M, cluster
+from clusters import RACKS, cluster
 from harness import Timing, duration, heading, row
+from mode import rounds
 from serving import fresh_id
 from support import browser
 from support.havoc import Process
@@ -91,8 +92,12 @@ def _drawing(url: str, address: str, ids: list[str]) -> None:
         page.select_option("#colour", "job")
         for name, scale in (("the whole fleet", 0), ("some blocks", 11), ("a few racks", 70)):
             rates = []
-            (churn := threading.Thread(target=lambda into=rates: into.append(_churn(address, ids, 8, 10)[1]))).start()
-            timing = Timing.of(page.evaluate(_FRAMES, [scale, 300]))
+            (
+                churn := threading.Thread(
+                    target=lambda into=rates: into.append(_churn(address, ids, rounds(10), 10)[1])
+                )
+            ).start()
+            timing = Timing.of(page.evaluate(_FRAMES, [scale, rounds(300)]))
             churn.join()
             row(f"a frame of {name}", timing, "", f"{rates[0]:,.0f} changes a second", "< 16 ms", timing.p50 < 0.016)
 
@@ -100,12 +105,12 @@ def _drawing(url: str, address: str, ids: list[str]) -> None:
 def run() -> None:
     heading("The dashboard")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        save(full := cluster(RACKS_1M, 0.7), file := Path(folder, "cluster.json"))
+        save(full := cluster(RACKS, 0.7), file := Path(folder, "cluster.json"))
         port, ids = free_port(), [[record.id for record in full.records] for _ in range(2)]
         unseen, seen = (stack.enter_context(Process(file, "--planner", "off", "--http", http)) for http in (0, port))
         times, rates = [[], []], []
         with _viewers(url := f"http://127.0.0.1:{port}", 5):
-            for _ in range(5):
+            for _ in range(rounds(5)):
                 for server, own_ids, into in zip((unseen, seen), ids, times, strict=True):
                     some, rate = _churn(server.address, own_ids, 4, 10)
                     into += some

@@ -11,12 +11,12 @@ from pathlib import Path
 from statistics import mean, median
 
 import released
-from clusters import RACKS_1M
+from clusters import RACKS_1M, RACKS_TENTH
 from harness import duration, row
 from mode import QUICK
 from trial import Measure
 from worst_day_cases import CASES
-from worst_day_clusters import RACKS_TENTH, Fleet
+from worst_day_clusters import Fleet
 
 MOST_GROWTH = 12  # from a tenth of the fleet to all of it
 
@@ -118,10 +118,5 @@ def run() -> None:
         tenth = Fleet(RACKS_TENTH, Path(folder))
         if QUICK:
             _beside_the_release(tenth)
-            print("\nThe targets are for 1M GPUs, where the release is slower. Only a full run measures growth.")
         else:
             _growth(_beside_the_release(Fleet(RACKS_1M, Path(folder))), tenth)
-
-
-if __name__ == "__main__":
-    run()

@@ -20,10 +20,11 @@ import worst_day_faults
 import worst_day_placing
 import worst_day_queues
 import worst_day_reading
+from clusters import RACKS_TENTH
 from harness import duration
 from mode import QUICK
 from trial import Measure, Trial, started
-from worst_day_clusters import GPUS_PER_NODE, NODES_PER_RACK, RACKS_TENTH, Fleet
+from worst_day_clusters import GPUS_PER_NODE, NODES_PER_RACK, Fleet
 
 from rackfit.cluster import generate
 

@@ -18,7 +18,6 @@ from rackfit.cluster import Cluster, Job, generate, load, save
 from rackfit.engine import Engine
 
 NODES_PER_RACK, GPUS_PER_NODE, SLICE, RACKS_PER_BLOCK = 18, 4, 16, 64
-RACKS_TENTH = round(RACKS_1M / 10)
 POOLS, TENANTS = 1000, 150
 
 

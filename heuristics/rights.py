@@ -75,7 +75,7 @@ def preempt(
 
 
 def _mark_excess(state: State) -> None:
-    """In each tenant that is over its quota, mark the least important jobs, last started first, that cover the excess."""
+    """In each tenant over its quota, mark the least important jobs, last started first, that cover the excess."""
     fleet = state.fleet
     tenants, jobs = fleet.tenants, fleet.jobs
     excess = tenants["used_gpus"] - tenants["quota_gpus"]

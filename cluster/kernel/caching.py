@@ -32,13 +32,13 @@ def fetch(function: Callable[..., Any], checked: bool) -> Any:
     """Its compilation, or None if none is kept."""
     for file in _files(function, checked):
         with suppress(OSError, EOFError, pickle.UnpicklingError):
-            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(file.read_bytes()))  # type: ignore[no-untyped-call]
+            return CompileResult._rebuild(cpu_target.target_context, *pickle.loads(file.read_bytes()))
     return None
 
 
 def keep(function: Callable[..., Any], checked: bool, compilation: Any) -> None:
     """In the first folder that can be written. The file appears whole or not at all."""
-    data = serialize.dumps(compilation._reduce())  # type: ignore[no-untyped-call]
+    data = serialize.dumps(compilation._reduce())
     for file in _files(function, checked):
         with suppress(OSError):
             file.parent.mkdir(parents=True, exist_ok=True)

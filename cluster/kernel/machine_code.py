@@ -52,7 +52,7 @@ def compile_inner(function: Function, checked: bool, inlined: bool) -> Any:
     flags = {"boundscheck": checked, "forceinline": inlined, "no_cpython_wrapper": True, "no_compile": True}
     compilation = _compile(function, _InnerLibrary, **flags)._replace(entry_point=function)
     cpu_target.target_context.insert_user_function(function, compilation.fndesc, [compilation.library])
-    dispatcher = numba.njit(function)
+    dispatcher: Any = numba.njit(function)
     dispatcher.overloads[compilation.signature.args] = compilation
     dispatcher._can_compile = False
     return dispatcher
@@ -60,7 +60,7 @@ def compile_inner(function: Function, checked: bool, inlined: bool) -> Any:
 
 def checking_types(function: Function, compilation: Any) -> Any:
     """numba's check of the types takes about 8 µs, which is more than most of these functions do."""
-    dispatcher = numba.njit(function)
+    dispatcher: Any = numba.njit(function)
     dispatcher.add_overload(compilation)
     dispatcher.disable_compile()
     return dispatcher
