@@ -1,7 +1,7 @@
 """Driving numba's compiler. compiling.py says when; this says how.
 
 Left to itself, numba optimizes each inner function and makes machine code of it, and then does both again in every
-function that calls it. Here an inner function is only translated and tidied, which halves the wait. That takes parts of
+function that calls it. Here an inner function is only translated and tidied, which saves a quarter of the wait. That takes parts of
 numba that are not public, so pyproject.toml holds it to one minor version.
 """
 
@@ -72,7 +72,7 @@ def _compile(function: Function, library_class: type[_Library], **options: bool)
     flags = compiler.Flags()
     for name, value in {"nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, **options}.items():
         setattr(flags, name, value)
-    library = library_class(cpu_target.target_context.codegen(), function.__qualname__)
+    library: Any = library_class(cpu_target.target_context.codegen(), function.__qualname__)
     library.enable_object_caching()
     return compiler.compile_extra(
         cpu_target.typing_context, cpu_target.target_context, function, types, None, flags, {}, library=library

@@ -58,7 +58,8 @@ class Frames:
         self._owners, self._states = self._nodes(np.arange(len(state.topology.racks)))[1:]
 
     def hear(self, events: Sequence[Change]) -> None:
-        for event in (event for event in events if type(event) is JobChanged):
+        once_for_each_job = {event.record.id: event for event in events if type(event) is JobChanged}
+        for event in once_for_each_job.values():
             record, old = event.record, self.state.jobs.get(event.record.id)
             status = "unplaced" if event.kind == "released" else record.status
             self._statuses[old.status if old else "unplaced"] -= 1

@@ -5,7 +5,7 @@ from support.story import Story
 
 def test_every_rule_holds_after_any_commands():
     seen = Counter()
-    for seed in range(20):
+    for seed in range(40):
         seen += Story(seed).run(120)
     remedies = {"swap", "reclaim", "move", "preempt", "shrink", "degraded"}
     handovers = {"preempting", "notice", "kill", "set_aside", "vacated"}
@@ -14,20 +14,20 @@ def test_every_rule_holds_after_any_commands():
 
 def test_every_rule_holds_while_plans_are_applied_amid_placements_and_faults():
     seen = Counter()
-    for seed in range(100, 114):
+    for seed in range(100, 130):
         seen += Story(seed, plans=True).run(120)
     assert seen.keys() >= {"plan_started", "step_started", "done", "stale", "declined", "timed out", "plan_ended"}
 
 
 def test_every_rule_holds_under_quotas():
     seen = Counter()
-    for seed in range(300, 312):
+    for seed in range(300, 325):
         seen += Story(seed, plans=seed % 2 == 1, quotas=1).run(120)
     assert seen.keys() >= {"preempting", "preempt", "grown"}
 
 
 def test_every_rule_holds_with_pooled_spares():
     seen = Counter()
-    for seed in range(200, 210):
+    for seed in range(200, 220):
         seen += Story(seed, plans=True, pooled=True).run(120)
     assert seen.keys() >= {"move", "plan_ended"}

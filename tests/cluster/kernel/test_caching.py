@@ -33,7 +33,7 @@ CALL = """
 from numba.core.event import install_recorder
 from tiny import after
 
-with install_recorder("numba:compile") as compilations:
+with install_recorder("numba:run_pass") as compilations:
     print(after(40), "compiled" if compilations.buffer else "loaded")
 """
 
