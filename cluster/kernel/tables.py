@@ -80,7 +80,7 @@ class RackPrices(Row):
     priced_at: float
     soonest_end: float  # of any job there; -inf if one may be told to leave at once
     smallest_share: float  # the least part of any job there that is in this rack
-    has_leavers: bool
+    opening_nodes: Int32  # those on which a GPU will be idle once all who have notice have left; 0 if nobody has
 
 
 class ClaimRow(Row):

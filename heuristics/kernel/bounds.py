@@ -12,6 +12,7 @@ from rackfit.cluster.kernel.capacity import (
     Outlook,
     Request,
     allowance,
+    count_gpus,
     is_ruled_out,
     room_of,
     takes_quota_back,
@@ -66,6 +67,20 @@ def _add_victim(
 
 
 @inner
+def _count_opening_nodes(fleet: Fleet, number: int) -> int:
+    rack, count = fleet.racks[number], 0
+    for place in range(rack.first, rack.first + rack.width):
+        node = fleet.nodes[fleet.members[place]]
+        staying, index = 0, node.first_claim
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            staying |= 0 if claim.leaving else claim.gpus
+            index = claim.next_on_node
+        count += node.health == 0 and count_gpus(staying, node.gpus) < node.gpus
+    return count
+
+
+@inner
 def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
     rack, drafts, prices = fleet.racks[number], fleet.drafts, fleet.prices[number]
     for need in range(2):
@@ -87,7 +102,7 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
             chain.healthy_here += node.health == 0
 
     prices.priced_at, prices.soonest_end, prices.smallest_share = now, math.inf, 1.0
-    prices.has_leavers = rack.leaving_nodes > 0
+    prices.opening_nodes = _count_opening_nodes(fleet, number) if rack.leaving_nodes else 0
     lowest = lowest_by_right = cheapest = math.inf
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.nodes[fleet.members[place]]

@@ -23,6 +23,10 @@ QUOTA_TAKEN_BACK = 2  # the GPUs taken from jobs that the newcomer does not outr
 
 WHOLE_JOB = -1
 
+# A search for the soonest room evicts nobody, so it need not follow a giant gang through all of its racks. Once the job
+# fits, this many claims of one victim are enough to choose from.
+_ENOUGH_CLAIMS = 512
+
 
 class RackView(Row):
     """The fields of a Tally, with the victims gone."""
@@ -75,6 +79,7 @@ class Progress(Row):
     victims: int
     items: int
     guesses: int  # choices that rested on an estimate
+    cut_short: bool  # a victim is marked only in part, so no more may be taken
 
 
 class Search(NamedTuple):
@@ -157,6 +162,9 @@ def _set_gone(problem: Problem, victim: Victim, claims: int, gone: bool) -> int:
     for done in range(claims):
         if not gone and not fits(problem):
             return done
+        if gone and done >= _ENOUGH_CLAIMS and problem.objective == WAITING_TIME and fits(problem):
+            progress.cut_short = True
+            return done
         claim = fleet.claims[index]
         index = claim.next_of_job
         if claim.node == NO_NODE or not progress.first_rack <= fleet.nodes[claim.node].rack < progress.end_rack:
@@ -238,7 +246,7 @@ def unmark(fleet: Fleet, search: Search) -> None:
         for _ in range(_claims_of(fleet, victim)):
             fleet.claims[index].gone, index = False, fleet.claims[index].next_of_job
         fleet.chains[victim.job].dropped_nodes = 0
-    progress.search += 1
+    progress.search, progress.cut_short = progress.search + 1, False
     progress.slices = progress.remainders = progress.visited = progress.victims = progress.guesses = 0
 
 

@@ -201,7 +201,7 @@ def take_step(problem: Problem) -> None:
     victims_before = progress.victims
     for i in range(progress.items):
         item = problem.search.items[i]
-        if not item.chosen:
+        if not item.chosen or progress.cut_short:
             continue
         if item.first_claim == NO_CLAIM:
             progress.guesses += 1
@@ -217,7 +217,7 @@ def take_step(problem: Problem) -> None:
 def _clear_shared_node(problem: Problem, item: Item) -> None:
     """Evict its cheapest jobs until it is open, if that is what it was chosen for; or else all."""
     fleet = problem.fleet
-    while True:
+    while not problem.search.progress[0].cut_short:
         view = view_node(fleet, problem.request, problem.cleared, item.node)
         if item.opens and view.open and not view.shuts_rack:
             return

@@ -58,8 +58,9 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
                 return min(least, loss / most_slices)
             least = min(least, loss / slices)
         return least
-    has_idle_nodes = fleet.glances[rack].idle_nodes >= piece
-    if fleet.prices[rack].has_leavers or (has_idle_nodes and room_at_most_now(fleet, request, rack) >= piece):
+    if fleet.prices[rack].opening_nodes >= piece:
+        return _MAY_HAVE_ROOM
+    if fleet.glances[rack].idle_nodes >= piece and room_at_most_now(fleet, request, rack) >= piece:
         return _MAY_HAVE_ROOM
     if most_slices == 0:
         return math.inf
