@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
@@ -45,34 +46,37 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
                 count += len(claimed.nodes)
                 if claimed.gpus is not None:
                     gpus.append(claimed.gpus)
-        size, started_at, ends_at = len(held.nodes) if held else 0, record.started_at or 0.0, record.ends_at
-        steady = held is not None and not record.awaiting and not (handover and handover.target)
-        in_min_run_time = min_run_s > 0 and not spec.borrow and now < started_at + min_run_s
-        rows.append(
-            JobRow(
-                number=number,
-                tenant=tenant_numbers.get(spec.tenant, NO_TENANT),
+        row = JobRow(
+            number=number,
+            tenant=tenant_numbers.get(spec.tenant, NO_TENANT),
+            shared_gpus=spec.gpus_per_node,
+            slice_nodes=spec.slice,
+            order=record.order,
+            priority=spec.priority,
+            restart_s=spec.restart_s,
+            borrower=spec.borrow,
+            exclusive=spec.exclusive,
+        )
+        if held or leaving:
+            size, started_at, ends_at = len(held.nodes) if held else 0, record.started_at or 0.0, record.ends_at
+            steady = held is not None and not record.awaiting and not (handover and handover.target)
+            in_min_run_time = min_run_s > 0 and not spec.borrow and now < started_at + min_run_s
+            row = replace(
+                row,
+                steady=steady,
+                yields_to_head=steady and record.backfilled and (spec.borrow or ends_at <= now),
+                unresponsive=handover is not None and handover.stage == "set_aside",
                 staying_claims=len(staying.nodes) if staying else 0,
                 leaving_claims=len(leaving.nodes) if leaving else 0,
                 nodes=size,
                 gpus=held.gpu_count(topology) if held else 0,
-                shared_gpus=spec.gpus_per_node,
-                slice_nodes=spec.slice,
                 droppable_nodes=size - spec.min_nodes if size > spec.min_nodes else 0,
-                order=record.order,
                 started_at=started_at,
-                priority=spec.priority,
                 yields_above=spec.priority if steady and spec.preemptible and not in_min_run_time else math.inf,
-                restart_s=spec.restart_s,
                 checkpoint_at=math.inf if record.checkpoint_at is None else record.checkpoint_at,
                 ends_at=ends_at,
-                borrower=spec.borrow,
-                exclusive=spec.exclusive,
-                steady=steady,
-                yields_to_head=steady and record.backfilled and (spec.borrow or ends_at <= now),
-                unresponsive=handover is not None and handover.stage == "set_aside",
             )
-        )
+        rows.append(row)
     fleet = with_room_for_jobs(fleet, job_numbers, fleet.totals["claims"].item() + count)
     kernel.write_jobs(fleet, table_of(JobRow, rows), _end_to_end(nodes), _end_to_end(gpus))
     return fleet

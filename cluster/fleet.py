@@ -31,7 +31,7 @@ def new_fleet(topology: Topology, spares: int, quotas: Iterable[int]) -> Fleet:
     racks, quota_gpus = len(topology.racks), [0, *quotas]
     domain_of, first_rack = _domains(topology)
     fleet = Fleet(
-        nodes=new_table(NodeRow, len(topology.rack_of)),
+        nodes=new_table(NodeRow, len(topology.ids.names)),  # with slack, for nodes to come
         racks=new_table(RackRow, racks),
         glances=new_table(Glance, racks),
         times=new_table(RackTimes, racks),

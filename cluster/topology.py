@@ -305,7 +305,7 @@ class Topology:
             raise InputError(f"there is no node {quote(expanded[nodes.index(None)])}")
         return np.array(nodes, np.int64)
 
-    def nodes_among(self, names: frozenset[str], listed: Sequence[str] = ()) -> Int64s:
+    def nodes_among(self, names: frozenset[str], listed: list[str] | None = None) -> Int64s:
         """Those that are in the cluster, in no order and perhaps repeated. For `listed`, see NodeIds.look_up_set."""
         nodes = self.ids.look_up_set(names, listed)
         nodes = nodes[(nodes != UNKNOWN) & (nodes < len(self.rack_of))]

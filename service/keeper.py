@@ -4,6 +4,7 @@ Whatever a call has seen or changed is stored before it returns, so nobody learn
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -27,6 +28,7 @@ T = TypeVar("T")
 log = logging.getLogger("rackfit")
 
 _TICK_S = 0.05  # how late a deadline may be acted on
+_BUSY_S = 0.01
 _RACKS_A_TICK = 200  # under half a millisecond of work
 
 
@@ -77,6 +79,7 @@ class Keeper:
         self.listeners: list[Callable[[Term | None], None]] = []
         self.current: Term | None = None
         self._why_none = "the server is starting"
+        self._changed_at = -math.inf  # on the monotonic clock: when the last changing call came
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._clock = Clock(time.time(), time.monotonic())
@@ -107,15 +110,20 @@ class Keeper:
             raise UnavailableError(self._why_none)
         return term
 
+    def is_busy(self) -> bool:
+        """Whether changing calls are coming so fast that a long read should give way to them."""
+        return time.monotonic() < self._changed_at + _BUSY_S
+
     def run(self, command: Callable[[Engine], T]) -> T:
         """A command of the server's own, or one that changes nothing."""
         return self.run_in_term(lambda term: command(term.engine))
 
     def change(
-        self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float = float("inf")
+        self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float = math.inf
     ) -> bytes:
         """Run a changing call, unless it has been run before or its caller has given up."""
 
+        self._changed_at = time.monotonic()
         changing: list[bool] = []
 
         def once(term: Term) -> bytes:

@@ -18,6 +18,7 @@ from rackfit.engine.reasons import has_reason
 from rackfit.heuristics.refusal import Refusal
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import wire
+from rackfit.service.background import ReadPace
 from rackfit.service.keeper import Keeper
 
 MAX_PAGE = 10_000
@@ -38,8 +39,9 @@ def list_jobs(keeper: Keeper, request: pb.ListJobsRequest, tenant: str | None) -
     page = list(islice((record for record in later if tenant in (None, record.spec.tenant)), size + 1))
     reasons = _reasons(keeper, [record for record in page[:size] if has_reason(record)])
     jobs: list[bytes] = []
-    room = wire.MAX_MESSAGE_BYTES
+    room, pace = wire.MAX_MESSAGE_BYTES, ReadPace(keeper.is_busy)
     for record in page[:size]:
+        pace()
         told = job_state(topology, record, revision)
         if has_reason(record):
             told.reason, told.never_fits, _ = next(reasons)

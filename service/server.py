@@ -19,6 +19,7 @@ from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import address, calls, messages
 from rackfit.service.access import ANYBODY, User
+from rackfit.service.background import ReadPace
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_WATCHERS, Limits, one_of
 from rackfit.service.listing import list_jobs
@@ -196,11 +197,14 @@ class Server:
             self._user(context).check_call("GetSnapshot")
             with one_of(self._snapshots, f"{_MAX_SNAPSHOTS} snapshots are being made"):
                 cluster = self.keeper.run(Engine.snapshot)
-                data = b"".join([piece.encode() for piece in snapshot_as_json(cluster)])
+                data, pace = bytearray(), ReadPace(self.keeper.is_busy)
+                for piece in snapshot_as_json(cluster):
+                    data += piece.encode()
+                    pace()
         except RefusedError as error:
             self._refuse(context, "GetSnapshot", error)
         for start in range(0, len(data), _CHUNK_BYTES):
-            chunk = pb.SnapshotChunk(data=data[start : start + _CHUNK_BYTES], revision=cluster.revision)
+            chunk = pb.SnapshotChunk(data=bytes(data[start : start + _CHUNK_BYTES]), revision=cluster.revision)
             yield chunk.SerializeToString()
 
     def _watch(self, request: pb.WatchRequest, context: grpc.ServicerContext) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """The tables that the kernel works on. All of them follow from the topology, the jobs' records and the holds."""
 
+import math
 from typing import NamedTuple
 
 from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s
@@ -107,25 +108,26 @@ class JobRow(Row):
 
     number: Int32
     tenant: Int32
-    staying_claims: Int32
-    leaving_claims: Int32
-    nodes: Int32
-    gpus: Int32
     shared_gpus: Int32  # on each node; 0 for whole nodes
     slice_nodes: Int32
-    droppable_nodes: Int32  # how many it can lose by shrinking
     order: int
-    started_at: float
     priority: float
-    yields_above: float  # its priority if it may be preempted now, else inf
     restart_s: float
-    checkpoint_at: float  # inf if it has none
-    ends_at: float  # inf if that is not known
     borrower: bool
     exclusive: bool
-    steady: bool  # it runs, and is neither waiting for promised nodes nor being moved by a plan
-    yields_to_head: bool  # it was backfilled on the room of the queue's head, and may not stay any longer
-    unresponsive: bool  # it never answered its notice
+    # The defaults of the rest are for a job that has no claims.
+    steady: bool = False  # it runs, and is neither waiting for promised nodes nor being moved by a plan
+    yields_to_head: bool = False  # it was backfilled on the room of the queue's head, and may not stay any longer
+    unresponsive: bool = False  # it never answered its notice
+    staying_claims: Int32 = 0
+    leaving_claims: Int32 = 0
+    nodes: Int32 = 0
+    gpus: Int32 = 0
+    droppable_nodes: Int32 = 0  # how many it can lose by shrinking
+    started_at: float = 0.0
+    yields_above: float = math.inf  # its priority if it may be preempted now, else inf
+    checkpoint_at: float = math.inf  # inf if it has none
+    ends_at: float = math.inf  # inf if that is not known
 
 
 class ChainRow(Row):
