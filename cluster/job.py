@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cache, partial
 from numbers import Integral, Real
@@ -107,12 +107,23 @@ class Spec:
         return PodNeeds(self.gpu_type, self.selector, self.exclude, self.gpus_per_node, self.node_gpus)
 
     @property
+    def constraints(self) -> Hashable:
+        """Jobs that agree in this, and in their size, priority, tenant and run time, fit or fail to fit alike."""
+        return _CONSTRAINTS(self)
+
+    @property
     def preempts_below(self) -> float:
         """A borrower outranks nobody, or it could evict its lender."""
         return -math.inf if self.borrow else float(self.priority)
 
 
 _SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
+# A new field counts as a constraint unless it is named here, so two jobs are never taken for alike by oversight.
+_NOT_CONSTRAINTS = {
+    "nodes", "min_nodes", "slice", "priority", "tenant", "duration_s",
+    "compact", "preemptible", "grace_s", "movable", "restart_s", "given",
+}  # fmt: skip
+_CONSTRAINTS = attrgetter(*(f.name for f in fields(Spec) if f.name not in _NOT_CONSTRAINTS))
 
 
 class Specs:

@@ -99,7 +99,7 @@ def packs_with(spec: Spec, other: Spec) -> bool:
 
 
 def _packing(spec: Spec) -> tuple[object, ...]:
-    return spec.pod, spec.nodes, spec.exclusive, spec.borrow, spec.slice_level, spec.priority
+    return spec.constraints, spec.nodes, spec.priority
 
 
 def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Record]:

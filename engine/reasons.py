@@ -21,8 +21,7 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     if moment != ledger.refusals_at or len(known) >= _REMEMBERED:
         known.clear()
         ledger.refusals_at = moment
-    asks = (spec.pod, spec.min_nodes, spec.slice, spec.slice_level, spec.within, spec.max_slices_per_rack)
-    key = (*asks, spec.exclusive, spec.borrow, spec.may_preempt, spec.priority)
+    key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority)
     if (refused := known.get(key)) is None:
         refused = refusal(state, spec)
         if len(spec.exclude) <= MAX_SHARED_EXCLUDE:

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from rackfit.cluster.allocation import LOST
@@ -30,15 +31,10 @@ def stay_s(spec: Spec) -> float:
 class _Alike(NamedTuple):
     """Two waiters that agree in this see the same room, and cut it the same way."""
 
+    constraints: Hashable
     pod: PodNeeds
     size: int
     remainder: int
-    slice_level: int
-    within: int
-    max_slices_per_rack: int
-    exclusive: bool
-    borrow: bool
-    may_preempt: bool
     tenant: int
     running: bool
 
@@ -48,10 +44,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
     spec, topology, running = record.spec, state.topology, record.held is not None
     tenant = state.tenant_numbers.get(spec.tenant, NO_TENANT)
     anchor = any_node(record.held)
-    alike = _Alike(
-        spec.pod, size, nodes % size, spec.slice_level, spec.within, spec.max_slices_per_rack, spec.exclusive,
-        spec.borrow, spec.may_preempt, tenant, running,
-    )  # fmt: skip
+    alike = _Alike(spec.constraints, spec.pod, size, nodes % size, tenant, running)
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,

@@ -1,8 +1,8 @@
 """Driving numba's compiler. compiling.py says when; this says how.
 
 Left to itself, numba optimizes each inner function and makes machine code of it, and then does both again in every
-function that calls it. Here an inner function is only translated and tidied, which saves a quarter of the wait. That takes parts of
-numba that are not public, so pyproject.toml holds it to one minor version.
+function that calls it. Here an inner function is only translated and tidied, which saves a quarter of the wait. That
+takes parts of numba that are not public, so pyproject.toml holds it to one minor version.
 """
 
 from collections.abc import Callable

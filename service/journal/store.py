@@ -131,7 +131,7 @@ class Store(ABC):
     def upgrade(self) -> None:
         """A new leader calls this before it writes, so that an earlier release refuses the store, not misreads it.
 
-        Nothing else is rewritten: each image and entry shows its own version, and the old ones go with compaction.
+        Nothing else is rewritten: an image's or entry's shape tells its version, and old ones go with compaction.
         """
         self._write("UPDATE rackfit_meta SET version = ? WHERE version < ?", VERSION, VERSION)
 

@@ -1,4 +1,9 @@
+import pytest
 from support.pictures import obey, picture, place, racks
+
+from rackfit.cluster import generate
+from rackfit.cluster.invariants import check
+from rackfit.engine import Engine
 
 QUOTAS = {"red": {"quota_gpus": 16}, "blue": {"quota_gpus": 16}}
 
@@ -102,3 +107,17 @@ def test_a_waiting_borrower_does_not_hide_that_an_ordinary_job_could_preempt():
     place(engine, "x", 4, priority=1, queue=True)
     engine.advance(10)
     assert (engine.job("b").status, engine.job("x").status) == ("queued", "preempting")
+
+
+@pytest.mark.parametrize("shares", [{}, {"gpus_per_node": 2}], ids=["whole nodes", "shared nodes"])
+def test_room_is_gathered_under_a_giant_gang_that_ends_soonest(shares):
+    engine = Engine(generate(200))
+    place(engine, "slow", 18 * 10, slice=18, duration_s=9000)
+    for job_id in ("giant", "twin")[: 1 + len(shares)]:
+        assert place(engine, job_id, 18 * 190, slice=18, duration_s=100, **shares).status == "placed"
+    place(engine, "head", 32, queue=True)
+    place(engine, "late", 1, queue=True)
+    state = engine.view.state
+    assert (len(state.gathering.nodes), state.gathering.until) == (32, 100)
+    assert "slow" not in [record.id for record in state.jobs_on(state.gathering.nodes)]
+    check(state)
