@@ -50,6 +50,32 @@ def _calls_a_second(server, calls: int) -> float:
     return calls / (time.perf_counter() - start)
 
 
+def _one_client(server) -> None:
+    """It places and releases one slice at a time: by single calls, and on a stream without waiting for answers."""
+    stub, calls = _stub(server), BURST // 4
+
+    def commands() -> Iterator[pb.Command]:
+        for job_id in (fresh_id() for _ in range(calls // 2)):
+            yield pb.Command(place=pb.PlaceRequest(job=pb.Job(id=job_id, nodes=16), request_id=fresh_id()))
+            yield pb.Command(release=pb.ReleaseRequest(id=job_id, request_id=fresh_id()))
+
+    def streamed() -> int:
+        return sum(answer.job.status == "placed" or answer.release.released for answer in stub.Commands(commands()))
+
+    def single() -> int:
+        replies = (stub.Place(one.place) if one.HasField("place") else stub.Release(one.release) for one in commands())
+        return sum(reply.status == "placed" if type(reply) is pb.JobState else reply.released for reply in replies)
+
+    def check(done: int) -> None:
+        assert done == calls
+
+    on_stream, by_calls = (
+        calls / one.p50 for one in measure(Case(streamed, 3, check), Case(single, 3, check), turns=3)
+    )
+    ratio, beside = on_stream / by_calls, f"single calls, {by_calls:,.0f}"
+    row("one client on a stream", f"{on_stream:,.0f} commands a second", beside, f"{ratio:.1f}×", "≥ 3×", ratio >= 3)
+
+
 def _until_it_answers(*arguments) -> float:
     start = time.perf_counter()
     with Process(*arguments) as server:
@@ -128,4 +154,5 @@ def run() -> None:
                 "≥ 70%",
                 share >= 0.7,
             )
+            _one_client(durable)
         _restart("those calls", snapshot, state)

@@ -197,12 +197,38 @@ def apply(
 
 
 @app.command()
-def jobs(cluster: ClusterArg, spares: Spares = None, json: Json = False) -> None:
+def jobs(
+    cluster: ClusterArg,
+    tenant: Annotated[str | None, Option(metavar="NAME", help="Only this tenant's.")] = None,
+    status: Annotated[
+        list[str] | None, Option("--status", metavar="STATUS", help="Only these, such as queued. It may be repeated.")
+    ] = None,
+    nodes: Annotated[str | None, Option(metavar="HOSTLIST", help="Only those on any of these nodes.")] = None,
+    spares: Spares = None,
+    json: Json = False,
+) -> None:
     """List the jobs, oldest first."""
     from rackfit.cli.jobs import list_all
     from rackfit.cli.source import Source
 
-    list_all(Source(cluster, spares), json)
+    list_all(Source(cluster, spares), tenant, status or [], nodes, json)
+
+
+@app.command()
+def nodes(
+    cluster: ClusterArg,
+    hostlist: Annotated[str | None, Argument(metavar="[HOSTLIST]", help="Only these. Default: all.")] = None,
+    unhealthy: Annotated[bool, Option("--unhealthy", help="Only those that are down or drained.")] = False,
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    json: Json = False,
+) -> None:
+    """List the nodes, with their health and what runs there."""
+    from rackfit.cli.nodes import run
+    from rackfit.cli.source import Source
+
+    run(Source(cluster, spares, levels, topology), hostlist, unhealthy, json)
 
 
 @app.command()

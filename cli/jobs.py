@@ -76,9 +76,13 @@ def fail(source: Source, hostlist: str, as_json: bool) -> int:
     return int(any(repair.action == "degraded" for repair in repairs))
 
 
-def list_all(source: Source, as_json: bool) -> None:
+def list_all(source: Source, tenant: str | None, statuses: list[str], nodes: str | None, as_json: bool) -> None:
     with source.opened() as scheduler:
-        _print_jobs(scheduler.jobs(), as_json)
+        jobs = scheduler.jobs(tenant=tenant, status=statuses, nodes=nodes or ())
+    if not jobs and not as_json and (tenant is not None or statuses or nodes):
+        print("There are no such jobs.")
+    else:
+        _print_jobs(jobs, as_json)
 
 
 def explain(source: Source, job_id: str, as_json: bool) -> None:

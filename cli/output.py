@@ -82,6 +82,10 @@ def job_json(job: JobState) -> dict[str, Any]:
         "nodes": job.nodes,
         "priority": job.priority,
         "tenant": job.tenant,
+        "request": job.request and {name: value for name, value in vars(job.request).items() if value is not None},
+        "submitted_at": job.submitted_at,
+        "started_at": job.started_at,
+        "checkpoint_at": job.checkpoint_at,
         "notice": notice
         and {
             "cause": notice.cause,

@@ -111,6 +111,17 @@ class Spec:
         """Jobs that agree in this, and in their size, priority, tenant and run time, fit or fail to fit alike."""
         return _CONSTRAINTS(self)
 
+    def as_job(self, job_id: str) -> Job:
+        """A job that asks for just this. Every answer has one, and Job's constructor is too slow for that."""
+        job, given = object.__new__(Job), self.given
+        named = vars(job)  # what is not in here reads as the class's default, None
+        named.update(given, id=job_id)
+        if "gpus" in given:
+            named.pop("nodes", None)
+        if "selector" in given:
+            named["selector"] = dict(self.selector)
+        return job
+
     @property
     def preempts_below(self) -> float:
         """A borrower outranks nobody, or it could evict its lender."""

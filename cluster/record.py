@@ -30,7 +30,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     id: str
     spec: Spec
     submitted_at: float = 0.0
-    order: int = 0  # rises with each job that is submitted, so the lower is the older
+    order: int = 0  # rises with each job that is submitted, so the lower is the older. 0: it is not known.
     generation: int = 0
     held: Allocation | None = None  # its nodes once every notice is answered: promised ones included
     started_at: float | None = None

@@ -1,6 +1,6 @@
 """The scheduler as a deterministic state machine, with no clock, thread, socket or file of its own."""
 
-from rackfit.engine.answers import Event, JobState, Notice, Repair, Slice
+from rackfit.engine.answers import Event, JobState, NodeState, Notice, Occupant, Repair, Slice
 from rackfit.engine.api import Engine
 
-__all__ = ["Engine", "Event", "JobState", "Notice", "Repair", "Slice"]
+__all__ = ["Engine", "Event", "JobState", "NodeState", "Notice", "Occupant", "Repair", "Slice"]

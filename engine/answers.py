@@ -7,6 +7,7 @@ from typing import overload
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Ints
+from rackfit.cluster.job import Job
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.record import Record, Status
 from rackfit.cluster.topology import Topology
@@ -57,7 +58,33 @@ class JobState:
     nodes: int = 0  # how many it asks for
     priority: int = 0
     tenant: str = ""
-    abridged: bool = False  # only in events from a server: its lists may be left out
+    abridged: bool = False  # only in events from a server: its lists and its request may be left out
+    request: Job | None = None  # what it asks for now. A server leaves out one that is over 64 KiB.
+    submitted_at: float | None = None
+    started_at: float | None = None
+    checkpoint_at: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Occupant:
+    """A job's part of one node."""
+
+    job: str
+    status: str  # held, promised or leaving
+    gpus: list[int]  # its indices if it shares nodes; else empty
+
+
+@dataclass(slots=True, kw_only=True)
+class NodeState:
+    name: str
+    path: list[str]
+    gpus: int
+    gpu_type: str
+    labels: dict[str, str]
+    down: bool
+    drained: bool
+    idle_gpus: int  # 0 unless it is healthy
+    jobs: list[Occupant]  # oldest first
 
 
 @dataclass(slots=True, kw_only=True)
@@ -178,6 +205,10 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
         nodes=spec.nodes,
         priority=spec.priority,
         tenant=spec.tenant,
+        request=spec.as_job(record.id),
+        submitted_at=record.submitted_at if record.order else None,
+        started_at=record.started_at,
+        checkpoint_at=record.checkpoint_at,
     )
 
 

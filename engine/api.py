@@ -14,9 +14,10 @@ from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
 from rackfit.engine import changes, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
-from rackfit.engine.answers import Event, JobState, Repair, event_of, repair_of
+from rackfit.engine.answers import Event, JobState, NodeState, Repair, event_of, repair_of
 from rackfit.engine.events import Change, SettingsChanged
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
 from rackfit.engine.repairs import repair_damaged
 from rackfit.engine.schedule import schedule
 from rackfit.engine.view import View
@@ -99,9 +100,17 @@ class Engine:
         priority: int | None = None,
         checkpoint_at: float | None = None,
         exclude: Hostlist | None = None,
+        preemptible: bool | None = None,
+        may_preempt: bool | None = None,
+        movable: bool | None = None,
+        grace_s: float | None = None,
+        restart_s: float | None = None,
+        duration_s: float | None = None,
     ) -> JobState:
         """`exclude` replaces the job's own. It bears on the nodes that it is given later, not on those it holds."""
-        changes.update(self._ledger, self._ledger.record(id), priority, checkpoint_at, exclude)
+        terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
+        times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
+        changes.update(self._ledger, self._ledger.record(id), checkpoint_at, exclude, terms | times)
         return self._afterwards(id)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
@@ -137,9 +146,18 @@ class Engine:
     def job(self, id: str) -> JobState:
         return submissions.answer(self._ledger, self._ledger.record(id))
 
-    def jobs(self) -> list[JobState]:
-        """Every known job, oldest first."""
-        return [submissions.answer(self._ledger, record) for record in self._ledger.state.jobs.values()]
+    def jobs(
+        self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()
+    ) -> list[JobState]:
+        """Oldest first: every known job, or those of a tenant, with any of some statuses, and on any of some nodes."""
+        state = self._ledger.state
+        records = filter(job_filter(tenant, status), records_on(state, ids_of(state.topology, "nodes", nodes)))
+        return [submissions.answer(self._ledger, record) for record in records]
+
+    def nodes(self, names: Hostlist = (), *, unhealthy: bool = False) -> list[NodeState]:
+        """In the order of their paths and names: all, those named, or only those that are down or drained."""
+        state = self._ledger.state
+        return list(NodeList(state, places_of(state, ids_of(state.topology, "names", names), unhealthy)))
 
     def snapshot(self) -> Cluster:
         return self._ledger.state.frozen()

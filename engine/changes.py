@@ -1,9 +1,12 @@
-"""Changes that a job's owner asks for: its size, its priority, the nodes that it avoids, its checkpoint."""
+"""Changes that a job's owner asks for: its size, its terms, the nodes that it avoids, its checkpoint."""
+
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from rackfit.cluster import checks
 from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.holds import FOR_QUEUE_HEAD
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_NODES
@@ -59,12 +62,15 @@ def _check_size(spec: Spec, record: Record, nodes: int) -> None:
 
 
 def update(
-    ledger: Ledger, record: Record, priority: int | None, checkpoint_at: float | None, exclude: Hostlist | None
+    ledger: Ledger, record: Record, checkpoint_at: float | None, exclude: Hostlist | None, terms: Mapping[str, object]
 ) -> None:
+    """`terms` are fields of a Job that have no bearing on which nodes it may hold. None leaves one as it is."""
     updated = record
     with inside(f"job {quote(record.id)}"):
-        if priority is not None and priority != record.spec.priority:
-            updated = _respecified(ledger, updated, priority=priority)
+        if given := {name: value for name, value in terms.items() if value is not None}:
+            if (respecified := _respecified(ledger, record, **given)).spec != record.spec:
+                updated = respecified
+            _check_backfill(ledger, record, updated.spec)
         if exclude is not None:
             with inside("exclude"):
                 names = ledger.state.topology.names[ledger.state.topology.nodes_named(exclude)].tolist()
@@ -75,10 +81,22 @@ def update(
             at = min(checks.seconds("checkpoint_at", checkpoint_at), ledger.state.now)
             if record.checkpoint_at is None or at > record.checkpoint_at:
                 updated = replace(updated, checkpoint_at=at)
-    if updated.spec.exclude != record.spec.exclude:
-        if record.moving:  # its target may be among them
-            updated = with_nodes(ledger, updated, record.held, None, "plan")
-        if is_gathering_for(ledger, record.id):
-            ledger.gather(None)
+    avoids_others = updated.spec.exclude != record.spec.exclude
+    if record.moving and (avoids_others or not updated.spec.movable):  # its target may be among those
+        updated = with_nodes(ledger, updated, record.held, None, "plan")
+    if avoids_others and is_gathering_for(ledger, record.id):
+        ledger.gather(None)
     if updated is not record:
         ledger.write("updated", [updated])
+
+
+def _check_backfill(ledger: Ledger, record: Record, spec: Spec) -> None:
+    """Or a job could get onto gathered room with a short run time, and then keep the head waiting."""
+    state, held = ledger.state, record.held
+    stays_longer = record.backfilled and not spec.borrow and spec.duration_s > record.spec.duration_s
+    if stays_longer and held and (state.column("holds")[held.present().nodes] & FOR_QUEUE_HEAD).any():
+        raise InputError(
+            f"duration_s can't be raised from {record.spec.duration_s:g}: the job was backfilled on room that is kept "
+            "for the head of the queue, because it ends by then",
+            "duration_s",
+        )

@@ -96,7 +96,7 @@ class Notice(_message.Message):
     def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ...) -> None: ...
 
 class JobState(_message.Message):
-    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged")
+    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at")
     ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -111,6 +111,10 @@ class JobState(_message.Message):
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     ABRIDGED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
     id: str
     status: str
     generation: int
@@ -125,7 +129,11 @@ class JobState(_message.Message):
     priority: int
     tenant: str
     abridged: bool
-    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
+    request: Job
+    submitted_at: float
+    started_at: float
+    checkpoint_at: float
+    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ..., request: _Optional[_Union[Job, _Mapping]] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., checkpoint_at: _Optional[float] = ...) -> None: ...
 
 class PlaceRequest(_message.Message):
     __slots__ = ("job", "dry_run", "queue", "request_id")
@@ -219,18 +227,30 @@ class ResizeRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class UpdateJobRequest(_message.Message):
-    __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude")
+    __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s")
     ID_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTIBLE_FIELD_NUMBER: _ClassVar[int]
+    MAY_PREEMPT_FIELD_NUMBER: _ClassVar[int]
+    MOVABLE_FIELD_NUMBER: _ClassVar[int]
+    GRACE_S_FIELD_NUMBER: _ClassVar[int]
+    RESTART_S_FIELD_NUMBER: _ClassVar[int]
+    DURATION_S_FIELD_NUMBER: _ClassVar[int]
     id: str
     priority: int
     checkpoint_at: float
     request_id: str
     exclude: str
-    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ...) -> None: ...
+    preemptible: bool
+    may_preempt: bool
+    movable: bool
+    grace_s: float
+    restart_s: float
+    duration_s: float
+    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ..., preemptible: _Optional[bool] = ..., may_preempt: _Optional[bool] = ..., movable: _Optional[bool] = ..., grace_s: _Optional[float] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ...) -> None: ...
 
 class ReportNodesRequest(_message.Message):
     __slots__ = ("down", "drained", "up", "request_id")
@@ -310,12 +330,18 @@ class GetJobRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class ListJobsRequest(_message.Message):
-    __slots__ = ("page_size", "page_token")
+    __slots__ = ("page_size", "page_token", "tenant", "status", "nodes")
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
     page_size: int
     page_token: str
-    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    tenant: str
+    status: _containers.RepeatedScalarFieldContainer[str]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., tenant: _Optional[str] = ..., status: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ListJobsResponse(_message.Message):
     __slots__ = ("jobs", "next_page_token", "revision")
@@ -326,6 +352,117 @@ class ListJobsResponse(_message.Message):
     next_page_token: str
     revision: int
     def __init__(self, jobs: _Optional[_Iterable[_Union[JobState, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class ListNodesRequest(_message.Message):
+    __slots__ = ("page_size", "page_token", "names", "unhealthy")
+    PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    UNHEALTHY_FIELD_NUMBER: _ClassVar[int]
+    page_size: int
+    page_token: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    unhealthy: bool
+    def __init__(self, page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., unhealthy: _Optional[bool] = ...) -> None: ...
+
+class ListNodesResponse(_message.Message):
+    __slots__ = ("nodes", "next_page_token", "revision")
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedCompositeFieldContainer[NodeState]
+    next_page_token: str
+    revision: int
+    def __init__(self, nodes: _Optional[_Iterable[_Union[NodeState, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class NodeState(_message.Message):
+    __slots__ = ("name", "path", "gpus", "gpu_type", "labels", "down", "drained", "idle_gpus", "jobs")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    DRAINED_FIELD_NUMBER: _ClassVar[int]
+    IDLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    path: _containers.RepeatedScalarFieldContainer[str]
+    gpus: int
+    gpu_type: str
+    labels: _containers.ScalarMap[str, str]
+    down: bool
+    drained: bool
+    idle_gpus: int
+    jobs: _containers.RepeatedCompositeFieldContainer[Occupant]
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., down: _Optional[bool] = ..., drained: _Optional[bool] = ..., idle_gpus: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Occupant, _Mapping]]] = ...) -> None: ...
+
+class Occupant(_message.Message):
+    __slots__ = ("job", "status", "gpus")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    status: str
+    gpus: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, job: _Optional[str] = ..., status: _Optional[str] = ..., gpus: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("place", "place_batch", "release", "release_batch", "vacate", "resize", "update_job", "decline_step", "get_job", "report_nodes", "update_nodes")
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_BATCH_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_BATCH_FIELD_NUMBER: _ClassVar[int]
+    VACATE_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_JOB_FIELD_NUMBER: _ClassVar[int]
+    DECLINE_STEP_FIELD_NUMBER: _ClassVar[int]
+    GET_JOB_FIELD_NUMBER: _ClassVar[int]
+    REPORT_NODES_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_NODES_FIELD_NUMBER: _ClassVar[int]
+    place: PlaceRequest
+    place_batch: PlaceBatchRequest
+    release: ReleaseRequest
+    release_batch: ReleaseBatchRequest
+    vacate: VacateRequest
+    resize: ResizeRequest
+    update_job: UpdateJobRequest
+    decline_step: DeclineStepRequest
+    get_job: GetJobRequest
+    report_nodes: ReportNodesRequest
+    update_nodes: UpdateNodesRequest
+    def __init__(self, place: _Optional[_Union[PlaceRequest, _Mapping]] = ..., place_batch: _Optional[_Union[PlaceBatchRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., release_batch: _Optional[_Union[ReleaseBatchRequest, _Mapping]] = ..., vacate: _Optional[_Union[VacateRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., update_job: _Optional[_Union[UpdateJobRequest, _Mapping]] = ..., decline_step: _Optional[_Union[DeclineStepRequest, _Mapping]] = ..., get_job: _Optional[_Union[GetJobRequest, _Mapping]] = ..., report_nodes: _Optional[_Union[ReportNodesRequest, _Mapping]] = ..., update_nodes: _Optional[_Union[UpdateNodesRequest, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("failure", "job", "place_batch", "release", "release_batch", "repairs")
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    PLACE_BATCH_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_BATCH_FIELD_NUMBER: _ClassVar[int]
+    REPAIRS_FIELD_NUMBER: _ClassVar[int]
+    failure: Failure
+    job: JobState
+    place_batch: PlaceBatchResponse
+    release: ReleaseResponse
+    release_batch: ReleaseBatchResponse
+    repairs: RepairsResponse
+    def __init__(self, failure: _Optional[_Union[Failure, _Mapping]] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., place_batch: _Optional[_Union[PlaceBatchResponse, _Mapping]] = ..., release: _Optional[_Union[ReleaseResponse, _Mapping]] = ..., release_batch: _Optional[_Union[ReleaseBatchResponse, _Mapping]] = ..., repairs: _Optional[_Union[RepairsResponse, _Mapping]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("code", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    message: str
+    def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class GetSnapshotRequest(_message.Message):
     __slots__ = ()

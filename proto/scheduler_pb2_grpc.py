@@ -89,6 +89,16 @@ class SchedulerStub:
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListJobsRequest.SerializeToString,
                 response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListJobsResponse.FromString,
                 _registered_method=True)
+        self.ListNodes = channel.unary_unary(
+                '/rackfit.v1.Scheduler/ListNodes',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListNodesRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListNodesResponse.FromString,
+                _registered_method=True)
+        self.Commands = channel.stream_stream(
+                '/rackfit.v1.Scheduler/Commands',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.Command.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.Answer.FromString,
+                _registered_method=True)
         self.GetSnapshot = channel.unary_stream(
                 '/rackfit.v1.Scheduler/GetSnapshot',
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetSnapshotRequest.SerializeToString,
@@ -166,7 +176,7 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UpdateJob(self, request, context):
-        """Changes a job's priority or the nodes that it avoids, or reports a checkpoint.
+        """Changes a job's priority, terms or the nodes that it avoids, or reports a checkpoint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -194,6 +204,23 @@ class SchedulerServicer:
 
     def ListJobs(self, request, context):
         """Lists jobs, oldest first, in pages of under 4 MiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListNodes(self, request, context):
+        """Lists nodes, in the order of their paths and names, in pages of under 4 MiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Commands(self, request_iterator, context):
+        """Carries out commands in the order sent, and answers each in that order. Send on without waiting for answers,
+        but keep reading them. A command that is refused gets a failure, and those after it still run.
+        If the stream ends with an error, the commands with no answer may or may not have taken effect: send them
+        again, in order and under the same request_ids.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -298,6 +325,16 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.ListJobs,
                     request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListJobsRequest.FromString,
                     response_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'ListNodes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListNodes,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListNodesRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'Commands': grpc.stream_stream_rpc_method_handler(
+                    servicer.Commands,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.Command.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.Answer.SerializeToString,
             ),
             'GetSnapshot': grpc.unary_stream_rpc_method_handler(
                     servicer.GetSnapshot,
@@ -627,6 +664,60 @@ class Scheduler:
             '/rackfit.v1.Scheduler/ListJobs',
             rackfit_dot_proto_dot_scheduler__pb2.ListJobsRequest.SerializeToString,
             rackfit_dot_proto_dot_scheduler__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/ListNodes',
+            rackfit_dot_proto_dot_scheduler__pb2.ListNodesRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Commands(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/rackfit.v1.Scheduler/Commands',
+            rackfit_dot_proto_dot_scheduler__pb2.Command.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.Answer.FromString,
             options,
             channel_credentials,
             insecure,

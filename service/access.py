@@ -31,7 +31,7 @@ _JOBS_NAMED: dict[str, Callable[[Any], Iterable[str]]] = {
     ),
 }
 _CALLS = {
-    "read-only": {"GetJob", "ListJobs", "Watch", "GetSnapshot", "Plan (advised)", "HTTP"},
+    "read-only": {"GetJob", "ListJobs", "ListNodes", "Watch", "GetSnapshot", "Plan (advised)", "HTTP"},
     "submitter": {*_JOBS_NAMED, "ListJobs", "Watch"},
 }
 
@@ -61,6 +61,11 @@ class User:
             job.tenant = self.tenant or ""
             usual = state.settings.defaults.get("priority", 0)
             self._check_priority(job.id, job.priority if job.HasField("priority") else usual)
+
+    def tenant_to_list(self, asked: str | None) -> str | None:
+        if self.tenant is not None and asked not in (None, self.tenant):
+            raise ForbiddenError(f"you may list only the tenant {quote(self.tenant)}")
+        return asked if self.tenant is None else self.tenant
 
     def _check_priority(self, job_id: str, priority: int) -> None:
         if priority > self.max_priority:

@@ -3,22 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rackfit.cluster import Job, Nodes
+from rackfit.cluster import Nodes
 from rackfit.engine import Engine, Repair
 from rackfit.engine.api import release_each, start_plan
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
+from rackfit.service.messages import job_of
 from rackfit.service.refusals import ExhaustedError
-
-
-def job_of(message: pb.Job) -> Job:
-    fields: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
-    if "selector" in fields:
-        fields["selector"] = dict(fields["selector"])
-    if "exclude" in fields:
-        fields["exclude"] = list(fields["exclude"])
-    fields.setdefault("id", "")
-    return Job(**fields)
 
 
 def place(engine: Engine, request: pb.PlaceRequest) -> bytes:
@@ -50,9 +41,7 @@ def resize(engine: Engine, request: pb.ResizeRequest) -> bytes:
 
 
 def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
-    given = {
-        name: getattr(request, name) for name in ("priority", "checkpoint_at", "exclude") if request.HasField(name)
-    }
+    given = {field.name: value for field, value in request.ListFields() if field.name not in ("id", "request_id")}
     return wire.job(engine.update_job(request.id, **given))
 
 

@@ -1,7 +1,7 @@
 """A typed client, with the same methods and answers as Engine."""
 
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
@@ -11,7 +11,7 @@ from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.engine import Event, JobState, Repair
+from rackfit.engine import Event, JobState, NodeState, Repair
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages
@@ -21,6 +21,13 @@ from rackfit.service.connection import Connection, translated
 
 def _request_id() -> str:
     return os.urandom(12).hex()
+
+
+def _request(method: str, **fields: Any) -> Any:
+    try:
+        return getattr(pb, f"{method}Request")(**fields)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{method}: {error}") from None
 
 
 class Client:
@@ -84,9 +91,17 @@ class Client:
         priority: int | None = None,
         checkpoint_at: float | None = None,
         exclude: Hostlist | None = None,
+        preemptible: bool | None = None,
+        may_preempt: bool | None = None,
+        movable: bool | None = None,
+        grace_s: float | None = None,
+        restart_s: float | None = None,
+        duration_s: float | None = None,
     ) -> JobState:
         names = None if exclude is None else ",".join(messages.names(exclude))
-        return self._job("UpdateJob", id=id, priority=priority, checkpoint_at=checkpoint_at, exclude=names)
+        terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
+        times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
+        return self._job("UpdateJob", id=id, checkpoint_at=checkpoint_at, exclude=names, **terms, **times)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
         lists = {name: messages.names(value) for name, value in (("down", down), ("drained", drained), ("up", up))}
@@ -155,15 +170,24 @@ class Client:
     def job(self, id: str) -> JobState:
         return messages.job_state(self._call("GetJob", pb.GetJobRequest(id=id)))
 
-    def jobs(self) -> list[JobState]:
-        """Every known job, oldest first. The list is read in pages, so it is not of one revision."""
-        states: list[JobState] = []
+    def jobs(
+        self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()
+    ) -> list[JobState]:
+        """The list is read in pages, so it is not of one revision."""
+        pages = self._pages("ListJobs", tenant=tenant, status=messages.names(status), nodes=messages.names(nodes))
+        return [self.job(job.id) if job.abridged else messages.job_state(job) for page in pages for job in page.jobs]
+
+    def nodes(self, names: Hostlist = (), *, unhealthy: bool = False) -> list[NodeState]:
+        """The list is read in pages, so it is not of one revision."""
+        pages = self._pages("ListNodes", names=messages.names(names), unhealthy=unhealthy)
+        return [messages.node_state(node) for page in pages for node in page.nodes]
+
+    def _pages(self, method: str, **filters: Any) -> Iterator[Any]:
         token = None
         while token != "":
-            page = self._call("ListJobs", pb.ListJobsRequest(page_token=token))
-            states += [self.job(job.id) if job.abridged else messages.job_state(job) for job in page.jobs]
+            page = self._call(method, _request(method, page_token=token, **filters))
             token = page.next_page_token
-        return states
+            yield page
 
     def snapshot(self) -> Cluster:
         def whole(stub: Any) -> bytes:
@@ -208,11 +232,7 @@ class Client:
         return messages.job_state(self._change(method, **fields))
 
     def _change(self, method: str, **fields: Any) -> Any:
-        try:
-            request = getattr(pb, f"{method}Request")(request_id=_request_id(), **fields)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{method}: {error}") from None
-        return self._call(method, request)
+        return self._call(method, _request(method, request_id=_request_id(), **fields))
 
     def _call(self, method: str, request: Any, more_s: float = 0) -> Any:
         timeout_s, metadata = self._timeout_s + more_s, self._connection.metadata

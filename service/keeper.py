@@ -10,7 +10,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NoReturn, TypeVar, cast
+from dataclasses import dataclass
+from typing import Generic, NoReturn, TypeVar, cast
 
 from rackfit.cluster import Cluster, InputError
 from rackfit.engine import Engine
@@ -74,6 +75,30 @@ def _refusal(error: StoreError, changing: bool) -> RefusedError:
     return UnavailableError(f"the state can't be stored: {error}")
 
 
+@dataclass(slots=True)
+class Pending(Generic[T]):
+    """A command that has run. Somebody must call `result`, as its events may not be stored until then."""
+
+    term: Term
+    ticket: int
+    changing: bool
+    value: T | None
+    refusal: Exception | None
+
+    def result(self) -> T:
+        """Once all that it has seen or changed is stored."""
+        if self.term.writer:
+            try:
+                self.term.writer.wait(self.ticket)
+            except StoreError as error:
+                raise _refusal(error, self.changing) from None
+            except Exception:
+                crash()
+        if self.refusal:
+            raise self.refusal
+        return cast(T, self.value)
+
+
 class Keeper:
     def __init__(self) -> None:
         self.listeners: list[Callable[[Term | None], None]] = []
@@ -118,9 +143,12 @@ class Keeper:
         """A command of the server's own, or one that changes nothing."""
         return self.run_in_term(lambda term: command(term.engine))
 
+    def run_in_term(self, command: Callable[[Term], T]) -> T:
+        return self.begin(command).result()
+
     def change(
-        self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float = math.inf
-    ) -> bytes:
+        self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float, only_in: Term | None
+    ) -> Pending[bytes]:
         """Run a changing call, unless it has been run before or its caller has given up."""
 
         self._changed_at = time.monotonic()
@@ -141,14 +169,21 @@ class Keeper:
                 term.receipts.keep_all([term.call])
             return reply
 
-        return self.run_in_term(once, changing)
+        return self.begin(once, only_in, changing)
 
-    def run_in_term(self, command: Callable[[Term], T], changing: Sequence[bool] = ()) -> T:
-        """The command puts an item in `changing` once it knows that it is a change which has not been made before."""
+    def begin(
+        self, command: Callable[[Term], T], only_in: Term | None = None, changing: Sequence[bool] = ()
+    ) -> Pending[T]:
+        """`only_in` is for a command that must not outlive earlier ones, which a new term may have lost.
+
+        The command puts an item in `changing` once it knows that it is a change which has not been made before.
+        """
         refusal: Exception | None = None
         result, ticket = None, 0
         with self._lock:
             term = self.term
+            if only_in not in (None, term):
+                raise UnavailableError("the server has reloaded its state. Send the unanswered commands again.")
             try:
                 if not term.fault:
                     term.engine.advance(self._now(term.engine.next_deadline()))
@@ -164,16 +199,7 @@ class Keeper:
                     term.history.publish(batch)
             term.batches.clear()
             term.call = None
-        if term.writer:
-            try:
-                term.writer.wait(ticket)
-            except StoreError as error:
-                raise _refusal(error, bool(changing)) from None
-            except Exception:
-                crash()
-        if refusal:
-            raise refusal
-        return cast(T, result)
+        return Pending(term, ticket, bool(changing), result, refusal)
 
     def _now(self, deadline: float | None) -> float:
         return self._clock.read(time.time(), time.monotonic(), deadline)

@@ -10,6 +10,7 @@ from rackfit.service.refusals import ExhaustedError
 MAX_REQUEST_BYTES = 64 << 20
 MAX_BATCH = 100_000
 MAX_WATCHERS = 64
+MAX_STREAMS = 64  # of commands
 
 
 @dataclass(frozen=True)

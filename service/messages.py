@@ -7,7 +7,7 @@ from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step
 from rackfit.cluster.errors import quote
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.record import Status
-from rackfit.engine import Event, JobState, Notice, Repair, Slice
+from rackfit.engine import Event, JobState, NodeState, Notice, Occupant, Repair, Slice
 from rackfit.engine.answers import LazySlices
 from rackfit.proto import scheduler_pb2 as pb
 
@@ -29,6 +29,16 @@ def job_message(job: Job) -> pb.Job:
             except (TypeError, ValueError):
                 raise InputError(f"job {quote(job.id)}: {name} can't be {quote(value)}") from None
         raise
+
+
+def job_of(message: pb.Job) -> Job:
+    fields: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
+    if "selector" in fields:
+        fields["selector"] = dict(fields["selector"])
+    if "exclude" in fields:
+        fields["exclude"] = fields["exclude"][0] if len(fields["exclude"]) == 1 else list(fields["exclude"])
+    fields.setdefault("id", "")
+    return Job(**fields)
 
 
 def nodes_message(nodes: Nodes) -> pb.Nodes:
@@ -69,10 +79,40 @@ def job_state(message: pb.JobState) -> JobState:
                 by=value.by,
                 moves_to=moves_to,
             )
+        elif field.name == "request":
+            value = job_of(value)
         elif field.is_repeated:
             value = tuple(value)
         setattr(state, field.name, value)
     return state
+
+
+def node_message(node: NodeState) -> pb.NodeState:
+    return pb.NodeState(
+        name=node.name,
+        path=node.path,
+        gpus=node.gpus,
+        gpu_type=node.gpu_type,
+        labels=node.labels,
+        down=node.down,
+        drained=node.drained,
+        idle_gpus=node.idle_gpus,
+        jobs=[pb.Occupant(job=one.job, status=one.status, gpus=one.gpus) for one in node.jobs],
+    )
+
+
+def node_state(message: pb.NodeState) -> NodeState:
+    return NodeState(
+        name=message.name,
+        path=message.path[:],
+        gpus=message.gpus,
+        gpu_type=message.gpu_type,
+        labels=dict(message.labels),
+        down=message.down,
+        drained=message.drained,
+        idle_gpus=message.idle_gpus,
+        jobs=[Occupant(job=one.job, status=one.status, gpus=one.gpus[:]) for one in message.jobs],
+    )
 
 
 def repair(message: pb.Repair) -> Repair:

@@ -24,6 +24,10 @@ def screen(method: str, request: Any, most_names: int) -> None:
         case "UpdateJob" if request.exclude:
             with inside(f"job {quote(request.id)}"):
                 _count("exclude", request.exclude, most_names)
+        case "ListJobs":
+            _count("nodes", request.nodes, most_names)
+        case "ListNodes":
+            _count("names", request.names, most_names)
         case "ReportNodes":
             for field in ("down", "drained", "up"):
                 _count(field, getattr(request, field), most_names)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from typing import Any, NoReturn, cast
 
@@ -17,16 +18,16 @@ from rackfit.cluster import InputError, JobExistsError, UnknownJobError, checks
 from rackfit.cluster.formats.snapshot_writer import snapshot_as_json
 from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import address, calls, messages
+from rackfit.service import address, calls, commands, messages
 from rackfit.service.access import ANYBODY, User
 from rackfit.service.background import ReadPace
-from rackfit.service.keeper import Keeper, Term
-from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_WATCHERS, Limits, one_of
-from rackfit.service.listing import list_jobs
+from rackfit.service.keeper import Keeper, Pending, Term
+from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_STREAMS, MAX_WATCHERS, Limits, one_of
+from rackfit.service.listing import list_jobs, list_nodes
 from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
 from rackfit.service.receipts import digest_of
-from rackfit.service.refusals import ExhaustedError, RefusedError
+from rackfit.service.refusals import ExhaustedError, RefusedError, UnavailableError
 from rackfit.service.screening import screen
 from rackfit.service.security import Security
 from rackfit.solver.requests import Wish
@@ -59,8 +60,9 @@ class Server:
         self._access, self._limits, self._stopping = security.access, limits, False
         self._calls = [None] * limits.calls  # tickets: taking one from a list is atomic, and cheaper than a semaphore
         self._watchers, self._snapshots = threading.Semaphore(MAX_WATCHERS), threading.Semaphore(_MAX_SNAPSHOTS)
+        self._streams = threading.Semaphore(MAX_STREAMS)
         # The threads to spare refuse calls, and answer health checks.
-        threads = limits.calls + MAX_WATCHERS + 32
+        threads = limits.calls + MAX_WATCHERS + MAX_STREAMS + 32
         self.grpc = grpc.server(ThreadPoolExecutor(threads), options=_OPTIONS, maximum_concurrent_rpcs=threads + 1024)
         self._add_services()
         try:
@@ -72,9 +74,11 @@ class Server:
 
     def _add_services(self) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in (*calls.UNARY, "ListJobs", "Plan")
+            name: grpc.unary_unary_rpc_method_handler(self._unary(name))
+            for name in (*calls.UNARY, "ListJobs", "ListNodes", "Plan")
         }
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
+        handlers["Commands"] = grpc.stream_stream_rpc_method_handler(self._commands)
         handlers["Watch"] = grpc.unary_stream_rpc_method_handler(self._watch, pb.WatchRequest.FromString)
         self.grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)])
         self._health = health.HealthServicer()
@@ -113,6 +117,10 @@ class Server:
         return self._access.user(token, next((name.decode(errors="replace") for name in names), None))
 
     def _refuse(self, context: grpc.ServicerContext, method: str, error: Exception) -> NoReturn:
+        context.abort(*self._status(context, method, error))
+
+    def _status(self, context: grpc.ServicerContext, method: str, error: Exception) -> tuple[grpc.StatusCode, str]:
+        """Of a refusal, which is also counted and logged."""
         code = grpc.StatusCode.INVALID_ARGUMENT
         code = error.code if isinstance(error, RefusedError) else _INPUT_CODES.get(type(error), code)
         self.metrics.refusals.labels(method, code.name).inc()
@@ -120,7 +128,7 @@ class Server:
         facts = {"method": method, "code": code.name, "peer": context.peer(), "cause": str(error)}
         log.log(logging.WARNING if denied else logging.DEBUG, "refused a call", extra=facts)
         # The text travels in a header, which clients limit to 8 KiB once it is percent-encoded.
-        context.abort(code, str(error).encode()[:2000].decode(errors="ignore"))
+        return code, str(error).encode()[:2000].decode(errors="ignore")
 
     def _unary(self, name: str) -> Callable[[bytes, grpc.ServicerContext], bytes]:
         parse = getattr(pb, SERVICE.methods_by_name[name].input_type.name).FromString
@@ -156,6 +164,15 @@ class Server:
                 raise
 
     def _answer(self, name: str, user: User, request: Any, context: grpc.ServicerContext) -> bytes:
+        if name not in ("ListJobs", "ListNodes"):
+            return self._begin(user, context, None, name, request).result()
+        user.check_call(name)
+        self._screen(name, request)
+        return list_jobs(self.keeper, request, user) if name == "ListJobs" else list_nodes(self.keeper, request)
+
+    def _begin(
+        self, user: User, context: grpc.ServicerContext, only_in: Term | None, name: str, request: Any
+    ) -> Pending[bytes]:
         user.check_call(name)
         self._screen(name, request)
 
@@ -164,10 +181,8 @@ class Server:
                 user.check_jobs(name, request, engine.view.state)
             return calls.answer(name, engine, request, self._limits.queue)
 
-        if name == "ListJobs":
-            return list_jobs(self.keeper, request, user.tenant)
         if name == "GetJob" or (name == "Place" and request.dry_run):
-            return self.keeper.run(command)
+            return self.keeper.begin(lambda term: command(term.engine), only_in)
         request_id, digest = request.request_id, 0
         expires_at = time.monotonic() + context.time_remaining()
         if request_id:
@@ -175,14 +190,31 @@ class Server:
             digest = digest_of(f"{name} {user.tenant or ''}\n", request.SerializeToString(deterministic=True))
         if name == "ApplyPlan" and request_id not in self.keeper.term.receipts.calls:  # slow, so on a copy
             plans.check(self.keeper.run(Engine.snapshot), messages.plan(request.plan))
-        return self.keeper.change(request_id, digest, command, expires_at)
+        return self.keeper.change(request_id, digest, command, expires_at, only_in)
+
+    def _commands(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+        try:
+            user, term = self._user(context), self.keeper.term
+            begin, describe = partial(self._begin, user, context, term), partial(self._status, context)
+            with (
+                one_of(self._streams, f"there are {MAX_STREAMS} streams of commands"),
+                closing(commands.Inbox(requests)) as inbox,
+            ):
+                while (taken := inbox.take()) is not None and context.is_active():
+                    if self._stopping or self.keeper.current is not term:
+                        raise UnavailableError(
+                            "the server is stopping or reloading. Send the unanswered commands again."
+                        )
+                    yield from commands.answers(taken, begin, describe)
+        except RefusedError as error:
+            self._refuse(context, "Commands", error)
 
     def _plan(self, user: User, request: pb.PlanRequest, context: grpc.ServicerContext) -> bytes:
         user.check_call("Plan (advised)" if request.advised else "Plan")
         self._screen("Plan", request)
         wish = cast(Wish, {field.name: value for field, value in request.ListFields()})
         if "jobs" in wish:
-            wish["jobs"] = list(map(calls.job_of, request.jobs))
+            wish["jobs"] = list(map(messages.job_of, request.jobs))
         plan = (
             self.keeper.run(lambda _: self.planner.advised)
             if request.advised

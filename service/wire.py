@@ -20,8 +20,10 @@ from rackfit.cluster.racks import Path
 from rackfit.cluster.topology import Topology
 from rackfit.engine.answers import Event, JobState, Repair, Slices, path_around
 from rackfit.proto import scheduler_pb2 as pb
+from rackfit.service.messages import job_message
 
 MAX_MESSAGE_BYTES = (4 << 20) - (64 << 10)  # what a client with default settings accepts, less room for the rest
+_MOST_REQUEST_BYTES = 64 << 10  # it comes with every answer and event about its job
 
 
 @lru_cache(maxsize=1 << 16)
@@ -138,7 +140,14 @@ def _many_slices(number: int, names: _Names, nodes: Int64s, starts: Int64s, path
 
 def job(state: JobState, *, abridged: bool = False) -> bytes:
     message = pb.JobState(
-        id=state.id, status=state.status, generation=state.generation, revision=state.revision, nodes=state.nodes
+        id=state.id,
+        status=state.status,
+        generation=state.generation,
+        revision=state.revision,
+        nodes=state.nodes,
+        submitted_at=state.submitted_at,
+        started_at=state.started_at,
+        checkpoint_at=state.checkpoint_at,
     )
     if state.priority or state.tenant:
         message.priority, message.tenant = state.priority, state.tenant
@@ -159,6 +168,8 @@ def job(state: JobState, *, abridged: bool = False) -> bytes:
         if state.preempts or state.shrinks:
             message.preempts.extend(state.preempts)
             message.shrinks.extend(state.shrinks)
+        if state.request and len(request := job_message(state.request).SerializeToString()) <= _MOST_REQUEST_BYTES:
+            tail += field(pb.JobState.REQUEST_FIELD_NUMBER, request)
         if type(state.slices) is Slices:
             tail += _slices(pb.JobState.SLICES_FIELD_NUMBER, state.slices.topology, state.slices.allocation)
     return message.SerializeToString() + tail

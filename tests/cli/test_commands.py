@@ -90,3 +90,18 @@ def test_the_demo_runs_to_its_end(rackfit):
 def test_help_loads_no_heavy_library():
     script = "import sys, rackfit.cli.app; print({'numpy', 'grpc', 'ortools', 'scipy'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+
+
+def test_jobs_and_nodes_are_listed_with_filters(rackfit, write):
+    cluster = write(snapshot("aab!", "....", jobs={"b": {"tenant": "t"}}), "cluster.json")
+    (job,) = rackfit("jobs", cluster, "--tenant", "t", "--status", "placed", "--nodes", "r0n2", "--json").json["jobs"]
+    assert (job["id"], job["request"]) == ("b", {"id": "b", "nodes": 1, "tenant": "t"})
+    assert rackfit("jobs", cluster, "--status", "queued").stdout == "There are no such jobs.\n"
+    assert [line.split() for line in rackfit("nodes", cluster).stdout.splitlines()[1:]] == [
+        ["r0n[0-1]", "b0/r0", "4", "0", "up", "a"],
+        ["r0n2", "b0/r0", "4", "0", "up", "b"],
+        ["r0n3", "b0/r0", "4", "0", "down"],
+        ["r1n[0-3]", "b0/r1", "4", "4", "up"],
+    ]
+    assert [node["name"] for node in rackfit("nodes", cluster, "--unhealthy", "--json").json["nodes"]] == ["r0n3"]
+    assert 'there is no node "r7n0"' in rackfit("nodes", cluster, "r7n0", exits=2).stderr

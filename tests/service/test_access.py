@@ -4,12 +4,15 @@ import urllib.error
 import urllib.request
 from itertools import islice
 
+import grpc
 import pytest
 import trustme
 from support.havoc import CLUSTER
 from support.programs import free_port
 
 from rackfit.cluster import InputError, Job
+from rackfit.proto import scheduler_pb2 as pb
+from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client, ServerError
 from rackfit.service.access import Access
 from rackfit.service.process import running_server
@@ -208,3 +211,32 @@ def test_a_database_password_stays_out_of_arguments_and_messages(rackfit, postgr
     ):
         said += rackfit("serve", "--listen", "0", exits=2, RACKFIT_STATE=wrong).stderr
     assert "does not exist" in said and "hunter2" not in said
+
+
+def test_lists_keep_to_the_callers_rights(secured):
+    with secured("eyes") as reader, secured("vision") as submitter:
+        assert len(reader.nodes()) == 72
+        assert (refusal(submitter.nodes), refusal(submitter.jobs, tenant="speech")) == ("PERMISSION_DENIED",) * 2
+        with secured("speech") as other:
+            nodes = other.place(Job(id="listed", nodes=1)).slices[0].nodes
+            assert (submitter.jobs(nodes=nodes), len(reader.jobs(nodes=nodes, tenant="speech"))) == ([], 1)
+            other.release("listed")
+
+
+def test_each_command_of_a_stream_keeps_to_the_callers_rights(secured, files):
+    def codes(user, *commands):
+        credentials = grpc.ssl_channel_credentials((files / "ca").read_bytes())
+        with grpc.secure_channel(secured.address, credentials) as channel:
+            metadata = [("authorization", f"Bearer {TOKENS.get(user, user)}")]
+            return [
+                answer.failure.code for answer in SchedulerStub(channel).Commands(iter(commands), metadata=metadata)
+            ]
+
+    place, release = pb.Command(place={"job": {"id": "streamed", "nodes": 1}}), pb.Command(release={"id": "streamed"})
+    denied = grpc.StatusCode.PERMISSION_DENIED.value[0]
+    assert codes("vision", place, pb.Command(report_nodes={"down": ["r0n0"]})) == [0, denied]
+    assert codes("speech", release) == [denied]
+    assert codes("eyes", release, pb.Command(get_job={"id": "streamed"})) == [denied, 0]
+    with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+        codes("a-wrong-secret-0123456789", release)
+    assert codes("vision", release) == [0]

@@ -38,7 +38,7 @@ class Story:
         self.generations, self.seen, self.submitted = {}, Counter(), 0
         self.commands = {
             self.place: 10, self.release: 4, self.vacate: 5, self.fail: 3, self.recover: 3, self.wait: 3,
-            self.resize: 1, self.update: 1, self.change_nodes: 0.5,
+            self.resize: 1, self.update: 1, self.change_terms: 1, self.change_nodes: 0.5,
         }  # fmt: skip
         self.plans = []
         if plans:
@@ -142,6 +142,16 @@ class Story:
     def update(self):
         if record := self.some_job():
             self.twins.update_job(record.id, priority=self.random.randint(0, 2), checkpoint_at=self.engine.now)
+
+    def change_terms(self):
+        random = self.random
+        flags = {name: random.random() < 0.5 for name in ("preemptible", "may_preempt", "movable")}
+        times = {name: random.choice([0, 20, 500]) for name in ("grace_s", "restart_s", "duration_s")}
+        if record := self.some_job():
+            try:
+                self.twins.update_job(record.id, **dict(random.sample([*flags.items(), *times.items()], 2)))
+            except InputError:
+                assert record.backfilled
 
     def change_nodes(self):
         random, topology = self.random, self.state.topology
