@@ -19,7 +19,7 @@ from rackfit.engine.handovers import evict, give_notices, running_on, with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.waiting import repair_order
 from rackfit.engine.waitlist import Key
-from rackfit.heuristics.repair import Mender, Remedy, failed_ranks
+from rackfit.heuristics.repair import Mender, Remedy, another_home, failed_ranks
 from rackfit.heuristics.victims import Shortfall
 
 Outcomes = list[tuple[str, Mended]]  # each with its job's id
@@ -60,10 +60,32 @@ def _repair(ledger: Ledger, record: Record, since: int) -> list[Mended]:
     with Transaction(state) as transaction:
         repair = _Repair(ledger, transaction, record, failed)
         done = repair.mend_all(since)
-    if any(mended.action == "degraded" for mended in done):
+    is_stuck = any(mended.action == "degraded" for mended in done)
+    if is_stuck and (remedy := another_home(state, ledger.policy, state.jobs[record.id])):
+        done = [mended for mended in done if mended.action != "degraded"]
+        done, is_stuck = done + _move_whole(ledger, state.jobs[record.id], remedy), False
+    if is_stuck:
         _degrade(ledger, state.jobs[record.id], all(mended.action == "degraded" for mended in done))
     elif record.degraded_until is not None:
         ledger.write("recovered", [replace(state.jobs[record.id], degraded_until=None)])
+    return done
+
+
+def _move_whole(ledger: Ledger, record: Record, remedy: Remedy) -> list[Mended]:
+    """Every slice moves. The first is told of any victims."""
+    old, new = record.held, remedy.nodes
+    assert old and new
+    leaving = running_on(ledger, record, old.only(~failed_ranks(ledger.state, record)))
+    evicts, shrinks = give_notices(ledger, remedy.preemption, record.id) if remedy.preemption else ((), ())
+    if not record.spec.borrow:
+        pools.give_up(ledger, new.nodes)
+    give_up_if_taken(ledger, new.nodes)
+    slices = (
+        new.only(slice(start, start + size)) for start, size in zip(new.starts().tolist(), new.sizes, strict=True)
+    )
+    done = [Mended(index, "move", one.nodes, gpus=one.gpus) for index, one in enumerate(slices)]
+    done[0] = done[0]._replace(action=remedy.action, evicts=evicts, shrinks=shrinks)
+    ledger.write_repairs(with_nodes(ledger, record, new, leaving, "moved"), done)
     return done
 
 

@@ -19,7 +19,7 @@ from rackfit.heuristics.extend import any_node
 from rackfit.heuristics.fit import can_fit
 from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
 from rackfit.heuristics.policy import QueueOrder
-from rackfit.heuristics.repair import failed_ranks, rights_in_repair
+from rackfit.heuristics.repair import failed_ranks, may_change_home, rights_in_repair
 from rackfit.heuristics.rights import gpus_per_node, quota_standing
 
 
@@ -62,6 +62,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         slices=nodes // size,
         size=size,
         remainder=nodes % size,
+        nodes_to_rehouse=0,
         anchor=anchor if spec.within >= 0 else LOST,
         gpu_type=ANY_TYPE if running or spec.gpu_type is None else topology.type_codes.get(spec.gpu_type, ANY_TYPE),
         spares=0 if spec.borrow else state.settings.spares.per_rack,
@@ -188,16 +189,18 @@ class Degraded:
         self._own_racks_seen_at = -1
 
     def add(self, record: Record) -> None:
-        """It sleeps until one of its own racks improves, or another has room for its smallest damaged slice."""
+        """It sleeps until one of its own racks improves, or there may be room for a damaged slice or for all of it."""
         state, held = self._state, record.held
         assert held
-        size = min(held.sizes)
-        if size < max(held.sizes) and (damaged := held.slice_of()[failed_ranks(state, record)].tolist()):
+        size, may_move_whole = min(held.sizes), may_change_home(record)
+        has_a_choice = size < max(held.sizes) and not may_move_whole
+        if has_a_choice and (damaged := held.slice_of()[failed_ranks(state, record)].tolist()):
             size = min(held.sizes[index] for index in damaged)
         alike, waiter = _asking(state, record, size, size)
         rights = rights_in_repair(state, record)
         waiter.preempts_below, waiter.repairing, waiter.tenant = rights.preempts_below, rights.repairing, rights.tenant
         waiter.gpus = waiter.holds = 0
+        waiter.nodes_to_rehouse = len(held.nodes) if may_move_whole else 0
         if len(held.sizes) == 1 or held.has_lost:  # then the slice may be free to go to another domain
             waiter.anchor = LOST
         if waiter.spans_racks:  # then a spare in another rack can stand in

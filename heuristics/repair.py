@@ -1,11 +1,14 @@
-"""The remedy for one damaged slice: that which loses least, and on a tie the first in the order of Action."""
+"""The remedy for one damaged slice: that which loses least, and on a tie the first in the order of Action.
+
+If there is none inside the gang's `within`, the last resort is to move all of it to another domain.
+"""
 
 import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, Allocation, cut
 from rackfit.cluster.arrays import Bools, Int64s
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
@@ -13,6 +16,7 @@ from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside, stand_ins_for
+from rackfit.heuristics.fit import shape_of
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.rights import preempt, rights_of
 from rackfit.heuristics.victims import Preemption
@@ -57,6 +61,34 @@ def rights_in_repair(state: State, record: Record) -> Outlook:
     if "preempt" in remedies:
         return rights_of(state, spec, 0, repairing=reclaims)
     return Outlook(PREEMPTING, state.now, repairing=reclaims)
+
+
+def may_change_home(record: Record) -> bool:
+    """Whether it could move whole. Its ranks keep their slices, so those must be ones that a placement can give."""
+    held = record.held
+    assert held
+    is_regular = len(held.sizes) > 1 and held.sizes == cut(len(held.nodes), held.sizes[0])
+    return record.spec.within >= 0 and record.started_at is not None and is_regular
+
+
+def another_home(state: State, policy: Policy, record: Record) -> Remedy | None:
+    """New nodes for every rank: free ones, or else with standbys, or else by making others leave."""
+    held, allowed = record.held, state.settings.remedies
+    assert held
+    if not may_change_home(record) or not ("move" in allowed or "preempt" in allowed):
+        return None
+    (slices, remainder), ranks = divmod(len(held.nodes), held.sizes[0]), np.arange(len(held.nodes))
+    shape = shape_of(state, record.spec, len(ranks))._replace(slices=slices, size=held.sizes[0], remainder=remainder)
+    ordinary = requests_beside(state, record, any_node(held))
+    with_standbys = [request._replace(holds=request.holds & ~FOR_STANDBY) for request in ordinary]
+    for requests in (ordinary, with_standbys) if "move" in allowed else ():
+        if nodes := policy.place(state, requests, shape):
+            return Remedy("move", ranks, nodes)
+    found = preempt(state, policy.choose_victims, with_standbys, shape, rights_in_repair(state, record))
+    if not isinstance(found, Preemption):
+        return None
+    action: Action = "move" if all(victim.spec.borrow for victim in found.victims) else "preempt"
+    return Remedy(action, ranks, found.allocation, found) if action in allowed else None
 
 
 class Mender:
@@ -119,7 +151,7 @@ class Mender:
     def _option(self, found: Preemption, ranks: Int64s, *, in_place: bool) -> _Option:
         """Its loss is the victims' work, and the damaged gang's wait for the slowest who has to leave."""
         state, record = self._state, self._record
-        victims = [*found.evicts, *(victim for victim, _ in found.shrinks)]
+        victims = found.victims
         leavers = map(state.record, state.blockers(record.id, record.spec, found.allocation).numbers)
         wait_s = max((one.spec.grace_s for one in (*victims, *leavers)), default=0)
         action: Action

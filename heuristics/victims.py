@@ -43,6 +43,10 @@ class Preemption(NamedTuple):
     shrinks: list[tuple[Record, list[int]]]  # each with the slices that it drops
     loss_gpu_s: float
 
+    @property
+    def victims(self) -> list[Record]:
+        return [*self.evicts, *(record for record, _ in self.shrinks)]
+
 
 class Shortfall(NamedTuple):
     """The job does not fit, even by preempting."""

@@ -21,7 +21,9 @@ from rackfit.service.refusals import RefusedError, UnavailableError
 _MOST_UNREAD, _MOST_UNREAD_BYTES = 64, 1 << 20  # beyond either, gRPC's flow control holds the client back
 _LOOK_S = 0.1  # how soon an idle stream notices that it must end
 
-_METHODS: dict[object, Any] = {method.input_type: method for method in pb.DESCRIPTOR.services_by_name["Scheduler"].methods}
+_METHODS: dict[object, Any] = {
+    method.input_type: method for method in pb.DESCRIPTOR.services_by_name["Scheduler"].methods
+}
 _REPLY_FIELDS = {field.message_type: field.number for field in pb.Answer.DESCRIPTOR.fields}
 
 Begin = Callable[[str, Any], Pending[bytes]]  # runs the request for a method

@@ -38,6 +38,7 @@ class Waiter(Row):
     size: Int32
     remainder: Int32
     anchor: Int32  # a node of a job that runs and has a `within`, or NO_NODE
+    nodes_to_rehouse: Int32  # all of its nodes, if it may leave its anchor's domain for another; else 0
     gpu_type: Int32
     spares: Int32
     within: Int8
@@ -99,6 +100,17 @@ def _holds_of(fleet: Fleet, waiters: Table[Waiter], number: int, turn: Turn) -> 
 
 
 @inner
+def _may_hold_all(fleet: Fleet, waiter: Waiter, request: Request, outlook: Outlook, home: int) -> bool:
+    nodes, first_rack = 0, fleet.first_rack[waiter.within + 1]
+    for rack in range(first_rack[home], first_rack[home + 1]):
+        room = room_at_most(fleet, request, outlook, rack)
+        nodes += room if room >= waiter.piece else 0
+        if nodes >= waiter.nodes_to_rehouse:
+            return True
+    return False
+
+
+@inner
 def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: Turn) -> int:
     """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
     owner = number if waiter.running else NO_JOB
@@ -111,15 +123,22 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: 
         PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
         number == turn.head, False, waiter.tenant + 0, waiter.quota + 0, False, False, NO_JOB,
     )  # fmt: skip
-    homes, pieces = fleet.domain_of[waiter.within + 1], 0
+    homes, pieces, too_small = fleet.domain_of[waiter.within + 1], 0, -1
     for rack in fleet.improved[: fleet.totals[0].improved_racks]:
-        is_news = fleet.times[rack].improved_at > waiter.seen_at
-        if is_news and (waiter.anchor == NO_NODE or homes[rack] == homes[fleet.nodes[waiter.anchor].rack]):
-            room = room_at_most(fleet, request, outlook, rack)
-            if room >= waiter.piece:
-                pieces += room // waiter.piece
-                if pieces >= waiter.short:
-                    break
+        if fleet.times[rack].improved_at <= waiter.seen_at:
+            continue
+        is_at_home = waiter.anchor == NO_NODE or homes[rack] == homes[fleet.nodes[waiter.anchor].rack]
+        if not is_at_home and (waiter.nodes_to_rehouse == 0 or homes[rack] == too_small):
+            continue
+        room = room_at_most(fleet, request, outlook, rack)
+        if room < waiter.piece:
+            continue
+        if not is_at_home and not _may_hold_all(fleet, waiter, request, outlook, homes[rack] + 0):
+            too_small = homes[rack] + 0
+            continue
+        pieces += room // waiter.piece
+        if pieces >= waiter.short:
+            break
     return pieces
 
 

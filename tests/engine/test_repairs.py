@@ -153,3 +153,49 @@ def test_a_repair_heeds_exclusions_that_came_after_the_job_started():
     assert engine.update_job("a", exclude="r0n[0,4]").status == "placed"
     engine.report_nodes(down="r0n1")
     assert picture(engine) == ["a!aa.a"]
+
+
+BLOCKED = {"g": {"within": "block", "slice": 4}}
+
+
+def test_a_gang_whose_rack_dies_moves_whole_to_another():
+    gang = {"id": "g", "nodes": 3, "slice": 1, "within": "rack", "slices": ["r0n0", "r0n1", "r0n2"]}
+    engine = Engine(read_snapshot(snapshot("...", "...") | {"jobs": [gang]}))
+    assert actions(engine.report_nodes(down="r0n[0-2]")) == [("g", index, "move") for index in range(3)]
+    assert (engine.job("g").status, picture(engine)) == ("placed", ["!!!", "ggg"])
+
+
+def test_a_gang_that_moves_whole_has_notice_on_its_healthy_nodes():
+    engine = racks("gggg", "gggg", "|", "....", "....", jobs=BLOCKED)
+    engine.report_nodes(down="r1n0")
+    assert picture(engine) == ["GGGG", "!GGG", "gggg", "gggg"]
+    obey(engine, "g")
+    assert picture(engine) == ["....", "!...", "gggg", "gggg"]
+
+
+def test_a_gang_stays_in_its_domain_if_one_slice_can_move():
+    engine = racks("gggg", "gggg", "....", "|", "....", "....", jobs=BLOCKED)
+    assert actions(engine.report_nodes(down="r1n0")) == [("g", 1, "move")]
+
+
+def test_a_degraded_gang_moves_whole_as_soon_as_a_domain_has_room():
+    engine = racks("gggg", "gggg", "|", "aaaa", "bbbb", jobs=BLOCKED)
+    engine.report_nodes(down="r1n0")
+    engine.release("a")
+    assert engine.job("g").status == "degraded"
+    engine.release("b")
+    obey(engine, "g")
+    assert (engine.job("g").status, picture(engine)) == ("placed", ["....", "!...", "gggg", "gggg"])
+
+
+def test_a_gang_preempts_to_move_whole():
+    engine = racks("gggg", "gggg", "|", "aa..", "....", jobs=BLOCKED | {"a": {"priority": -1}})
+    first, second = engine.report_nodes(down="r1n0")
+    assert (first.action, first.evicts, second.action) == ("preempt", ("a",), "move")
+    obey(engine, "g", "a")
+    assert (engine.job("g").status, picture(engine)[2:]) == ("placed", ["gggg", "gggg"])
+
+
+def test_a_gang_does_not_move_whole_if_the_remedies_forbid_it():
+    engine = racks("gggg", "gggg", "|", "....", "....", jobs=BLOCKED, remedies=["swap"])
+    assert actions(engine.report_nodes(down="r1n0")) == [("g", 1, "degraded")]

@@ -66,7 +66,13 @@ def tell(seed):
         engine = Engine(load(file))
     gpus = {node["names"]: node["gpus"] for node in document["nodes"]}
     names, paths = list(gpus), [node["path"] for node in document["nodes"]]
-    restart_s, answers, losses = {}, [], []
+    restart_s, confined, answers, losses = {}, set(), [], []
+
+    def end_confined_gangs_on(nodes):
+        """The first release left degraded a gang that must leave its `within`. Later ones move it."""
+        for job in engine.jobs():
+            if job.id in confined and len(job.slices) > 1 and any(set(nodes) & set(one.nodes) for one in job.slices):
+                engine.release(job.id)
 
     def loss_of(victim):
         slices = engine.job(victim).slices
@@ -79,6 +85,7 @@ def tell(seed):
             if roll < 0.6:
                 fields = _job(random, f"j{step}", document["levels"], names)
                 restart_s[fields["id"]] = fields["restart_s"]
+                confined |= {fields["id"]} if "within" in fields else set()
                 answers.append(_places(engine.place(Job(**fields, borrow=random.random() < 0.08))))
             elif roll < 0.7:
                 told = engine.place(Job(**_job(random, "urgent", document["levels"], names), priority=1), dry_run=True)
@@ -87,13 +94,15 @@ def tell(seed):
             elif roll < 0.82 and running:
                 engine.release(random.choice(running).id)
             elif roll < 0.9:
-                repairs = engine.report_nodes(down=random.sample(names, random.choice([1, 1, 4])))
+                end_confined_gangs_on(down := random.sample(names, random.choice([1, 1, 4])))
+                repairs = engine.report_nodes(down=down)
                 answers.append([[r.job, r.slice, r.action, r.nodes] for r in repairs if r.action != "degraded"])
             elif roll < 0.95:
                 engine.report_nodes(up=random.sample(names, len(names) // 3))
             else:
                 name = random.choice([f"new{step}", random.choice(names)])
                 path = random.choice([random.choice(paths), [*random.choice(paths)[:-1], f"r{step}x"]])
+                end_confined_gangs_on([name])
                 engine.update_nodes([Nodes(names=name, path=path, gpus=4, gpu_type="x", labels={"pool": "a"})])
                 names, gpus[name] = sorted({*names, name}), 4
         except InputError as error:

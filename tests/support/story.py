@@ -68,6 +68,7 @@ class Story:
             tenant=random.choice(["t0", "t1", ""]),
             grace_s=random.choice([0, 30]),
             movable=random.random() < 0.8,
+            may_preempt=random.random() < 0.9,
         )
         queue, before = random.random() < 0.6, snapshot_of(self.engine.snapshot())
         rehearsed = self.twins.place(job, queue=queue, dry_run=True)
@@ -75,7 +76,8 @@ class Story:
         if not self.engine.view.head() and not state.settings.quota_gpus and not state.plan_holds.needs:
             self.check_answer(state.specs.of(job), rehearsed)
         told = self.twins.place(job, queue=queue)
-        if rehearsed.status == "placed" and not state.gathering:
+        is_taken_back = state.settings.quota_gpus and told.notice  # its start put its tenant over quota
+        if rehearsed.status == "placed" and not state.gathering and not is_taken_back:
             assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
 
     def evictable(self, spec, repair=False):
@@ -84,6 +86,8 @@ class Story:
 
         def gives_way(record):
             if not record.held or record.awaiting or (record.handover and record.handover.target):
+                return False
+            if not spec.may_preempt and not record.spec.borrow:
                 return False
             settled = record.spec.borrow or record.started_at + self.state.settings.timing.min_run_s <= self.state.now
             return (record.spec.preemptible and settled and outranks(record)) or (repair and record.spec.borrow)
