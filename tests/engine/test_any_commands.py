@@ -14,7 +14,7 @@ def test_every_rule_holds_after_any_commands():
 
 def test_every_rule_holds_while_plans_are_applied_amid_placements_and_faults():
     seen = Counter()
-    for seed in range(100, 130):
+    for seed in range(160, 190):
         seen += Story(seed, plans=True).run(120)
     assert seen.keys() >= {"plan_started", "step_started", "done", "stale", "declined", "timed out", "plan_ended"}
 
