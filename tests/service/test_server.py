@@ -1,3 +1,4 @@
+import dataclasses
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -38,16 +39,21 @@ def test_a_client_that_knows_only_reflection_places_a_job(serve):
             assert health.status == health_pb2.HealthCheckResponse.SERVING
 
 
+def timeless(job):
+    """A server goes by the wall clock."""
+    return dataclasses.replace(job, submitted_at=job.submitted_at is not None, started_at=job.started_at is not None)
+
+
 def test_the_server_answers_as_the_engine_does(serve):
     random = Random(5)
     engine = random_engine(random)
     client = serve(snapshot_of(engine.snapshot()))
     for i in range(60):
         job = random_job(random, engine, f"j{i}")
-        assert client.place(job) == engine.place(job)
+        assert timeless(client.place(job)) == timeless(engine.place(job))
         if i % 3 == 0:
             assert client.release(f"j{i - 2}") == engine.release(f"j{i - 2}")
-    assert client.jobs() == engine.jobs()
+    assert list(map(timeless, client.jobs())) == list(map(timeless, engine.jobs()))
 
 
 def test_a_large_reply_has_every_name_in_rank_order(serve, large):

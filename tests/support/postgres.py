@@ -31,9 +31,10 @@ class Postgres:
         shutil.rmtree(self.folder)
 
     def _run(self, program, *arguments):
-        subprocess.run(
-            [find_programs() / program, *arguments], cwd=self.folder, user=self._user, check=True, capture_output=True
-        )
+        # Not subprocess's own `user`: that takes a full fork, which crashes now and then while gRPC's threads run.
+        as_user = ["setpriv", f"--reuid={self._user}"] if self._user else []
+        command = [*as_user, find_programs() / program, *arguments]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True)
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
