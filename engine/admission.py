@@ -34,7 +34,8 @@ def decide(
 ) -> Decision | Shortfall:
     """For a job that has no nodes. If it is about to pass the head of the queue, room is first gathered for that.
 
-    A queued job is about to pass only if it would otherwise start. A new one always is, and gives `gather`.
+    A queued job is about to pass only if it would otherwise start. A new one always is: its caller gives `gather`,
+    which marks the room for good or, in a dry run, tentatively.
     """
     head, requests = head_before(ledger, job_id, spec), requests_for(ledger.state, spec, FOR_PLAN)
     if head and not is_gathering_for(ledger, head.id):
@@ -59,6 +60,7 @@ def _decide(
     found = preempt(state, ledger.policy.choose_victims, requests, shape, rights)
     if isinstance(found, Preemption):
         return Decision(found.allocation, behind_head, preemption=found)
+    # The shortfall must not be overstated, so it counts the gathered room if the job could be backfilled there.
     return found._replace(slices=max(found.slices, most_slices(state, anywhere, shape))) if may_backfill else found
 
 

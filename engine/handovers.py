@@ -24,7 +24,10 @@ def running_on(ledger: Ledger, record: Record, nodes: Allocation | None) -> Allo
 def with_nodes(
     ledger: Ledger, record: Record, held: Allocation | None, leaving: Allocation | None, cause: Cause, by: str = ""
 ) -> Record:
-    """The record of a job that now holds `held`, and has notice to leave `leaving` as well as any earlier nodes."""
+    """The record of a job that now holds `held`, and has notice to leave `leaving` as well as any earlier nodes.
+
+    A new notice replaces an unanswered one, and its grace starts afresh: the job could not have known of these nodes.
+    """
     state, handover = ledger.state, record.handover
     generation = state.revision + 1
     if handover and handover.target:  # a step of a plan lapses when the job changes
@@ -67,18 +70,22 @@ def without_slices(ledger: Ledger, record: Record, slices: list[int], cause: Cau
     return with_nodes(ledger, record, record.held.only_slices(~dropped), leaving, cause, by)
 
 
-def give_notices(ledger: Ledger, preemption: Preemption, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Tell the victims, in one batch. Returns the ids of those evicted and of those shrunk."""
+def with_notices(ledger: Ledger, preemption: Preemption, by: str) -> list[Record]:
+    """The victims' records once they have been told."""
     evicted = [
         with_nodes(
             ledger, one, None, running_on(ledger, one, one.held), "reclaimed" if one.spec.borrow else "preempted", by
         )
         for one in preemption.evicts
     ]
-    shrunk = [without_slices(ledger, record, slices, "shrunk", by) for record, slices in preemption.shrinks]
-    if evicted or shrunk:
-        ledger.write("notice", evicted + shrunk)
-    return tuple([record.id for record in evicted]), tuple([record.id for record in shrunk])
+    return evicted + [without_slices(ledger, record, slices, "shrunk", by) for record, slices in preemption.shrinks]
+
+
+def give_notices(ledger: Ledger, preemption: Preemption, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Tell the victims, in one batch. Returns the ids of those evicted and of those shrunk."""
+    if records := with_notices(ledger, preemption, by):
+        ledger.write("notice", records)
+    return tuple([one.id for one in preemption.evicts]), tuple([one.id for one, _ in preemption.shrinks])
 
 
 def vacate(ledger: Ledger, record: Record, generation: int) -> None:
@@ -112,7 +119,10 @@ def start_if_ready(ledger: Ledger, ids: Iterable[str]) -> None:
 
 
 def expire(ledger: Ledger, record: Record) -> None:
-    """At its deadline a job is told to kill. If it still does not answer, its nodes are set aside."""
+    """At its deadline a job is told to kill. If it still does not answer, its nodes are set aside.
+
+    It then keeps them until it does answer. Those who were promised them start afresh, or count them as failed.
+    """
     state, handover = ledger.state, record.handover
     assert handover
     if handover.stage == "grace":

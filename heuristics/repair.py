@@ -67,8 +67,10 @@ def may_change_home(record: Record) -> bool:
     """Whether it could move whole. Its ranks keep their slices, so those must be ones that a placement can give."""
     held = record.held
     assert held
-    is_regular = len(held.sizes) > 1 and held.sizes == cut(len(held.nodes), held.sizes[0])
-    return record.spec.within >= 0 and record.started_at is not None and is_regular
+    spec, size = record.spec, held.sizes[0]
+    has_several_slices = max(len(held.nodes), spec.nodes) > size  # or had, before it shrank
+    may_move = spec.within >= 0 and record.started_at is not None and has_several_slices
+    return may_move and held.sizes == cut(len(held.nodes), size)
 
 
 def another_home(state: State, policy: Policy, record: Record) -> Remedy | None:

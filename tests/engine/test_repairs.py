@@ -196,6 +196,32 @@ def test_a_gang_preempts_to_move_whole():
     assert (engine.job("g").status, picture(engine)[2:]) == ("placed", ["gggg", "gggg"])
 
 
+def test_a_gang_that_must_move_whole_evicts_nobody_from_the_domain_that_it_leaves():
+    engine = racks("ggggv", "gggg", "|", "....", "....", jobs=BLOCKED | {"v": {"priority": -1}})
+    assert actions(engine.report_nodes(down="r0n0,r1n0")) == [("g", 0, "move"), ("g", 1, "move")]
+    assert (engine.job("v").status, picture(engine)) == ("placed", ["!GGGv", "!GGG", "gggg", "gggg"])
+
+
+def test_a_gang_with_nowhere_to_go_still_mends_the_slices_that_it_can():
+    engine = racks("ggggv", "gggg", jobs=BLOCKED | {"v": {"priority": -1}})
+    assert actions(engine.report_nodes(down="r0n0,r1n0")) == [("g", 0, "preempt"), ("g", 1, "degraded")]
+
+
+@pytest.mark.parametrize(
+    ("other_block", "remedies", "after"),
+    [
+        (["....", "...."], ["move", "move"], ["gggg", "gggg"]),
+        (["....", "vvvv"], ["shrink", "move"], ["gggg", "vvvv"]),
+        (["vvvv", "wwww"], ["shrink", "preempt"], ["GGGG", "wwww"]),
+    ],
+)
+def test_an_elastic_gang_moves_at_full_size_if_that_evicts_nobody(other_block, remedies, after):
+    jobs = {"g": BLOCKED["g"] | {"min_nodes": 4}, "v": {"priority": -2}, "w": {"priority": -1}}
+    engine = racks("gggg", "gggg", "|", *other_block, jobs=jobs)
+    assert [repair.action for repair in engine.report_nodes(down="r[0-1]n[0-3]")] == remedies
+    assert picture(engine)[2:] == after
+
+
 def test_a_gang_does_not_move_whole_if_the_remedies_forbid_it():
     engine = racks("gggg", "gggg", "|", "....", "....", jobs=BLOCKED, remedies=["swap"])
     assert actions(engine.report_nodes(down="r1n0")) == [("g", 1, "degraded")]
