@@ -24,10 +24,11 @@ def _request_id() -> str:
 
 
 def _request(method: str, **fields: Any) -> Any:
+    message = getattr(pb, f"{method}Request")
     try:
-        return getattr(pb, f"{method}Request")(**fields)
+        return message(**fields)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{method}: {error}") from None
+        raise InputError(f"{method}: {messages.why_refused(message, fields, error)}") from None
 
 
 class Client:
@@ -174,12 +175,13 @@ class Client:
         self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()
     ) -> list[JobState]:
         """The list is read in pages, so it is not of one revision."""
-        pages = self._pages("ListJobs", tenant=tenant, status=messages.names(status), nodes=messages.names(nodes))
+        statuses, names = messages.names(status), messages.names(nodes or ())
+        pages = self._pages("ListJobs", tenant=tenant, status=statuses, nodes=names)
         return [self.job(job.id) if job.abridged else messages.job_state(job) for page in pages for job in page.jobs]
 
     def nodes(self, names: Hostlist = (), *, unhealthy: bool = False) -> list[NodeState]:
         """The list is read in pages, so it is not of one revision."""
-        pages = self._pages("ListNodes", names=messages.names(names), unhealthy=unhealthy)
+        pages = self._pages("ListNodes", names=messages.names(names or ()), unhealthy=unhealthy)
         return [messages.node_state(node) for page in pages for node in page.nodes]
 
     def _pages(self, method: str, **filters: Any) -> Iterator[Any]:

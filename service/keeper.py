@@ -22,7 +22,7 @@ from rackfit.service.clock import Clock
 from rackfit.service.history import History
 from rackfit.service.journal.store import FullError, StoreError
 from rackfit.service.journal.writer import Writer
-from rackfit.service.receipts import Call, Receipt, Receipts
+from rackfit.service.receipts import Call, Receipt, Receipts, reply_for
 from rackfit.service.refusals import ExhaustedError, ExpiredError, RefusedError, UnavailableError
 
 T = TypeVar("T")
@@ -149,8 +149,11 @@ class Keeper:
     def change(
         self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float, only_in: Term | None
     ) -> Pending[bytes]:
-        """Run a changing call, unless it has been run before or its caller has given up."""
+        """Run a changing call, unless it has been run before or its caller has given up.
 
+        `only_in` is given for the commands of a stream. Their refusals are kept too: one that was sent again would
+        otherwise run after those behind it.
+        """
         self._changed_at = time.monotonic()
         changing: list[bool] = []
 
@@ -162,12 +165,20 @@ class Keeper:
                 raise _refusal(term.fault, changing=True)
             if time.monotonic() >= expires_at:
                 raise ExpiredError("the deadline passed while the call waited its turn, so it was not run")
-            reply = command(term.engine)
+            try:
+                reply = command(term.engine)
+            except (InputError, RefusedError) as refusal:
+                if only_in:
+                    keep(term, reply_for(refusal))
+                raise
+            keep(term, reply)
+            return reply
+
+        def keep(term: Term, reply: bytes) -> None:
             if request_id:
                 seq = term.writer.seq + 1 if term.writer else 0
                 term.call = (request_id, Receipt(term.engine.now, digest, seq), reply)
                 term.receipts.keep_all([term.call])
-            return reply
 
         return self.begin(once, only_in, changing)
 

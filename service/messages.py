@@ -1,6 +1,6 @@
 """Python values to messages, and messages to Python values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step
@@ -22,13 +22,18 @@ def job_message(job: Job) -> pb.Job:
         fields["exclude"] = names(job.exclude) or [""]
     try:
         return pb.Job(**fields)
-    except (TypeError, ValueError):
-        for name, value in fields.items():
-            try:
-                pb.Job(**{name: value})
-            except (TypeError, ValueError):
-                raise InputError(f"job {quote(job.id)}: {name} can't be {quote(value)}") from None
-        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"job {quote(job.id)}: {why_refused(pb.Job, fields, error)}") from None
+
+
+def why_refused(message: Callable[..., object], fields: Mapping[str, object], error: Exception) -> str:
+    """protobuf's own error does not say which field is to blame."""
+    for name, value in fields.items():
+        try:
+            message(**{name: value})
+        except (TypeError, ValueError):
+            return f"{name} can't be {quote(value)}"
+    return str(error)
 
 
 def job_of(message: pb.Job) -> Job:

@@ -5,14 +5,17 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import grpc
+
 from rackfit.cluster.errors import InputError, quote
 from rackfit.service.paged import PagedDict
-from rackfit.service.refusals import AnswerGoneError
+from rackfit.service.refusals import AnswerGoneError, RefusedBeforeError, code_of
 
 WINDOW_S = 600.0
 MAX_IDS = 250_000
 _MAX_REPLY_BYTES = 32 << 20
 _PACKED = struct.Struct("dQQ")  # the fields of a Receipt
+_REFUSED = b"\0"  # starts the reply that stands for a refusal. No protobuf message does: there is no field 0.
 
 
 class Receipt(NamedTuple):
@@ -28,6 +31,10 @@ def digest_of(method: str, request: bytes) -> int:
     return int.from_bytes(hashlib.blake2b(method.encode() + request, digest_size=7).digest())
 
 
+def reply_for(refusal: Exception) -> bytes:
+    return _REFUSED + f"{code_of(refusal).name} {refusal}".encode()
+
+
 class Receipts:
     def __init__(self) -> None:
         self.calls = PagedDict()  # each Receipt, packed: the cyclic collector would have to visit every named tuple
@@ -35,13 +42,17 @@ class Receipts:
         self._reply_bytes = 0
 
     def find(self, request_id: str, digest: int) -> bytes | None:
+        """The first reply, if the call has been made before. If that was a refusal, it is raised again."""
         if request_id not in self.calls:
             return None
         if self._receipt(request_id).digest != digest:
             raise InputError(f"request_id {quote(request_id)} was used for a different call")
         if request_id not in self.replies:
-            raise AnswerGoneError(f"request {quote(request_id)} was carried out; ask GetJob for the outcome")
-        return self.replies[request_id]
+            raise AnswerGoneError(f"request {quote(request_id)} has had its answer; ask GetJob for the outcome")
+        if (reply := self.replies[request_id]).startswith(_REFUSED):
+            code, message = reply.removeprefix(_REFUSED).decode().split(" ", 1)
+            raise RefusedBeforeError(grpc.StatusCode[code], message)
+        return reply
 
     def keep_all(self, kept: Iterable[Call]) -> None:
         # At a restart all calls come at once, and one set is far quicker to search than the pages.

@@ -1,6 +1,13 @@
-"""Why a call is refused when its input is not to blame."""
+"""Why a call is refused when its input is not to blame, and the status of any refusal."""
 
 import grpc
+
+from rackfit.cluster import JobExistsError, UnknownJobError
+
+_INPUT_CODES: dict[type, grpc.StatusCode] = {
+    UnknownJobError: grpc.StatusCode.NOT_FOUND,
+    JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
+}
 
 
 class RefusedError(Exception):
@@ -26,7 +33,7 @@ class ExpiredError(RefusedError):
 
 
 class AnswerGoneError(RefusedError):
-    """The call was carried out, but its answer is no longer kept."""
+    """The call has had its answer, which is no longer kept."""
 
     code = grpc.StatusCode.ABORTED
 
@@ -43,3 +50,17 @@ class UnknownCallerError(RefusedError):
 
 class ForbiddenError(RefusedError):
     code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class RefusedBeforeError(RefusedError):
+    """The same refusal as a command got the first time that it was sent."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def code_of(error: Exception) -> grpc.StatusCode:
+    if isinstance(error, RefusedError):
+        return error.code
+    return _INPUT_CODES.get(type(error), grpc.StatusCode.INVALID_ARGUMENT)

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rackfit.cluster import InputError, JobExistsError, UnknownJobError, checks
+from rackfit.cluster import InputError, UnknownJobError, checks
 from rackfit.cluster.formats.snapshot_writer import snapshot_as_json
 from rackfit.engine import Engine, plans
 from rackfit.proto import scheduler_pb2 as pb
@@ -27,7 +27,7 @@ from rackfit.service.listing import list_jobs, list_nodes
 from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
 from rackfit.service.receipts import digest_of
-from rackfit.service.refusals import ExhaustedError, RefusedError, UnavailableError
+from rackfit.service.refusals import ExhaustedError, RefusedError, UnavailableError, code_of
 from rackfit.service.screening import screen
 from rackfit.service.security import Security
 from rackfit.solver.requests import Wish
@@ -43,10 +43,6 @@ _OPTIONS = [
     ("grpc.http2.max_ping_strikes", 0),  # clients ping to find a frozen leader
     ("grpc.keepalive_time_ms", 30_000),  # and the server to find watchers that are gone
 ]
-_INPUT_CODES: dict[type, grpc.StatusCode] = {
-    UnknownJobError: grpc.StatusCode.NOT_FOUND,
-    JobExistsError: grpc.StatusCode.ALREADY_EXISTS,
-}
 _REFUSALS = (InputError, DecodeError, RefusedError)
 
 
@@ -121,8 +117,7 @@ class Server:
 
     def _status(self, context: grpc.ServicerContext, method: str, error: Exception) -> tuple[grpc.StatusCode, str]:
         """Of a refusal, which is also counted and logged."""
-        code = grpc.StatusCode.INVALID_ARGUMENT
-        code = error.code if isinstance(error, RefusedError) else _INPUT_CODES.get(type(error), code)
+        code = code_of(error)
         self.metrics.refusals.labels(method, code.name).inc()
         denied = code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
         facts = {"method": method, "code": code.name, "peer": context.peer(), "cause": str(error)}

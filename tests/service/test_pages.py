@@ -4,7 +4,7 @@ import grpc
 import pytest
 from support.pictures import snapshot
 
-from rackfit.cluster import Job, Nodes
+from rackfit.cluster import InputError, Job, Nodes
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 
@@ -14,6 +14,15 @@ def served(serve):
     client = serve(snapshot("abcd", "ef..", "....", jobs={job: {"tenant": "t"} for job in "acdf"}))
     with grpc.insecure_channel(client.address) as channel:
         yield client, SchedulerStub(channel)
+
+
+def test_an_empty_hostlist_filters_nothing(served):
+    assert (len(served[0].jobs(nodes="")), len(served[0].nodes(""))) == (6, 12)
+
+
+def test_the_client_names_a_field_of_the_wrong_type(served):
+    with pytest.raises(InputError, match='UpdateJob: movable can\'t be "no"'):
+        served[0].update_job("a", movable="no")
 
 
 def test_filtered_jobs_come_in_pages(served):

@@ -116,6 +116,20 @@ def test_after_a_crash_the_answered_commands_stand_and_the_others_can_be_sent_ag
     assert [one.job.revision or one.release.revision for one in again] == list(range(1, total + 1))
 
 
+def test_a_refused_command_that_is_sent_again_does_not_run_after_those_behind_it(serve, state):
+    commands = [placing("a", 2, request_id="1"), releasing("a", request_id="2")]
+    server = serve(CLUSTER, "--state", state)
+    with stub_of(server) as stub:
+        _, *first = stub.Commands(iter([placing("a"), *commands]))
+        assert first[0].failure.code == grpc.StatusCode.ALREADY_EXISTS.value[0]
+        assert list(stub.Commands(iter(commands))) == first
+    server.process.kill()
+    server.process.wait()
+    with stub_of(serve(None, "--state", state)) as stub:
+        assert list(stub.Commands(iter(commands))) == first
+        assert not stub.ListJobs(pb.ListJobsRequest()).jobs
+
+
 def test_a_client_that_reads_nothing_is_held_back_and_all_that_ran_is_heard_of(serve, tmp_path):
     server, revisions = serve(CLUSTER, "--state", tmp_path / "state"), [0]
     events = server.watch()
