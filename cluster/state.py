@@ -67,6 +67,7 @@ class State:
         quotas = self.settings.quota_gpus
         self.tenant_numbers = {tenant: number for number, tenant in enumerate(quotas, 1)}
         self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, quotas.values())
+        # `fleet` is replaced whenever a table grows, so nobody may keep it. Only `totals` always stays the same array.
         self._clock, self._helpful_at = self.fleet.totals["clock"], self.fleet.totals["helpful_at"]
 
         self.health: Ints = np.zeros(len(self.topology.rack_of), np.uint8)  # by node id
@@ -301,7 +302,7 @@ class State:
                 del self.flaps[name]
 
     def set_settings(self, settings: Settings) -> None:
-        """Not those from which a job's Spec is worked out. It builds all the tables anew."""
+        """Not those from which a job's Spec is worked out. Tables, job numbers and the clock start anew."""
         self.settings = settings
         self._load(self.frozen())
 
@@ -316,7 +317,7 @@ class State:
         return self.topology.ids.look_up(lost)
 
     def set_topology(self, topology: Topology, change: RackChange) -> None:
-        """Health follows a node wherever it moves. Its jobs and holds do not."""
+        """Health follows a node wherever it moves, and its jobs and standbys do not. End any gathering there first."""
         before, old, new = self.topology, _by_name(change.old), _by_name(change.new)
         if len(lost := self.lost_in(change)):
             self.put([_having_lost(record, lost) for record in self.jobs_on(lost, leavers_too=True)])

@@ -49,7 +49,7 @@ class Preemption(NamedTuple):
 
 
 class Shortfall(NamedTuple):
-    """The job does not fit, even by preempting."""
+    """The job does not fit, even by preempting at any price under the ceiling."""
 
     slices: int = 0  # no more whole slices than this would
     blocked_by_quota: bool = False  # it would fit, but only by taking back more than a tenant is over
@@ -58,14 +58,18 @@ class Shortfall(NamedTuple):
 def cheapest_victims(
     state: State, requests: Sequence[Request], shape: Shape, rights: Outlook, objective: int, ceiling: float
 ) -> Preemption | Shortfall:
-    """For a job that does not fit on free room. There are no victims if it need only wait for leavers."""
+    """For a job that does not fit on free room, with a request for each GPU type.
+
+    There are no victims if it need only wait for leavers.
+    """
     search, cleared, best, most_slices = _search_for(state), rights._replace(kind=CLEARED), None, 0
     for request in requests:
-        problem = Problem(state.fleet, search, request, shape, cleared, rights, objective, True)
+        problem = Problem(state.fleet, search, request, shape, cleared, rights, objective, shares_gangs=True)
         try:
             price, slices = find_victims(problem, ceiling)
             if price < math.inf:
-                ceiling, best = _with_other_guesses(problem, price), _preemption(state, problem)
+                ceiling = _with_other_guesses(problem, price)
+                best = _preemption(state, problem)  # it reads the marks that the cheapest search has left
         finally:
             end_search(state.fleet, search)
         most_slices = max(most_slices, slices)

@@ -2,6 +2,8 @@
 
 A Request says which nodes the job may use. An Outlook says which jobs to suppose gone. A node is open if it suits the
 request and has the GPUs. A rack's room is its open nodes, less what the spare rule and exclusive jobs keep back.
+
+tables.py explains the fields of the rows. `+ 0` widens a narrow field to the 64 bits that the compiler expects there.
 """
 
 import math
@@ -92,7 +94,7 @@ def may_evict(fleet: Fleet, outlook: Outlook, number: int) -> bool:
 
 @inlined
 def is_gone(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
-    """Under the outlook PREEMPTING or CLEARED."""
+    """Under the outlook PREEMPTING or CLEARED. A job may wait for a leaver if it has any right to take such room."""
     if not claim.leaving:
         return claim.gone if outlook.kind == CLEARED else may_evict(fleet, outlook, claim.job)
     job = fleet.jobs[claim.job]
@@ -254,7 +256,7 @@ def _tally_rack(fleet: Fleet, request: Request, outlook: Outlook, number: int) -
 
 @inlined
 def is_usual(fleet: Fleet, request: Request, outlook: Outlook) -> bool:
-    """Whether a rack's `usual_room` holds for it, if all of the rack's nodes suit it."""
+    """Whether a rack's `usual_room` holds for it, if all of the rack's nodes suit it. A rack with holds has none."""
     return outlook.kind == NOW and request.spares == fleet.spares and request.shared_gpus == 0 and not request.exclusive
 
 

@@ -3,6 +3,9 @@
 Domains wait in a tournament, by a lower bound on the price of their next slice. The winner is priced in full. If it
 still wins, its victims are taken; if not, the next is tried. So only the domains that could be cheapest are read. For
 one slice in one rack the answer is the cheapest there is, as far as knapsack.py prices each rack exactly.
+
+A *home* is a domain that could hold the whole job. The *horizon* is how many slices are still wanted: a gang that would
+free several of them shares its price among them. A key must never be more than the true price.
 """
 
 import math
@@ -52,7 +55,7 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
         for slices in range(1, most_slices + 1):
             nodes = min(slices * piece, BOUNDED_NODES)
             loss = losses[IN_FULL, nodes, rack]
-            if problem.shares_gangs:
+            if problem.shares_gangs:  # a victim's price is cut by at most the horizon, and at most to its share here
                 loss = max(loss / horizon, losses[BY_SHARE, nodes, rack])
             if nodes == BOUNDED_NODES:
                 return min(least, loss / most_slices)
@@ -65,7 +68,7 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
     if most_slices == 0:
         return math.inf
     if problem.objective == WAITING_TIME:
-        prices = fleet.prices[rack]
+        prices = fleet.prices[rack]  # the shortest wait, shared among as many racks as any job here could free
         wait_s = min(max(prices.soonest_end - problem.rights.now, 0.0), UNKNOWN_WAIT_S)
         return price_of_wait(wait_s) / min(1 / prices.smallest_share, horizon) / most_slices
     return losses[BY_SHARE, 0, rack] / most_slices if problem.objective == LOST_WORK else 0.0
@@ -91,7 +94,7 @@ def _line_up(problem: Problem, end_domain: int, piece: int, horizon: int) -> Non
     fleet, search, progress = problem.fleet, problem.search, problem.search.progress[0]
     keys = search.tree[progress.leaves :]
     first_domain = progress.first_domain
-    if problem.shape.level + 2 == len(fleet.domain_of):
+    if problem.shape.level + 2 == len(fleet.domain_of):  # the domains are racks
         update_bounds(fleet, problem.rights.now, first_domain, end_domain, end_domain)
         if horizon == 1 and problem.objective == LOST_WORK and is_ordinary(fleet, problem.request):
             _line_up_for_one_slice(problem, keys, first_domain, end_domain, piece)
@@ -181,12 +184,13 @@ def _clear_home(problem: Problem, first_rack: int, end_rack: int, ceiling: float
 def find_victims(problem: Problem, ceiling: float) -> tuple[float, int]:
     """Search each home, and leave the victims of the cheapest marked. Call `end_search` afterwards.
 
-    Returns their price, or inf if none under `ceiling` were found. And it returns the whole slices that would fit in
-    the best home if all left who must give way, unless that is enough.
+    Returns their price, or inf if none under `ceiling` were found. For that case it also returns how many whole slices
+    would fit in the best home, if all left who must give way.
     """
     fleet, shape = problem.fleet, problem.shape
     one_slice = shape.slices == 1 and shape.remainder == 0
-    homes = 0 if one_slice else shape.within + 1  # one slice is inside a domain of every level
+    # The row of `domain_of` that has the homes. One slice is inside a domain of every level, so it can go anywhere.
+    homes = 0 if one_slice else shape.within + 1
     best, best_first, best_end, most_slices = math.inf, 0, 0, 0
     first = last_searched = shape.first_rack
     while first < shape.end_rack:

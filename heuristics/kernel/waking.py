@@ -3,6 +3,8 @@
 A job that failed to fit is *short* of some pieces: slices, or only its smaller last slice. Nothing can change that but
 a rack that improves, or a change in what quotas allow. So each time that racks have improved, the pieces that they
 could at most give the job are taken off its shortfall. Only when nothing is left is the job due, and tried again.
+
+Waking a job in vain only costs time, but one that could fit must never sleep on. So every count here errs upwards.
 """
 
 from typing import NamedTuple
@@ -30,7 +32,7 @@ class Waiter(Row):
     priority: float
     preempts_below: float
     stay_s: float  # for how long it would be in the way on gathered room
-    gpus: int  # that it would add to its tenant's use
+    gpus: int  # of its least size: what its standing with its tenant's quota is judged by
     tenant: Int32
     alike: Int32  # the same for jobs that differ at most in their priority, `stay_s` and number of slices
     filter: Int32  # the same for jobs that have the same selector and `exclude`
@@ -188,7 +190,7 @@ def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int)
                 return index, False
             waiter.short -= pieces
             if waiter.short <= 0:
-                return index, True
+                return index, True  # `seen_at` stays, so that a repair knows which of its racks to look at
         waiter.seen_at = totals.clock
     return end, True
 
@@ -209,7 +211,10 @@ def _set_shortfall(fleet: Fleet, waiter: Waiter, slices_found: int, blocked_by_q
 def note_failure(
     fleet: Fleet, tables: WaitTables, index: int, end: int, head: int, slices_found: int, blocked_by_quota: bool
 ) -> None:
-    """The waiter at `index` has been tried, and does not fit. Nor then do those up to `end` that are no easier."""
+    """The waiter at `index` has been tried, and does not fit. Nor then do those up to `end` that are no easier.
+
+    That holds only for jobs with no nodes. For one that runs, and so is tied to a place, `end` must be `index` + 1.
+    """
     failed = tables.waiters[tables.order[index]]
     _set_shortfall(fleet, failed, slices_found, blocked_by_quota)
     for number in tables.order[index + 1 : end]:
