@@ -15,11 +15,12 @@ from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.repair import Mender, Remedy, another_home, failed_ranks, may_change_home
 
 
-def mend_slices(ledger: Ledger, record: Record, since: int) -> list[Mended]:
+def mend_slices(ledger: Ledger, record: Record, since: int) -> tuple[list[Mended], Remedy | None]:
     """What was done for each. Only a rack that improved after `since`, on the state's clock, can have a stand-in.
 
     If the job will have to move whole, no slice gets new nodes first: their victims would leave for nothing.
-    It then lists only the slices that were dropped or have no remedy.
+    It then lists only the slices that were dropped or have no remedy. If nothing was changed, the new home that was
+    found comes second, so that it need not be searched for again.
     """
     mending = _Mending(ledger, record)
     if len(mending.damaged) > 1 and may_change_home(record):
@@ -27,13 +28,13 @@ def mend_slices(ledger: Ledger, record: Record, since: int) -> list[Mended]:
         stuck, dropped = ([one for one in trial if one.action == action] for action in ("degraded", "shrink"))
         home = another_home(ledger.state, ledger.policy, record) if stuck else None
         if home and not (dropped and home.preemption):
-            return stuck
+            return stuck, home
         # An elastic job preempts only for the slices that it can't do without.
         shrunk = replace(record, held=mending.without(dropped))
         if stuck and dropped and another_home(ledger.state, ledger.policy, shrunk):
             mending.write(dropped)
-            return dropped + stuck
-    return mending.for_real(since)
+            return dropped + stuck, None
+    return mending.for_real(since), None
 
 
 class _Mending:

@@ -50,9 +50,10 @@ def _retry_degraded(ledger: Ledger, after: Key, before: Key | None, reported: se
 def _repair(ledger: Ledger, record: Record, since: int) -> list[Mended]:
     if not record.held:
         return []
-    state, done = ledger.state, mend_slices(ledger, record, since)
+    state = ledger.state
+    done, home = mend_slices(ledger, record, since)
     is_stuck = any(mended.action == "degraded" for mended in done)
-    if is_stuck and (remedy := another_home(state, ledger.policy, state.jobs[record.id])):
+    if is_stuck and (remedy := home or another_home(state, ledger.policy, state.jobs[record.id])):
         done = [mended for mended in done if mended.action != "degraded"]
         done, is_stuck = done + _move_whole(ledger, state.jobs[record.id], remedy), False
     if is_stuck:
