@@ -6,16 +6,20 @@ from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
 from rackfit.cluster.plan import Plan, Reserve, Step
 from rackfit.cluster.racks import Nodes
+from rackfit.cluster.roles import Beside, Layer, Role
 from rackfit.cluster.state import Cluster
 
 __all__ = [
+    "Beside",
     "Cluster",
     "InputError",
     "Job",
     "JobExistsError",
+    "Layer",
     "Nodes",
     "Plan",
     "Reserve",
+    "Role",
     "Step",
     "UnknownJobError",
     "generate",

@@ -1,4 +1,8 @@
-"""The nodes of a job, in rank order and cut into slices."""
+"""The nodes of a job, in rank order and cut into slices.
+
+The ranks of a job with roles are its pods, role after role, so a node may stand at several. An elastic role is cut into
+the slices by which it shrinks, and any other role is one piece.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,9 +11,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster.arrays import Bools, Int64s, Ints, offsets
+from rackfit.cluster.roles import RoleSpec
 from rackfit.cluster.topology import Topology
 
 LOST = -1  # stands at a rank whose node has left the cluster or its rack
+NO_GPU = -1  # fills up the row of a pod that has fewer GPUs than those of another role
 
 
 class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
@@ -19,6 +25,7 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
     sizes: tuple[int, ...]  # by slice
     gpus: Int64s | None = None  # where nodes are shared: a row of GPU indices for each rank
     has_lost: bool = False
+    roles: Int64s | None = None  # for a job with roles: the index of each rank's
 
     def starts(self) -> Int64s:
         """The first rank of each slice."""
@@ -32,11 +39,21 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
         start = sum(self.sizes[:index])
         return slice(start, start + self.sizes[index])
 
+    def ranks_of_role(self, role: int) -> slice:
+        """For a job's `held`, whose roles are in order."""
+        assert self.roles is not None
+        return slice(*self.roles.searchsorted((role, role + 1)).tolist())
+
+    def gpu_lists(self) -> list[list[int]]:
+        """The GPU indices of each rank; or no lists at all, for whole nodes."""
+        rows: list[list[int]] = [] if self.gpus is None else self.gpus.tolist()
+        return rows if self.roles is None else [[gpu for gpu in row if gpu != NO_GPU] for row in rows]
+
     def gpu_count(self, topology: Topology) -> int:
         if self.has_lost:
             return self.present().gpu_count(topology)
         if self.gpus is not None:
-            return self.gpus.size
+            return self.gpus.size if self.roles is None else int(np.count_nonzero(self.gpus != NO_GPU))
         return len(self.nodes) * topology.even_gpus or int(topology.gpus[self.nodes].sum())
 
     def present(self) -> "Allocation":
@@ -44,8 +61,9 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     def only(self, keep: Bools | Ints | slice) -> "Allocation":
         """Some of the ranks, as one piece."""
-        nodes = self.nodes[keep]
-        return self._with(nodes, (len(nodes),), None if self.gpus is None else self.gpus[keep])
+        nodes, gpus = self.nodes[keep], None if self.gpus is None else self.gpus[keep]
+        roles = None if self.roles is None else self.roles[keep]
+        return Allocation(nodes, (len(nodes),), gpus, self.has_lost and LOST in nodes, roles)
 
     def only_slices(self, keep: Bools) -> "Allocation":
         sizes = np.array(self.sizes)
@@ -57,7 +75,7 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
         nodes[ranks] = new.nodes
         if gpus is not None and new.gpus is not None:
             gpus[ranks] = new.gpus
-        return self._with(nodes, self.sizes, gpus)
+        return Allocation(nodes, self.sizes, gpus, self.has_lost and LOST in nodes, self.roles)
 
     def differing(self, other: "Allocation") -> Bools:
         """The ranks at which two allocations of one length differ."""
@@ -73,10 +91,7 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
     def having_lost(self, nodes: Ints) -> "Allocation":
         """The same slices, with LOST in place of these nodes."""
         left = np.where(np.isin(self.nodes, nodes), LOST, self.nodes)
-        return Allocation(left, self.sizes, self.gpus, LOST in left)
-
-    def _with(self, nodes: Int64s, sizes: tuple[int, ...], gpus: Int64s | None) -> "Allocation":
-        return Allocation(nodes, sizes, gpus, self.has_lost and LOST in nodes)
+        return Allocation(left, self.sizes, self.gpus, LOST in left, self.roles)
 
 
 def joined(parts: Sequence[Allocation]) -> Allocation:
@@ -84,11 +99,13 @@ def joined(parts: Sequence[Allocation]) -> Allocation:
     if len(parts) == 1:
         return parts[0]
     gpus = [part.gpus for part in parts if part.gpus is not None]
+    roles = [part.roles for part in parts if part.roles is not None]
     return Allocation(
         np.concatenate([part.nodes for part in parts]),
         tuple(size for part in parts for size in part.sizes),
         np.concatenate(gpus) if gpus else None,
         any(part.has_lost for part in parts),
+        np.concatenate(roles) if roles else None,
     )
 
 
@@ -102,3 +119,20 @@ def cut(nodes: int, size: int) -> tuple[int, ...]:
     """The sizes of the slices of a job: whole ones, then what remains."""
     full, rest = divmod(nodes, size)
     return (size,) * full + ((rest,) if rest else ())
+
+
+def gpu_columns(roles: Sequence[RoleSpec]) -> int:
+    """The length of each rank's row of GPU indices."""
+    return max(1, *(role.gpus for role in roles))
+
+
+def in_role_order(roles: Sequence[RoleSpec], pods: Allocation) -> Allocation:
+    """The pods as a job's `held`: role after role, each in the order given, and cut into slices."""
+    assert pods.roles is not None
+    if (pods.roles[1:] < pods.roles[:-1]).any():
+        pods = pods.only(pods.roles.argsort(kind="stable"))
+    assert pods.roles is not None
+    sizes: tuple[int, ...] = ()
+    for role, count in zip(roles, np.bincount(pods.roles, minlength=len(roles)).tolist(), strict=True):
+        sizes += cut(count, role.step) if role.elastic else (count,)
+    return replace(pods, sizes=sizes)

@@ -11,6 +11,8 @@ Int64s = Annotated[NDArray[np.int64], np.int64, 1]
 Floats = Annotated[NDArray[np.float64], np.float64, 1]
 Bools = Annotated[NDArray[np.bool_], np.bool_, 1]
 Int32Grid = Annotated[NDArray[np.int32], np.int32, 2]
+Int64Grid = Annotated[NDArray[np.int64], np.int64, 2]
+Int64Grids = Annotated[NDArray[np.int64], np.int64, 3]
 FloatGrids = Annotated[NDArray[np.float64], np.float64, 3]
 
 Ints = NDArray[np.integer[Any]]  # of any width and shape

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import Bools, Int32s, Int64s
+from rackfit.cluster.arrays import NO_NODES, Bools, Int32s, Int64s, ranges
 from rackfit.cluster.holds import FOR_STANDBY
-from rackfit.cluster.job import PodNeeds, Spec
+from rackfit.cluster.job import BesideSpec, PodNeeds, Spec
 from rackfit.cluster.kernel import capacity as kernel
 from rackfit.cluster.kernel.capacity import ANY_TYPE, Outlook, Request
 from rackfit.cluster.kernel.capacity import allowance as allowance
@@ -16,6 +16,7 @@ from rackfit.cluster.state import State
 AS_IT_IS = Outlook(kernel.NOW)
 IF_EMPTY = Outlook(kernel.EMPTY)
 IF_EMPTY_AND_HEALTHY = Outlook(kernel.PERFECT)
+NO_AMOUNTS = NO_NODES
 
 
 class NodeFilter(NamedTuple):
@@ -45,6 +46,22 @@ def filter_for(state: State, pod: PodNeeds | Spec) -> NodeFilter:
     return found
 
 
+def only_beside(state: State, beside: BesideSpec, found: NodeFilter, is_running: bool) -> NodeFilter:
+    """Leave the domains in which the other job has nodes. If it has none, only a job that runs may go on without it."""
+    topology, other = state.topology, state.jobs.get(beside.job)
+    nodes = other.held.present().nodes if other and other.held else NO_NODES
+    if is_running and not len(nodes):
+        return found
+    if beside.level <= topology.rack_level:
+        first_rack = topology.first_rack[beside.level]
+        domains = np.unique(topology.domain_of[beside.level][topology.racks_of(nodes)])
+        nodes = topology.nodes_in(ranges(first_rack[domains], first_rack[domains + 1] - first_rack[domains]))
+    left = NodeFilter(np.zeros(len(topology.rack_of), np.bool_), np.zeros(len(topology.racks), np.int32))
+    nodes = nodes[found.allowed[nodes]] if len(found.allowed) else nodes
+    kernel.mark_nodes(state.fleet, nodes.astype(np.int32), True, *left)
+    return left
+
+
 def requests_for(
     state: State, spec: Spec, holds: int = 0, types: list[int] | None = None, owner: int = NO_JOB
 ) -> list[Request]:
@@ -52,7 +69,12 @@ def requests_for(
 
     It respects `holds`; and also the standbys and the spares, unless it is a borrower.
     """
-    topology, (allowed, allowed_in) = state.topology, filter_for(state, spec)
+    assert not spec.roles
+    topology, nodes = state.topology, filter_for(state, spec)
+    if spec.beside:
+        nodes = only_beside(state, spec.beside, nodes, owner != NO_JOB)
+    if (amounts := state.amounts.asked(spec.resources) if spec.resources else NO_AMOUNTS) is None:
+        return []
     if types is None:
         types = [topology.type_codes[name] for name in topology.gpu_types if spec.gpu_type in (None, name)]
     return [
@@ -64,8 +86,9 @@ def requests_for(
             holds=holds if spec.borrow else holds | FOR_STANDBY,
             exclusive=spec.exclusive,
             owner=owner,
-            allowed=allowed,
-            allowed_in=allowed_in,
+            allowed=nodes.allowed,
+            allowed_in=nodes.allowed_in,
+            amounts=amounts,
         )
         for code in types
     ]
@@ -74,7 +97,7 @@ def requests_for(
 def plain_request(state: State, gpu_type: str | None = None, holds: int = FOR_STANDBY) -> Request:
     """That of an ordinary job on whole nodes. Without a type, all types count together."""
     code = ANY_TYPE if gpu_type is None else state.topology.type_codes[gpu_type]
-    return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *_NO_FILTER)
+    return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *_NO_FILTER, NO_AMOUNTS)
 
 
 class Capacity(NamedTuple):

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.allocation import Allocation, gpu_columns
+from rackfit.cluster.amounts import AmountTables
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
 from rackfit.cluster.fleet import with_room_for_jobs
 from rackfit.cluster.kernel import claims as kernel
 from rackfit.cluster.kernel.census import read_busy_gpus
 from rackfit.cluster.kernel.rows import table_of
-from rackfit.cluster.kernel.tables import NO_TENANT, Fleet, JobRow
+from rackfit.cluster.kernel.tables import NO_ROWS, NO_TENANT, Fleet, JobRow
 from rackfit.cluster.record import Record
 from rackfit.cluster.topology import Topology
 
@@ -25,6 +26,7 @@ class RowContext(NamedTuple):
     tenant_numbers: Mapping[str, int]
     now: float
     min_run_s: float
+    amounts: AmountTables
 
 
 def staying_on(record: Record) -> Allocation | None:
@@ -35,22 +37,31 @@ def staying_on(record: Record) -> Allocation | None:
 
 def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowContext, job_numbers: int) -> Fleet:
     """Make the tables agree with these records, by job number. Returns the tables, which may have had to grow."""
-    topology, tenant_numbers, now, min_run_s = context
-    rows, nodes, gpus, count = [], [], [], 0
+    topology, tenant_numbers, now, min_run_s, amounts = context
+    rows, nodes, gpus, roles, count = [], [], [], [], 0
     for number, record in jobs:
         spec, held, handover = record.spec, record.held, record.handover
         staying, leaving = (staying_on(record), handover.leaving) if handover else (held, None)
+        shared_gpus, slice_nodes, roles_after = spec.gpus_per_node, spec.slice, NO_ROWS
+        if takes_resources := spec.roles or spec.resources:
+            fleet, roles_after = amounts.write_roles(fleet, number, spec, held)
+        if spec.roles:
+            shared_gpus = gpu_columns(spec.roles)
+            slice_nodes = min((role.step for role in spec.roles if role.elastic), default=1)
         for claimed in (staying, leaving):
             if claimed is not None:
                 nodes.append(claimed.nodes)
                 count += len(claimed.nodes)
                 if claimed.gpus is not None:
                     gpus.append(claimed.gpus)
+                if takes_resources:
+                    roles.append(np.ones_like(claimed.nodes) if claimed.roles is None else claimed.roles + 1)
         row = JobRow(
             number=number,
             tenant=tenant_numbers.get(spec.tenant, NO_TENANT),
-            shared_gpus=spec.gpus_per_node,
-            slice_nodes=spec.slice,
+            shared_gpus=shared_gpus,
+            slice_nodes=slice_nodes,
+            roles_after=roles_after,
             order=record.order,
             priority=spec.priority,
             restart_s=spec.restart_s,
@@ -78,7 +89,7 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
             )
         rows.append(row)
     fleet = with_room_for_jobs(fleet, job_numbers, fleet.totals["claims"].item() + count)
-    kernel.write_jobs(fleet, table_of(JobRow, rows), _end_to_end(nodes), _end_to_end(gpus))
+    kernel.write_jobs(fleet, table_of(JobRow, rows), _end_to_end(nodes), _end_to_end(gpus), _end_to_end(roles))
     return fleet
 
 
@@ -122,16 +133,20 @@ class Blockers(NamedTuple):
         return promised
 
     @property
+    def are_for_resources(self) -> bool:
+        return bool((self.waits & kernel.FOR_ITS_RESOURCES).any())
+
+    @property
     def never_coming(self) -> Bools:
         """By rank: whether it waits for a job that never answered its notice."""
         never: Bools = self.waits & kernel.FOR_EVER != 0
         return never
 
 
-def blockers_of(fleet: Fleet, number: int, exclusive: bool, allocation: Allocation) -> Blockers:
+def blockers_of(fleet: Fleet, number: int, exclusive: bool, for_resources: bool, allocation: Allocation) -> Blockers:
     waits = np.empty(len(allocation.nodes), np.int64)
     shared_gpus = 0 if allocation.gpus is None else allocation.gpus.shape[1]
     count = kernel.find_blockers(
-        fleet, number, exclusive, allocation.nodes, gpu_indices(allocation), shared_gpus, waits
+        fleet, number, exclusive, for_resources, allocation.nodes, gpu_indices(allocation), shared_gpus, waits
     )
     return Blockers(fleet.found[:count].tolist(), waits)

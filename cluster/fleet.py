@@ -1,9 +1,10 @@
 """Making the kernel's tables for a topology, and carrying them over to the next one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from rackfit.cluster.amounts import AmountTables
 from rackfit.cluster.arrays import FloatGrids, Int32Grid, Int32s, Int64s, Ints
 from rackfit.cluster.kernel.rows import new_table, reordered, with_room_for
 from rackfit.cluster.kernel.summaries import recount_nodes
@@ -18,15 +19,17 @@ from rackfit.cluster.kernel.tables import (
     RackPrices,
     RackRow,
     RackTimes,
+    RoleRow,
     TenantRow,
     Totals,
 )
+from rackfit.cluster.racks import Rack
 from rackfit.cluster.topology import ABSENT, RackChange, Topology
 
 _SORTS_OF_BOUND = 2
 
 
-def new_fleet(topology: Topology, spares: int, quotas: Iterable[int]) -> Fleet:
+def new_fleet(topology: Topology, spares: int, quotas: Iterable[int], amounts: AmountTables) -> Fleet:
     """With no jobs or holds, and all nodes healthy. Tenants are numbered from 1, in the order of `quotas`."""
     racks, quota_gpus = len(topology.racks), [0, *quotas]
     domain_of, first_rack = _domains(topology)
@@ -39,6 +42,9 @@ def new_fleet(topology: Topology, spares: int, quotas: Iterable[int]) -> Fleet:
         claims=new_table(ClaimRow, 64),
         jobs=new_table(JobRow, 64),
         chains=new_table(ChainRow, 64),
+        roles=new_table(RoleRow, 0),
+        asks=np.zeros((0, 0), np.int64),
+        amounts=np.zeros((3, 0, 0), np.int64),
         tenants=new_table(TenantRow, len(quota_gpus)),
         totals=new_table(Totals, 1),
         members=topology.members,
@@ -55,8 +61,7 @@ def new_fleet(topology: Topology, spares: int, quotas: Iterable[int]) -> Fleet:
         drafts=np.zeros((2, 2 * _SORTS_OF_BOUND, BOUNDED_NODES + 1)),
     )
     fleet.tenants["quota_gpus"][:] = quota_gpus
-    _describe(fleet, topology, topology.members.astype(np.int64))
-    return fleet
+    return _describe(fleet, topology, topology.racks, topology.members.astype(np.int64), amounts)
 
 
 def with_room_for_jobs(fleet: Fleet, jobs: int, claims: int) -> Fleet:
@@ -71,7 +76,7 @@ def with_room_for_jobs(fleet: Fleet, jobs: int, claims: int) -> Fleet:
     )
 
 
-def carried_over(fleet: Fleet, before: Topology, after: Topology, change: RackChange) -> Fleet:
+def carried_over(fleet: Fleet, before: Topology, after: Topology, change: RackChange, amounts: AmountTables) -> Fleet:
     """The tables for the topology after a change. A node that leaves its rack must have no claim or hold left."""
     fleet = fleet._replace(nodes=with_room_for(fleet.nodes, len(after.rack_of)), members=after.members)
     old_paths, new_paths = ([rack.path for rack in racks] for racks in change)
@@ -83,16 +88,17 @@ def carried_over(fleet: Fleet, before: Topology, after: Topology, change: RackCh
         old_number = np.full(len(after.racks), ABSENT)
         old_number[kept_after] = kept_before.nonzero()[0]
         fleet = _renumbered(fleet, after, old_number)
-    _describe(fleet, after, after.nodes_in(after.racks_at(new_paths)))
-    return fleet
+    return _describe(fleet, after, change.new, after.nodes_in(after.racks_at(new_paths)), amounts)
 
 
-def _describe(fleet: Fleet, topology: Topology, nodes: Int64s) -> None:
+def _describe(fleet: Fleet, topology: Topology, racks: Sequence[Rack], nodes: Int64s, amounts: AmountTables) -> Fleet:
     fleet.racks["first"][:], fleet.racks["width"][:] = topology.first_place[:-1], topology.width
     fleet.totals["widest_rack"][0] = topology.widest
     for field, values in (("rack", topology.rack_of), ("gpus", topology.gpus), ("gpu_type", topology.type_of)):
         fleet.nodes[field][nodes] = values[nodes]
+    fleet = amounts.describe(fleet, racks, nodes)
     recount_nodes(fleet, nodes, True)
+    return fleet
 
 
 def _renumbered(fleet: Fleet, topology: Topology, old_number: Int64s) -> Fleet:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, Allocation, in_role_order
 from rackfit.cluster.claims import staying_on
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
-from rackfit.cluster.kernel.tables import ALL_GPUS, NO_CLAIM, NO_NODE, JobRow, NodeRow, RackRow
+from rackfit.cluster.kernel.tables import ALL_GPUS, IDLE, NO_CLAIM, NO_NODE, POD_SLOTS, JobRow, NodeRow, RackRow
 from rackfit.cluster.record import Record
+from rackfit.cluster.resources import GPUS, ONE
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
 
@@ -21,6 +22,7 @@ def check(state: State) -> None:
     """Raise AssertionError unless the records and all that follows from them agree."""
     _check_topology(state.topology)
     _check_claims(state)
+    _check_resources(state)
     _check_holds(state)
     _check_against_a_fresh_state(state)
     assert [record.order for record in state.jobs.values()] == sorted(record.order for record in state.jobs.values())
@@ -42,6 +44,7 @@ def _check_topology(topology: Topology) -> None:
         fresh.even_gpus,
     )
     assert topology.rack_of[members].tolist() == fresh.rack_of.tolist() and (topology.rack_of >= 0).sum() == fresh.size
+    assert topology.resources == fresh.resources
     assert topology.gpus[members].tolist() == fresh.gpus.tolist()
     assert list(map(topology.gpu_type_of, members)) == list(map(fresh.gpu_type_of, fresh.members))
     assert topology.places(members.astype(np.int64)).tolist() == list(range(fresh.size))
@@ -77,7 +80,8 @@ def _check_claims(state: State) -> None:
             gpus = [gpu for gpu in range(topology.gpus[node]) if claim["gpus"] == ALL_GPUS or claim["gpus"] >> gpu & 1]
             found[bool(claim["leaving"])].update({(node, gpu): claim["job"] for gpu in gpus})
             busy.update(gpus)
-        assert fleet.nodes["idle_gpus"][node] == (0 if state.health[node] else topology.gpus[node] - len(busy))
+        idle = int(topology.gpus[node]) - len(busy) - dict(topology.kind_of(node).used).get(GPUS, 0) // ONE
+        assert fleet.nodes["idle_gpus"][node] == (0 if state.health[node] else max(idle, 0))
         assert fleet.nodes["claims"][node] == len(claims)
     assert found == owners, "the claims differ from the records"
     for record in state.jobs.values():
@@ -85,11 +89,27 @@ def _check_claims(state: State) -> None:
         assert record.awaiting or owners[True].keys().isdisjoint(_gpus(state, record.held)), f"{record.id} did not wait"
 
 
+def _check_resources(state: State) -> None:
+    claimed = Counter[tuple[int, str]]()
+    for record in state.jobs.values():
+        for allocation in filter(None, (staying_on(record), record.handover.leaving if record.handover else None)):
+            for rank, node in enumerate(allocation.nodes.tolist()):
+                asker = record.spec if allocation.roles is None else record.spec.roles[allocation.roles[rank]]
+                claimed.update({(node, name): amount for name, amount in asker.resources})
+    for node in state.topology.members.tolist() if state.amounts.number_of else ():
+        kind = state.topology.kind_of(node)
+        for name, number in state.amounts.number_of.items():
+            idle = dict(kind.resources).get(name, 0) - dict(kind.used).get(name, 0) - claimed[node, name]
+            assert state.fleet.amounts[IDLE, number, node] == idle, f"the idle {name}"
+
+
 def _check_holds(state: State) -> None:
     topology, plan = state.topology, state.applying
     standbys = [node for standby in state.standbys.held.values() for node in standby.nodes.tolist()]
     assert not state.health[standbys].any(), "a standby is unhealthy"
-    assert all(record.spec.borrow for record in state.jobs_on(np.array(standbys, np.int64))), "a standby is in use"
+    for record in state.jobs_on(np.array(standbys, np.int64)):
+        has_gpus_there = not {node for node, _ in _gpus(state, staying_on(record))}.isdisjoint(standbys)
+        assert record.spec.borrow or not has_gpus_there, "a standby is in use"
     paths = list(chain(plan.keeps, *(step.clears for step in plan.pending + plan.moving))) if plan else []
     assert state.plan_holds.needs == Counter(map(tuple, paths))
     expected = {
@@ -107,6 +127,7 @@ def _check_against_a_fresh_state(state: State) -> None:
     kept, made = state.fleet, fresh.fleet
     for field in set(NodeRow.__struct_fields__) - {"first_claim"}:
         assert (kept.nodes[field][members] == made.nodes[field][members]).all(), f"nodes' {field}"
+    assert (kept.amounts[:, POD_SLOTS, members] == made.amounts[:, POD_SLOTS, members]).all(), "the slots for pods"
     for field in RackRow.__struct_fields__:
         assert (kept.racks[field] == made.racks[field]).all(), f"racks' {field}"
     for field in ("claims", "leaving_claims", "exclusive_jobs", "tenants_over_quota"):
@@ -114,7 +135,7 @@ def _check_against_a_fresh_state(state: State) -> None:
     assert np.array_equal(kept.domain_of, made.domain_of) and np.array_equal(kept.first_rack, made.first_rack)
     assert (state.failed_at[members] == fresh.failed_at[members]).all()
     numbers = [[one.number_of[job_id] for job_id in state.jobs] for one in (state, fresh)]
-    for field in set(JobRow.__struct_fields__) - {"number"}:
+    for field in set(JobRow.__struct_fields__) - {"number", "roles_after"}:
         assert (kept.jobs[field][numbers[0]] == made.jobs[field][numbers[1]]).all(), f"jobs' {field}"
     for ours, theirs in zip(*numbers, strict=True):
         assert _claims_of(state, ours) == _claims_of(fresh, theirs), "a job's claims"
@@ -129,7 +150,7 @@ def _check_against_a_fresh_state(state: State) -> None:
 
 
 def _claims_of(state: State, number: int) -> list[tuple[int, ...]]:
-    fields = ("node", "gpus", "slice", "leaving")
+    fields = ("node", "gpus", "slice", "role", "leaving")
     claims = _chain(state, state.fleet.chains["first_claim"][number], "next_of_job")
     return [tuple(claim[field] for field in fields) if claim["node"] != NO_NODE else () for claim in claims]
 
@@ -137,11 +158,12 @@ def _claims_of(state: State, number: int) -> list[tuple[int, ...]]:
 def _gpus(state: State, allocation: Allocation | None) -> list[_Gpu]:
     if allocation is None:
         return []
+    indices = allocation.gpu_lists()
     return [
-        (node, int(gpu))
+        (node, gpu)
         for rank, node in enumerate(allocation.nodes.tolist())
         if node != LOST
-        for gpu in (range(state.topology.gpus[node]) if allocation.gpus is None else allocation.gpus[rank])
+        for gpu in (range(state.topology.gpus[node]) if allocation.gpus is None else indices[rank])
     ]
 
 
@@ -151,8 +173,27 @@ def _check_shape(state: State, record: Record) -> None:
     topology, spec = state.topology, record.spec
     assert sum(held.sizes) == len(held.nodes) and held.has_lost == (LOST in held.nodes)
     assert spec.min_nodes <= len(held.nodes) <= spec.nodes, f"{record.id} is a partial gang"
+    if spec.roles:
+        _check_roles(topology, record, held)
+        return
     nodes = held.present().nodes.tolist()
     assert len(set(nodes)) == len(nodes), f"{record.id} has a node twice"
     for index in range(len(held.sizes)):
         paths = {topology.path_of(n)[: spec.slice_level + 1] for n in held.only(held.ranks(index)).present().nodes}
         assert len(paths) <= 1, f"slice {index} of {record.id} has left its domain"
+
+
+def _check_roles(topology: Topology, record: Record, held: Allocation) -> None:
+    ordered = in_role_order(record.spec.roles, held)
+    assert ordered.nodes is held.nodes and ordered.sizes == held.sizes
+    for index, role in enumerate(record.spec.roles):
+        pods = held.only(held.ranks_of_role(index))
+        nodes = pods.nodes.tolist()
+        assert role.min_pods <= len(nodes) <= role.pods and len(nodes) % role.step == 0, (
+            f"{record.id} is a partial gang"
+        )
+        assert set(map(len, pods.gpu_lists())) == {role.gpus}
+        for level, size in ((role.within, len(nodes)), *role.layers):
+            for start in range(0, len(nodes), size):
+                paths = {(*topology.path_of(n), n)[: level + 1] for n in nodes[start : start + size] if n != LOST}
+                assert len(paths) <= 1, f"a slice of {record.id}'s {role.name} has left its domain"

@@ -1,15 +1,17 @@
 """A job as a user writes it, and the checked form with every default filled in."""
 
+import copy
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cache, partial
 from numbers import Integral, Real
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from rackfit.cluster import checks, hostlist
@@ -18,6 +20,17 @@ from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.labels import LabelIndex
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_PRIORITY, MAX_SHARED_EXCLUDE
 from rackfit.cluster.racks import Labels, sorted_labels
+from rackfit.cluster.resources import Amounts, Quantities, asked_of_a_node
+from rackfit.cluster.roles import (
+    Beside,
+    Role,
+    RoleSpec,
+    as_written,
+    check_resources_exist,
+    fields_of,
+    level_or_node,
+    role_specs,
+)
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
 
@@ -49,11 +62,22 @@ class Job:
     tenant: str | None = None
     selector: Mapping[str, str] | None = None
     exclude: Hostlist | None = None
+    resources: Quantities | None = None
+    roles: Sequence[Role] | None = None
+    beside: Beside | None = None
 
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
 _SHARED = tuple(name for name in FIELDS if name != "duration_s")  # run times differ from job to job
-_HASHABLE_VALUES = attrgetter(*(name for name in _SHARED if name not in ("selector", "exclude")))
+_NESTED = ("resources", "roles", "beside")
+_NESTED_VALUES, _NONE_NESTED = attrgetter(*_NESTED), (None,) * len(_NESTED)
+_HASHABLE_VALUES = attrgetter(*(name for name in _SHARED if name not in ("selector", "exclude", *_NESTED)))
+# What a job with roles says for each role instead, or can't say.
+NOT_WITH_ROLES = {
+    "nodes": "pods", "gpus": "gpus", "gpus_per_node": "gpus", "resources": "resources", "min_nodes": "min_pods",
+    "slice": "layers", "slice_level": "layers", "max_slices_per_rack": "max_per_node or balanced",
+}  # fmt: skip
+_MOST_BYTES_OF_A_KEY = 32_768
 
 
 class PodNeeds(NamedTuple):
@@ -66,9 +90,17 @@ class PodNeeds(NamedTuple):
     node_gpus: int
 
 
+class BesideSpec(NamedTuple):
+    job: str
+    level: int  # one more than that of racks for a node
+
+
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """What a job asks for. Jobs that ask alike share one Spec. Levels are numbers, and 0 stands for "not set"."""
+    """What a job asks for. Jobs that ask alike share one Spec. Levels are numbers, and 0 stands for "not set".
+
+    A job has ranks: nodes, or pods if it has roles. `nodes` and `min_nodes` count those.
+    """
 
     nodes: int
     min_nodes: int
@@ -92,6 +124,9 @@ class Spec:
     restart_s: float
     duration_s: float  # inf: not known
     tenant: str
+    resources: Amounts  # for each node of a job without roles
+    roles: tuple[RoleSpec, ...]
+    beside: BesideSpec | None
     given: Mapping[str, Any] = field(compare=False)  # the fields as written, for snapshots
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -101,6 +136,11 @@ class Spec:
     @property
     def elastic(self) -> bool:
         return self.min_nodes < self.nodes
+
+    @property
+    def takes_resources(self) -> bool:
+        """Whether its ranks count against their nodes' resources, if only as pods."""
+        return bool(self.roles or self.resources)
 
     @property
     def pod(self) -> PodNeeds:
@@ -120,6 +160,8 @@ class Spec:
             named.pop("nodes", None)
         if "selector" in given:
             named["selector"] = dict(self.selector)
+        if self.roles or self.beside or "resources" in given:
+            named.update({name: copy.deepcopy(given[name]) for name in _NESTED if name in given})
         return job
 
     @property
@@ -154,14 +196,17 @@ class Specs:
             selector = None if job.selector is None else sorted_labels("selector", job.selector)
             exclude = tuple(job.exclude) if isinstance(job.exclude, list) else job.exclude
             # True equals 1, so the types are part of the key: a wrong one must not pass as a known right one.
-            key = (stored, selector, exclude, values, *map(type, values))
+            nested = b"" if _NESTED_VALUES(job) == _NONE_NESTED else _as_key(_NESTED_VALUES(job))
+            key = (stored, selector, exclude, nested, values, *map(type, values))
             try:
                 spec = self._known[key]
             except (KeyError, TypeError):
                 spec = self.resolve({f: getattr(job, f) for f in _SHARED if getattr(job, f) is not None}, stored)
                 if len(self._known) >= 4096:
                     self._known.clear()
-                if len(spec.exclude) <= MAX_SHARED_EXCLUDE and hostlist.length(job.exclude or "") <= 32_768:
+                names = len(spec.exclude) + sum(len(role.exclude) for role in spec.roles)
+                is_short = hostlist.length(job.exclude or "") <= _MOST_BYTES_OF_A_KEY
+                if nested is not None and is_short and names <= MAX_SHARED_EXCLUDE:
                     self._known[key] = spec
             if job.duration_s is None:
                 return spec
@@ -172,15 +217,24 @@ class Specs:
 
     def resolve(self, given: Mapping[str, Any], stored: bool = True) -> Spec:
         topology, settings = self._topology, self._settings
-        get = {**settings.defaults, **given}.get
+        get = {**(_for_roles(settings.defaults, given) if "roles" in given else settings.defaults), **given}.get
         gpu_type = checks.text("gpu_type", get("gpu_type", "")) or None
         selector = sorted_labels("selector", get("selector", {}))
         shared = checks.whole("gpus_per_node", get("gpus_per_node", 1), 1, MAX_GPUS_PER_NODE)
-        nodes, shared, node_gpus = self._size(given, shared if get("gpus_per_node") else 0, gpu_type, selector, stored)
+        shared, compact = shared if get("gpus_per_node") else 0, checks.flag("compact", get("compact", True))
+        if roles := role_specs(topology, given["roles"], compact, gpu_type, stored) if "roles" in given else ():
+            nodes, node_gpus = sum(role.pods for role in roles), 0
+        else:
+            nodes, shared, node_gpus = self._size(given, shared, gpu_type, selector, stored)
+        resources, beside = asked_of_a_node(get("resources", {})), self._beside(get("beside"))
+        if not stored:
+            check_resources_exist(topology, resources)
         size = checks.whole("slice", get("slice", settings.slice), 1, MAX_NODES)
         if "slice" in given and nodes % size:
             raise InputError(f"slice {size} does not divide nodes {nodes}. {self._slice_advice(nodes, size)}", "slice")
         within = self._level("within", get("within"), -1)
+        if beside and beside.level <= topology.rack_level:
+            within = max(within, beside.level)
         slice_level = max(within, self._level("slice_level", get("slice_level"), topology.rack_level))
         per_rack = checks.whole("max_slices_per_rack", get("max_slices_per_rack", 1), 1, MAX_NODES)
         if get("max_slices_per_rack") and slice_level != topology.rack_level:
@@ -193,11 +247,11 @@ class Specs:
         grace_s, borrow = checks.seconds("grace_s", get("grace_s", 30)), checks.flag("borrow", get("borrow", False))
         return Spec(
             nodes=nodes,
-            min_nodes=_min_nodes(get("min_nodes", nodes), nodes, size),
+            min_nodes=sum(role.min_pods for role in roles) or _min_nodes(get("min_nodes", nodes), nodes, size),
             slice=size,
             slice_level=slice_level,
             within=within,
-            compact=checks.flag("compact", get("compact", True)),
+            compact=compact,
             exclusive=checks.flag("exclusive", get("exclusive", False)),
             max_slices_per_rack=per_rack if get("max_slices_per_rack") else 0,
             gpu_type=gpu_type,
@@ -214,11 +268,21 @@ class Specs:
             restart_s=checks.seconds("restart_s", get("restart_s", 300)),
             duration_s=math.inf if get("duration_s") is None else checks.seconds("duration_s", get("duration_s")),
             tenant=checks.text("tenant", get("tenant", "")),
+            resources=resources,
+            roles=roles,
+            beside=beside,
             given=_pinned(given, nodes, shared, node_gpus, selector, exclude),
         )
 
     def _level(self, field: str, name: object, default: int) -> int:
         return default if name in (None, "") else self._topology.level(field, checks.text(field, name))
+
+    def _beside(self, beside: object) -> BesideSpec | None:
+        if beside is None:
+            return None
+        with inside("beside", "beside"):
+            given = fields_of("it", beside, Beside.__annotations__, Beside.__annotations__)
+            return BesideSpec(checks.name("job", given["job"]), level_or_node(self._topology, "level", given["level"]))
 
     def _size(
         self, given: Mapping[str, Any], shared: int, gpu_type: str | None, selector: Labels, stored: bool
@@ -226,7 +290,7 @@ class Specs:
         """The job's `nodes`, `gpus_per_node` and `node_gpus`."""
         if "gpus" not in given:
             if "nodes" not in given:
-                raise InputError("give its size as nodes or as gpus")
+                raise InputError("give its size as nodes or as gpus, or give roles")
             return checks.whole("nodes", given["nodes"], 1, MAX_NODES), shared, 0
         gpus = checks.whole("gpus", given["gpus"], 1, MAX_NODES * MAX_GPUS_PER_NODE)
         if "nodes" in given:
@@ -254,9 +318,10 @@ class Specs:
                 if gpu_type in (None, node_type):
                     nodes[gpus] += count
         elif labelled := self._labels().matching(selector):
-            if len(topology.hardware) == 1:
+            if len(topology.hardware) == 1 and topology.hardware.total() == topology.size:
                 return self.node_sizes(gpu_type, ())
             ids = np.asarray(labelled.to_array())
+            ids = ids[topology.gpus[ids] > 0]
             if gpu_type is not None:
                 ids = ids[topology.type_of[ids] == topology.type_codes.get(gpu_type)]
             nodes.update({gpus: count for gpus, count in enumerate(np.bincount(topology.gpus[ids]).tolist()) if count})
@@ -268,6 +333,23 @@ class Specs:
         full, rest = divmod(nodes, usual)
         parts = ([f"{full} × {usual}"] if full > 1 else [str(usual)] * full) + ([str(rest)] if rest else [])
         return f"Use slice {' or '.join(divisors)}, or leave it out for {' + '.join(parts)}."
+
+
+def _as_key(values: tuple[object, ...]) -> bytes | None:
+    """None if they are too large to keep, or hold anything but plain values."""
+    try:
+        key = msgspec.msgpack.encode(values)
+    except (TypeError, OverflowError, UnicodeError, RecursionError):
+        return None
+    return key if len(key) <= _MOST_BYTES_OF_A_KEY else None
+
+
+def _for_roles(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The cluster's defaults that hold for a job with roles, each of whose ranks stands alone in its Spec."""
+    for name, instead in NOT_WITH_ROLES.items():
+        if name in given:
+            raise InputError(f"a job with roles has no {name}. Give {instead} in each role.", name)
+    return {name: value for name, value in defaults.items() if name not in NOT_WITH_ROLES} | {"slice": 1}
 
 
 def _min_nodes(value: object, nodes: int, size: int) -> int:
@@ -285,7 +367,9 @@ def _pinned(
     given: Mapping[str, Any], nodes: int, shared: int, node_gpus: int, selector: Labels, exclude: frozenset[str]
 ) -> dict[str, Any]:
     """A private copy of the fields, with the size spelt out so that it means the same after nodes change."""
-    pinned = {"nodes": nodes, **given}
+    pinned = (
+        {**given, "roles": list(map(as_written, given["roles"]))} if "roles" in given else {"nodes": nodes, **given}
+    )
     if "gpus" in given and not node_gpus:
         del pinned["gpus"]
         pinned["gpus_per_node"] = shared
@@ -299,7 +383,11 @@ def _pinned(
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's numbers, and fractions, as those that JSON can hold."""
+    """A copy that JSON can hold, as it can't NumPy's numbers or fractions."""
+    if isinstance(value, Mapping):
+        return {name: _plain(one) for name, one in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return list(map(_plain, value))
     if isinstance(value, Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, Integral) else float(value)
     return value

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackfit.cluster import checks, hostlist
-from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LEVELS, MAX_NODES, MAX_RACK_NODES
+from rackfit.cluster.resources import GPUS, ONE, Amounts, Quantities, amounts_of, refuse_gpus
 
 Path = tuple[str, ...]
 Labels = tuple[tuple[str, str], ...]
@@ -27,6 +28,8 @@ class Nodes:
     gpus: int | None = None  # default: the cluster's gpus_per_node
     gpu_type: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
+    resources: Quantities = field(default_factory=dict)  # of each node
+    used: Quantities = field(default_factory=dict)  # on each node, by what runs there outside rackfit
 
 
 class Kind(NamedTuple):
@@ -35,6 +38,8 @@ class Kind(NamedTuple):
     gpus: int
     gpu_type: str
     labels: Labels
+    resources: Amounts = ()
+    used: Amounts = ()  # it may name GPUs too
 
 
 class Rack(NamedTuple):
@@ -93,11 +98,20 @@ def _checked_path(levels: Sequence[str], path: Sequence[str]) -> Path:
 
 
 def _checked_kind(entry: Nodes, gpus: int) -> Kind:
-    return Kind(
-        checks.whole("gpus", gpus if entry.gpus is None else entry.gpus, 1, MAX_GPUS_PER_NODE),
+    kind = Kind(
+        checks.whole("gpus", gpus if entry.gpus is None else entry.gpus, 0, MAX_GPUS_PER_NODE),
         checks.text("gpu_type", entry.gpu_type),
         sorted_labels("labels", entry.labels),
+        amounts_of("resources", entry.resources),
+        amounts_of("used", entry.used),
     )
+    refuse_gpus(kind.resources)
+    for name, amount in kind.used:
+        if name == GPUS and (amount % ONE or amount > kind.gpus * ONE):
+            raise InputError(f"used: gpus must be a whole number, and at most the node's {kind.gpus}", "used", name)
+        if name not in (stated := [GPUS, *dict(kind.resources)]):
+            raise InputError(f"used: the node has no {quote(name)}. {suggest(name, stated)}", "used", name)
+    return kind
 
 
 def sorted_labels(field: str, labels: object) -> Labels:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from rackfit.cluster import claims
 from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.amounts import AmountTables
 from rackfit.cluster.arrays import Floats, Int32s, Int64s, Ints, extended
 from rackfit.cluster.fleet import carried_over, new_fleet
 from rackfit.cluster.holds import FOR_QUEUE_HEAD, FOR_STANDBY, PlanHolds, set_hold
@@ -66,7 +67,8 @@ class State:
         self.specs = Specs(self.topology, self.settings, self.labels)
         quotas = self.settings.quota_gpus
         self.tenant_numbers = {tenant: number for number, tenant in enumerate(quotas, 1)}
-        self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, quotas.values())
+        self.amounts = AmountTables()
+        self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, quotas.values(), self.amounts)
         # `fleet` is replaced whenever a table grows, so nobody may keep it. Only `totals` always stays the same array.
         self._clock, self._helpful_at = self.fleet.totals["clock"], self.fleet.totals["helpful_at"]
 
@@ -134,8 +136,14 @@ class State:
         return sorted(records, key=lambda record: record.order)
 
     def blockers(self, job_id: str, spec: Spec, held: Allocation) -> claims.Blockers:
-        """Who must leave before the job can use `held`."""
-        return claims.blockers_of(self.fleet, self.number_of.get(job_id, NO_JOB), spec.exclusive, held)
+        """Who must leave before the job can use `held`.
+
+        An overdrawn resource does not show who has it and who was promised it. So only a job whose record says that it
+        is `awaiting` waits for resources, and any job that preempts to get some must say so at first.
+        """
+        number = self.number_of.get(job_id, NO_JOB)
+        for_resources = spec.takes_resources and number != NO_JOB and self.record(number).awaiting
+        return claims.blockers_of(self.fleet, number, spec.exclusive, for_resources, held)
 
     def must_wait(self, job_id: str, spec: Spec, held: Allocation | None) -> bool:
         return bool(held and self.fleet.totals["leaving_claims"].item() and self.blockers(job_id, spec, held).numbers)
@@ -217,9 +225,12 @@ class State:
             if old.spec.borrow:
                 self._count_lending(old.spec.tenant, old, None)
         self._write(numbered)
+        for number, _ in numbered:
+            self.amounts.forget(number)
 
     def _write(self, numbered: Sequence[tuple[int, Record]]) -> None:
-        context = claims.RowContext(self.topology, self.tenant_numbers, self.now, self.settings.timing.min_run_s)
+        min_run_s = self.settings.timing.min_run_s
+        context = claims.RowContext(self.topology, self.tenant_numbers, self.now, min_run_s, self.amounts)
         self.fleet = claims.write_jobs(self.fleet, numbered, context, len(self.records))
 
     def _new_number(self, job_id: str) -> int:
@@ -326,7 +337,7 @@ class State:
             nodes = before.ids.look_up(gone)
             self.set_health(nodes, np.zeros(len(nodes), np.uint8), dict.fromkeys(self.flaps.keys() & gone))
         self.plan_holds.mark(self.fleet, before, (rack.path for rack in change.old), False)
-        self.topology, self.fleet = topology, carried_over(self.fleet, before, topology, change)
+        self.topology, self.fleet = topology, carried_over(self.fleet, before, topology, change, self.amounts)
         self.plan_holds.mark(self.fleet, topology, (rack.path for rack in change.new), True)
         self.specs = Specs(topology, self.settings, self.labels)
         if (ids := len(topology.rack_of)) > len(self.health):

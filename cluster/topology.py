@@ -22,7 +22,7 @@ from rackfit.cluster import hostlist
 from rackfit.cluster.arrays import Bools, Int32s, Int64s, Ints, Names, extended, ranges
 from rackfit.cluster.errors import InputError, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_NODES, MAX_RANGE_NAMES
+from rackfit.cluster.limits import MAX_NODES, MAX_RANGE_NAMES, MAX_RESOURCES
 from rackfit.cluster.nodes import UNKNOWN, NodeIds
 from rackfit.cluster.racks import Kind, Nodes, Path, Rack, check_levels, natural, rack_with, sort_into_racks
 
@@ -36,8 +36,15 @@ class RackChange(NamedTuple):
     new: Sequence[Rack]
 
 
-def _all_but_labels(rack: Rack) -> tuple[object, ...]:
+def _nodes_and_gpus(rack: Rack) -> tuple[object, ...]:
     return rack.path, rack.names, [(kind.gpus, kind.gpu_type) for kind in rack.kinds]
+
+
+def _nodes_by_resource(racks: Iterable[Rack]) -> Counter[str]:
+    nodes = Counter[str]()
+    for amounts, count in Counter([kind.resources for rack in racks for kind in rack.kinds if kind.resources]).items():
+        nodes.update({name: count for name, _ in amounts})
+    return nodes
 
 
 class Topology:
@@ -56,7 +63,8 @@ class Topology:
         self.gpus: Ints = np.zeros(self.ids.count, np.uint8)
         self.type_of: Int32s = np.zeros(self.ids.count, np.int32)
         self.type_codes: dict[str, int] = {}
-        self.hardware: Counter[tuple[str, int]] = Counter()  # how many nodes have each GPU type and count
+        self.hardware: Counter[tuple[str, int]] = Counter()  # of the nodes with GPUs: how many have each type and count
+        self._set_resources(_nodes_by_resource(self.racks))
         self._describe(self.racks, self.members, np.arange(len(self.racks)))
         self._set_domains(np.array([self._shared_levels(rack) for rack in range(len(self.racks))], np.int64))
 
@@ -81,6 +89,11 @@ class Topology:
             raise InputError(f"the cluster would have {self.size:,} nodes; the limit is {MAX_NODES:,}")
         self.widest = int(width.max(initial=0))
 
+    def _set_resources(self, nodes_by_name: Counter[str]) -> None:
+        if len(nodes_by_name) > MAX_RESOURCES:
+            raise InputError(f"the nodes would name {len(nodes_by_name):,} resources; the limit is {MAX_RESOURCES}")
+        self.resources = nodes_by_name  # how many nodes state each
+
     def _describe(self, racks: Sequence[Rack], nodes: Ints, numbers: Ints) -> None:
         """Write what is known by node, for the `nodes` that fill these racks."""
         kinds = [kind for rack in racks for kind in rack.kinds]
@@ -88,11 +101,12 @@ class Topology:
         self.hardware.update(zip(types, gpus, strict=True))
         for gpu_type, _ in self.hardware:
             self.type_codes.setdefault(gpu_type, len(self.type_codes))
+        self.hardware = Counter({pair: count for pair, count in self.hardware.items() if pair[1]})
         self.rack_of[nodes] = numbers.repeat(self.width[numbers])
         self.gpus[nodes], self.type_of[nodes] = gpus, list(map(self.type_codes.__getitem__, types))
         sizes = {count for _, count in self.hardware}
         self.most_gpus = max(sizes, default=1)
-        self.even_gpus = self.most_gpus if len(sizes) == 1 else 0  # of every node, if they all agree
+        self.even_gpus = self.most_gpus if len(sizes) == 1 else 0  # of every node that has any, if they all agree
 
     def _shared_levels(self, rack: int) -> int:
         """How many levels, from the top, the rack has in common with the one before it."""
@@ -133,7 +147,8 @@ class Topology:
     def changed(self, change: RackChange) -> "Topology":
         """The work is that of copying a few arrays, and of reading the racks in the change."""
         after = copy.copy(self)
-        if list(map(_all_but_labels, change.old)) == list(map(_all_but_labels, change.new)):
+        after._set_resources(self.resources + _nodes_by_resource(change.new) - _nodes_by_resource(change.old))
+        if list(map(_nodes_and_gpus, change.old)) == list(map(_nodes_and_gpus, change.new)):
             after.racks = self._merged(change, self.ids)[0]
             return after
         vars(after).pop("gpu_types", None)
@@ -202,7 +217,7 @@ class Topology:
         types = {gpu_type for gpu_type, _ in self.hardware}
         if len(types) <= 1:
             return tuple(types)
-        codes = self.type_of.take(self.members)
+        codes = self.type_of.take(self.members[self.gpus.take(self.members) > 0])
         return tuple(sorted(types, key=lambda gpu_type: int((codes == self.type_codes[gpu_type]).argmax())))
 
     @property

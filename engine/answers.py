@@ -1,13 +1,15 @@
 """What the engine and the client tell their callers."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar, overload
 
-from rackfit.cluster.allocation import LOST, Allocation
-from rackfit.cluster.arrays import Ints
-from rackfit.cluster.job import Job
+import numpy as np
+
+from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
+from rackfit.cluster.arrays import Ints, run_starts
+from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.record import Record, Status
 from rackfit.cluster.topology import Topology
@@ -22,6 +24,8 @@ from rackfit.engine.events import (
     SettingsChanged,
     StandbysChanged,
 )
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -41,6 +45,9 @@ class Notice:
     stage: str  # grace, kill or set_aside
     by: str  # the job that needs the nodes, if any
     moves_to: Sequence[Slice] = ()  # for a step of a plan: all of the job's slices afterwards
+    # For a job with roles, whose other pods may stay on the same nodes: the node and GPUs of each pod that must stop.
+    roles: Mapping[str, list[str]] = field(default_factory=dict)
+    role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -55,7 +62,7 @@ class JobState:
     preempts: Sequence[str] = ()
     shrinks: Sequence[str] = ()
     notice: Notice | None = None
-    nodes: int = 0  # how many it asks for
+    nodes: int = 0  # how many it asks for; for a job with roles, how many pods
     priority: int = 0
     tenant: str = ""
     abridged: bool = False  # only in events from a server: its lists and its request may be left out
@@ -63,6 +70,8 @@ class JobState:
     submitted_at: float | None = None
     started_at: float | None = None
     checkpoint_at: float | None = None
+    roles: Mapping[str, list[str]] = field(default_factory=dict)  # by name: the node of each rank, as in `slices`
+    role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)  # by name: the GPU indices of each rank
 
 
 @dataclass(slots=True, kw_only=True)
@@ -72,6 +81,7 @@ class Occupant:
     job: str
     status: str  # held, promised or leaving
     gpus: list[int]  # its indices if it shares nodes; else empty
+    role: str = ""  # a job with roles has an Occupant for each of its pods
 
 
 @dataclass(slots=True, kw_only=True)
@@ -85,6 +95,9 @@ class NodeState:
     drained: bool
     idle_gpus: int  # 0 unless it is healthy
     jobs: list[Occupant]  # oldest first
+    resources: dict[str, str] = field(default_factory=dict)  # as Kubernetes quantities, like the next two
+    used: dict[str, str] = field(default_factory=dict)  # outside rackfit
+    idle: dict[str, str] = field(default_factory=dict)  # what is left of each resource
 
 
 @dataclass(slots=True, kw_only=True)
@@ -96,6 +109,8 @@ class Repair:
     evicts: Sequence[str] = ()
     shrinks: Sequence[str] = ()
     gpus: Sequence[list[int]] = ()  # as in Slice
+    role: str = ""  # For a job with roles, `slice` counts the role's innermost slices, or else its pods.
+    ranks: Sequence[int] = ()  # of that role: those that were replaced, dropped or are stuck. `nodes` are theirs.
 
 
 @dataclass(slots=True, kw_only=True)
@@ -164,10 +179,16 @@ class LazySlices(Sequence[Slice]):
 
 
 class Slices(LazySlices):
-    __slots__ = ("allocation", "topology")
+    __slots__ = ("_allocation", "topology")
 
     def __init__(self, topology: Topology, allocation: Allocation) -> None:
-        self.topology, self.allocation, self._list = topology, allocation, None
+        self.topology, self._allocation, self._list = topology, allocation, None
+
+    @property
+    def allocation(self) -> Allocation:
+        if self._allocation.roles is not None:
+            self._allocation = _by_rack(self.topology, self._allocation)
+        return self._allocation
 
     def __len__(self) -> int:
         return len(self.allocation.sizes)
@@ -175,9 +196,57 @@ class Slices(LazySlices):
     def _read(self) -> list[Slice]:
         held = self.allocation
         nodes, names = held.nodes.tolist(), names_of(self.topology, held.nodes)
-        gpus = [] if held.gpus is None else held.gpus.tolist()
+        gpus = [[gpu for gpu in row if gpu != NO_GPU] for row in held.gpu_lists()]
         spans = (slice(start, start + size) for start, size in zip(held.starts().tolist(), held.sizes, strict=True))
         return [Slice(nodes=names[s], path=path_around(self.topology, nodes[s]), gpus=gpus[s]) for s in spans]
+
+
+def _by_rack(topology: Topology, pods: Allocation) -> Allocation:
+    """For those who know nothing of roles: a slice for each rack, with each node once and all the job's GPUs there."""
+    pods = pods.present()
+    assert pods.gpus is not None
+    places, index = np.unique(topology.places(pods.nodes), return_inverse=True)
+    nodes, columns = topology.nodes_at(places), np.arange(topology.most_gpus)
+    has_gpu = np.zeros((len(nodes), len(columns) + 1), np.bool_)  # the last column is for NO_GPU
+    has_gpu[index[:, None], pods.gpus] = True
+    sizes = np.diff(run_starts(topology.rack_of[nodes]), append=len(nodes))
+    return Allocation(nodes, tuple(sizes.tolist()), np.where(has_gpu[:, :-1], columns, NO_GPU))
+
+
+class ByRole(Mapping[str, T]):
+    """Something of each role's pods, which is worked out only if it is read."""
+
+    def __init__(self, spec: Spec, held: Allocation, read: Callable[[Allocation], T]) -> None:
+        self._index_of = {role.name: index for index, role in enumerate(spec.roles)}
+        self._held, self._read, self._known = held, read, dict[str, T]()
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._known:
+            self._known[name] = self._read(self._held.only(np.asarray(self._held.roles) == self._index_of[name]))
+        return self._known[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._index_of)
+
+    def __len__(self) -> int:
+        return len(self._index_of)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, T]]]:
+        return dict, (dict(self),)
+
+
+def show_nodes(told: JobState, topology: Topology, spec: Spec, held: Allocation) -> None:
+    told.slices = Slices(topology, held)
+    if spec.roles:
+        _show_roles(told, topology, spec, held)
+
+
+def _show_roles(told: JobState | Notice, topology: Topology, spec: Spec, pods: Allocation) -> None:
+    told.roles = ByRole(spec, pods, lambda of_role: names_of(topology, of_role.nodes))
+    told.role_gpus = ByRole(spec, pods, Allocation.gpu_lists)
 
 
 def job_state(topology: Topology, record: Record, revision: int) -> JobState:
@@ -185,20 +254,22 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
     if handover:
         held, target = record.held, handover.target
         leaving = held.only(held.differing(target)) if held and target else handover.leaving
+        names = [] if leaving is None else names_of(topology, leaving.nodes)
         notice = Notice(
             cause=handover.cause,
-            nodes=[] if leaving is None else names_of(topology, leaving.nodes),
+            nodes=list(dict.fromkeys(names)) if spec.roles else names,
             deadline=handover.deadline,
             stage=handover.stage,
             by=handover.by,
             moves_to=Slices(topology, target) if target else (),
         )
-    return JobState(
+        if spec.roles and leaving:
+            _show_roles(notice, topology, spec, leaving)
+    told = JobState(
         id=record.id,
         status=record.status,
         generation=record.generation,
         revision=revision,
-        slices=Slices(topology, record.held) if record.held else (),
         preempts=record.preempts,
         shrinks=record.shrinks,
         notice=notice,
@@ -210,6 +281,9 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
         started_at=record.started_at,
         checkpoint_at=record.checkpoint_at,
     )
+    if record.held:
+        show_nodes(told, topology, spec, record.held)
+    return told
 
 
 def repair_of(topology: Topology, job_id: str, mended: Mended) -> Repair:
@@ -222,6 +296,8 @@ def repair_of(topology: Topology, job_id: str, mended: Mended) -> Repair:
         evicts=mended.evicts,
         shrinks=mended.shrinks,
         gpus=() if mended.gpus is None else mended.gpus.tolist(),
+        role=mended.role,
+        ranks=mended.ranks,
     )
 
 
@@ -231,6 +307,7 @@ def event_of(change: Change) -> Event:
         event.kind, event.job = change.kind, job_state(change.topology, change.record, change.revision)
         if change.kind == "released":
             event.job.status, event.job.slices, event.job.notice = "unplaced", (), None
+            event.job.roles, event.job.role_gpus = {}, {}
         if change.mended:
             event.repair = repair_of(change.topology, change.record.id, change.mended)
     elif isinstance(change, HealthChanged):

@@ -86,9 +86,12 @@ class Engine:
         handovers.vacate(self._ledger, self._ledger.record(id), generation)
         return self._afterwards(id)
 
-    def resize(self, id: str, nodes: int) -> JobState:
-        """Shrink by a notice, or grow on free room. A job without `min_nodes` grows all at once or not at all."""
-        failure = changes.resize(self._ledger, self._ledger.record(id), nodes)
+    def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
+        """Shrink by a notice, or grow on free room. A job without `min_nodes` grows all at once or not at all.
+
+        For a job with roles, `nodes` counts the pods of `role`. That may be left out if only one could be meant.
+        """
+        failure = changes.resize(self._ledger, self._ledger.record(id), nodes, role)
         told = self._afterwards(id)
         told.reason = failure or told.reason
         return told

@@ -23,7 +23,7 @@ def _respecified(ledger: Ledger, record: Record, **fields: object) -> Record:
     return replace(record, spec=ledger.state.specs.resolve({**spec.given, **fields}), origin=origin)
 
 
-def resize(ledger: Ledger, record: Record, nodes: int) -> str:
+def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
     """Returns why a rigid job could not grow, or "" if all is well."""
     spec, held = record.spec, record.held
     with inside(f"job {quote(record.id)}"):

@@ -29,6 +29,8 @@ class Mended(NamedTuple):
     evicts: tuple[str, ...] = ()
     shrinks: tuple[str, ...] = ()
     gpus: Int64s | None = None
+    role: str = ""
+    ranks: tuple[int, ...] = ()  # of that role. `nodes` and `gpus` are theirs.
 
 
 class JobChanged(msgspec.Struct, frozen=True, gc=False):

@@ -13,7 +13,7 @@ from rackfit.cluster.kernel.capacity import OVER_QUOTA, PREEMPTING, WITHIN_QUOTA
 from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.fit import shape_of
-from rackfit.heuristics.kernel.clearing import WAITING_TIME
+from rackfit.heuristics.kernel.prices import WAITING_TIME
 from rackfit.heuristics.rights import quota_standing
 from rackfit.heuristics.victims import Preemption, cheapest_victims
 

@@ -11,7 +11,7 @@ from rackfit.cluster.record import Record
 from rackfit.cluster.transaction import Transaction
 from rackfit.engine import handovers
 from rackfit.engine.admission import Decision, decide, packs_with, start, start_packed
-from rackfit.engine.answers import JobState, Slices, job_state
+from rackfit.engine.answers import JobState, job_state, show_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import has_reason, reason, refusal_now
 from rackfit.engine.schedule import schedule
@@ -94,7 +94,8 @@ def rehearse(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
             told.status = "queued" if queue else "unplaced"
             return told
     told = job_state(state.topology, Record(id=job_id, spec=spec), state.revision)
-    told.status, told.slices = "placed", Slices(state.topology, decision.allocation)
+    told.status = "placed"
+    show_nodes(told, state.topology, spec, decision.allocation)
     if found := decision.preemption:
         told.status, told.preempts = "preempting", tuple(record.id for record in found.evicts)
         told.shrinks = tuple(record.id for record, _ in found.shrinks)

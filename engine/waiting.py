@@ -71,6 +71,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         holds=FOR_PLAN if spec.borrow else FOR_PLAN | FOR_STANDBY,
         exclusive=spec.exclusive,
         spans_racks=spec.slice_level < topology.rack_level,
+        has_roles=False,
         running=running,
         preempts=True,
         repairing=False,

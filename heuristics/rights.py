@@ -11,7 +11,7 @@ from rackfit.cluster.kernel.capacity import NO_QUOTA, OVER_QUOTA, PREEMPTING, WI
 from rackfit.cluster.kernel.tables import NO_TENANT
 from rackfit.cluster.state import State
 from rackfit.heuristics.fit import fits, most_slices
-from rackfit.heuristics.kernel.clearing import LOST_WORK, QUOTA_TAKEN_BACK
+from rackfit.heuristics.kernel.prices import LOST_WORK, QUOTA_TAKEN_BACK
 from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.policy import VictimChoice
 from rackfit.heuristics.victims import Preemption, Shortfall

@@ -27,6 +27,8 @@ def why_it_stays(state: State, record: Record, *, assume_movable: bool = False) 
     limits = state.settings.planning
     if not record.spec.movable and not assume_movable:
         return "it is not movable"
+    if record.spec.takes_resources or record.spec.beside:
+        return "plans move no job that has roles, resources or beside"
     if record.status != "placed" or (record.held and record.held.has_lost):
         return f"it is {record.status}"
     if record.moved_at is not None and state.now < record.moved_at + limits.move_interval_s:

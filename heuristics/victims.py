@@ -17,7 +17,6 @@ from rackfit.cluster.kernel.rows import new_table
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.heuristics.kernel.clearing import (
-    WAITING_TIME,
     WHOLE_JOB,
     DomainView,
     Item,
@@ -28,6 +27,7 @@ from rackfit.heuristics.kernel.clearing import (
     Victim,
     end_search,
 )
+from rackfit.heuristics.kernel.prices import WAITING_TIME
 from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.kernel.victims import find_victims
 from rackfit.heuristics.place import place

@@ -1,7 +1,8 @@
 """How many nodes a rack can give to a job: the one place that decides it.
 
 A Request says which nodes the job may use. An Outlook says which jobs to suppose gone. A node is open if it suits the
-request and has the GPUs. A rack's room is its open nodes, less what the spare rule and exclusive jobs keep back.
+request and has the GPUs and resources. A rack's room is its open nodes, less what the spare rule and exclusive jobs
+keep back. pods.py applies the same rules to the pods of a role.
 
 tables.py explains the fields of the rows. `+ 0` widens a narrow field to the 64 bits that the compiler expects there.
 """
@@ -14,13 +15,18 @@ from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.tables import (
     ALL_GPUS,
     BOUNDED_NODES,
+    IDLE,
     MIXED,
     NO_CLAIM,
     NO_JOB,
+    NO_ROLE,
     NO_TENANT,
+    OUTSIDE,
+    STATED,
     UNUSUAL,
     ClaimRow,
     Fleet,
+    NodeRow,
     RackRow,
 )
 
@@ -50,6 +56,7 @@ class Request(NamedTuple):
     # For a job with a selector or `exclude`; else both are empty.
     allowed: Bools  # by node
     allowed_in: Int32s  # by rack: how many
+    amounts: Int64s  # by resource: what it takes on each node. Empty if it takes none.
 
 
 class Outlook(NamedTuple):
@@ -66,6 +73,7 @@ class Outlook(NamedTuple):
     only_excess: bool = False  # of a tenant over its quota, only the jobs marked `in_excess` count as over
     everybody: bool = False  # all jobs leave in the end: for finding the room that will be free soonest
     spared: int = NO_JOB  # this one stays, whatever the rest says
+    companion: int = NO_JOB  # and so does this one, which the job must be beside
 
 
 @inlined
@@ -76,10 +84,10 @@ def takes_quota_back(fleet: Fleet, outlook: Outlook) -> bool:
 @inlined
 def may_evict(fleet: Fleet, outlook: Outlook, number: int) -> bool:
     job = fleet.jobs[number]
+    if number == outlook.spared or number == outlook.companion or (outlook.borrowers_only and not job.borrower):
+        return False
     if outlook.everybody:
         return True
-    if number == outlook.spared or (outlook.borrowers_only and not job.borrower):
-        return False
     if (outlook.repairing and job.borrower and job.steady) or (outlook.head_of_queue and job.yields_to_head):
         return True
     outranked = job.yields_above < outlook.preempts_below
@@ -105,7 +113,7 @@ def is_gone(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
 @inlined
 def _has_the_gpus(request: Request, gpu_type: int, gpus: int) -> bool:
     right_type = request.gpu_type == gpu_type or request.gpu_type == ANY_TYPE
-    return right_type and (request.node_gpus == gpus or request.node_gpus == 0) and request.shared_gpus <= gpus
+    return right_type and (request.node_gpus == gpus or request.node_gpus == 0) and max(request.shared_gpus, 1) <= gpus
 
 
 @inlined
@@ -126,6 +134,66 @@ def count_gpus(gpus: int, node_gpus: int) -> int:
     return count
 
 
+@inlined
+def is_no_spare(node: NodeRow) -> bool:
+    return node.gpus == 0 or node.outside_gpus > 0
+
+
+@inlined
+def idle_gpus_of(node: NodeRow, busy: int) -> int:
+    """`busy` has a bit for each GPU that is claimed."""
+    return 0 if node.health else max(node.gpus - node.outside_gpus - count_gpus(busy, node.gpus), 0)
+
+
+@inlined
+def outside_bits(node: NodeRow, busy: int) -> int:
+    """Which GPUs are used outside rackfit is not known. They are taken to be the last that are not `busy`."""
+    bits, left, gpu = 0, node.outside_gpus + 0, node.gpus - 1
+    while left and gpu >= 0:
+        if not busy >> gpu & 1:
+            bits, left = bits | 1 << gpu, left - 1
+        gpu -= 1
+    return bits
+
+
+@inlined
+def role_row(fleet: Fleet, claim: ClaimRow) -> int:
+    """For a claim that has a role."""
+    return fleet.jobs[claim.job].roles_after + claim.role
+
+
+@inlined
+def slice_size(fleet: Fleet, claim: ClaimRow) -> int:
+    """How many claims its job gives up at a time, when it shrinks."""
+    if claim.role == NO_ROLE:
+        return fleet.jobs[claim.job].slice_nodes + 0
+    return fleet.roles[role_row(fleet, claim)].slice_pods + 0
+
+
+@inlined
+def idle_amount(fleet: Fleet, outlook: Outlook, node_id: int, resource: int) -> int:
+    if outlook.kind >= EMPTY:
+        outside = 0 if outlook.kind == PERFECT else fleet.amounts[OUTSIDE, resource, node_id]
+        return int(fleet.amounts[STATED, resource, node_id] - outside)
+    idle: int = fleet.amounts[IDLE, resource, node_id]
+    index = NO_CLAIM if outlook.kind == NOW else fleet.nodes[node_id].first_claim
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        if claim.role != NO_ROLE and is_gone(fleet, outlook, claim):
+            idle += fleet.asks[role_row(fleet, claim), resource]
+        index = claim.next_on_node
+    return idle
+
+
+@inner
+def _has_the_resources(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) -> bool:
+    for resource in range(len(request.amounts)):
+        amount = request.amounts[resource]
+        if amount and idle_amount(fleet, outlook, node_id, resource) < amount:
+            return False
+    return True
+
+
 class NodeView(NamedTuple):
     """One node, as a job sees it under an outlook."""
 
@@ -139,7 +207,8 @@ class NodeView(NamedTuple):
 @inlined
 def view_node(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) -> NodeView:
     node = fleet.nodes[node_id]
-    busy, claimed, guaranteed, exclusive, own = 0, False, False, False, False
+    busy, claimed, exclusive, own = 0, False, False, False
+    guaranteed = node.gpus == 0 if outlook.kind == PERFECT else is_no_spare(node)
     index = NO_CLAIM if outlook.kind >= EMPTY else node.first_claim
     while index != NO_CLAIM:
         claim = fleet.claims[index]
@@ -147,12 +216,14 @@ def view_node(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) ->
         if outlook.kind == NOW or not is_gone(fleet, outlook, claim):
             job = fleet.jobs[claim.job]
             busy |= claim.gpus
-            claimed, guaranteed, exclusive = True, guaranteed or not job.borrower, exclusive or job.exclusive
+            claimed, exclusive = True, exclusive or job.exclusive
+            guaranteed |= claim.gpus != 0 and not job.borrower
         index = claim.next_on_node
-    idle = 0 if node.health and outlook.kind != PERFECT else node.gpus - count_gpus(busy, node.gpus)
+    idle = node.gpus + 0 if outlook.kind == PERFECT else idle_gpus_of(node, busy)
     held = node.holds & request.holds != 0
     enough = idle >= (request.shared_gpus or node.gpus)
     is_open = enough and not held and not own and suits(fleet, request, node_id)
+    is_open = is_open and (len(request.amounts) == 0 or _has_the_resources(fleet, request, outlook, node_id))
     return NodeView(is_open, idle, guaranteed or held, (claimed or held) if request.exclusive else exclusive, own)
 
 
@@ -234,6 +305,7 @@ def is_summarized(fleet: Fleet, request: Request, number: int) -> bool:
     rack = fleet.racks[number]
     return (
         rack.gpu_type != MIXED
+        and len(request.amounts) == 0
         and (rack.holds & request.holds == 0 or rack.holds & ~request.holds == 0)
         and (request.shared_gpus == 0 or rack.shared_nodes == 0)
         and (request.owner == NO_JOB or not request.exclusive)
@@ -257,7 +329,8 @@ def _tally_rack(fleet: Fleet, request: Request, outlook: Outlook, number: int) -
 @inlined
 def is_usual(fleet: Fleet, request: Request, outlook: Outlook) -> bool:
     """Whether a rack's `usual_room` holds for it, if all of the rack's nodes suit it. A rack with holds has none."""
-    return outlook.kind == NOW and request.spares == fleet.spares and request.shared_gpus == 0 and not request.exclusive
+    takes_whole_nodes = request.shared_gpus == 0 and len(request.amounts) == 0
+    return outlook.kind == NOW and request.spares == fleet.spares and takes_whole_nodes and not request.exclusive
 
 
 @inlined

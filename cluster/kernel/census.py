@@ -3,20 +3,23 @@
 import math
 
 from rackfit.cluster.arrays import Floats, Int64s
-from rackfit.cluster.kernel.capacity import allowance
+from rackfit.cluster.kernel.capacity import allowance, outside_bits
 from rackfit.cluster.kernel.compiling import compiled, inlined
 from rackfit.cluster.kernel.rows import Row, Table
 from rackfit.cluster.kernel.tables import DOWN, DRAINED, FOR_STANDBY, MIXED, NO_CLAIM, Fleet, NodeRow
 
-NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby")
-FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY = range(len(NODE_STATES))
+NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby", "cpu")
+FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY, CPU_ONLY = range(len(NODE_STATES))
 
 
 @inlined
 def _state_of(node: NodeRow) -> int:
+    """Pods that have no GPUs make no difference to a node that has some."""
     if node.health & DOWN:
         return IS_DOWN
-    if node.claims == 0:
+    if node.gpus == 0 and (node.claims or not node.health):
+        return CPU_ONLY
+    if (node.claims == 0 and node.outside_gpus == 0) or node.idle_gpus == node.gpus:
         return IS_DRAINED if node.health & DRAINED else IS_STANDBY if node.holds & FOR_STANDBY else FREE
     if node.leaving_claims:
         return VACATING
@@ -67,12 +70,13 @@ def read_occupants(fleet: Fleet, nodes: Int64s, jobs: Int64s) -> None:
 
 @compiled
 def read_busy_gpus(fleet: Fleet, nodes: Int64s, gpus: Int64s) -> None:
-    """Fill in a bit for each GPU of each node that anybody has a claim on."""
+    """Fill in a bit for each GPU of each node that is claimed, or used outside rackfit."""
     for i in range(len(nodes)):
         gpus[i], index = 0, fleet.nodes[nodes[i]].first_claim
         while index != NO_CLAIM:
             gpus[i] |= fleet.claims[index].gpus
             index = fleet.claims[index].next_on_node
+        gpus[i] |= outside_bits(fleet.nodes[nodes[i]], gpus[i])
 
 
 class Losses(Row):
@@ -99,8 +103,9 @@ def count_losses(
             for place in range(rack.first, rack.first + rack.width):
                 node_id = fleet.members[place]
                 node = fleet.nodes[node_id]
-                nodes += node.gpu_type == gpu_type
-                if node.gpu_type == gpu_type and node.health & DOWN:
+                is_of_type = node.gpu_type == gpu_type and node.gpus > 0
+                nodes += is_of_type
+                if is_of_type and node.health & DOWN:
                     down += 1
                     if failed_at[node_id] > since:
                         recent, oldest = recent + 1, min(oldest, failed_at[node_id])

@@ -1,13 +1,26 @@
 """Writing and looking up claims. Each is in two chains: that of its node, and that of its job."""
 
 from rackfit.cluster.arrays import Int64s
+from rackfit.cluster.kernel.capacity import role_row, slice_size
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Table
 from rackfit.cluster.kernel.summaries import begin_write, end_write, touch
-from rackfit.cluster.kernel.tables import ALL_GPUS, NO_CLAIM, NO_NODE, NO_RACK, NO_TENANT, Fleet, JobRow
+from rackfit.cluster.kernel.tables import (
+    ALL_GPUS,
+    IDLE,
+    NO_CLAIM,
+    NO_NODE,
+    NO_RACK,
+    NO_ROLE,
+    NO_ROWS,
+    NO_TENANT,
+    ClaimRow,
+    Fleet,
+    JobRow,
+)
 
 # Bits for why a rank must wait.
-FOR_ITS_GPUS, FOR_ITS_RACK, FOR_EVER = 1, 2, 4
+FOR_ITS_GPUS, FOR_ITS_RACK, FOR_EVER, FOR_ITS_RESOURCES = 1, 2, 4, 8
 
 
 @inlined
@@ -16,7 +29,7 @@ def _gpu_bits(indices: Int64s, start: int, count: int) -> int:
         return ALL_GPUS
     bits = 0
     for i in range(start, start + count):
-        bits |= 1 << indices[i]
+        bits |= 1 << indices[i] if indices[i] >= 0 else 0
     return bits
 
 
@@ -36,9 +49,19 @@ def _new_claim(fleet: Fleet, job: int) -> int:
 
 
 @inlined
-def _attach(fleet: Fleet, index: int, node_id: int, gpus: int, leaving: bool) -> None:
+def _give_back_resources(fleet: Fleet, claim: ClaimRow, times: int) -> None:
+    if claim.role != NO_ROLE:
+        row = role_row(fleet, claim)
+        for resource in range(fleet.asks.shape[1]):
+            if fleet.asks[row, resource]:
+                fleet.amounts[IDLE, resource, claim.node] += times * fleet.asks[row, resource]
+
+
+@inlined
+def _attach(fleet: Fleet, index: int, node_id: int, gpus: int, role: int, leaving: bool) -> None:
     claim, node = fleet.claims[index], fleet.nodes[node_id]
-    claim.node, claim.gpus, claim.leaving = node_id, gpus, leaving
+    claim.node, claim.gpus, claim.role, claim.leaving = node_id, gpus, role, leaving
+    _give_back_resources(fleet, claim, -1)
     before, after = NO_CLAIM, node.first_claim
     while after != NO_CLAIM and fleet.claims[after].gpus < gpus:
         before, after = after, fleet.claims[after].next_on_node
@@ -66,6 +89,7 @@ def _detach(fleet: Fleet, index: int) -> None:
             before = fleet.claims[before].next_on_node
         fleet.claims[before].next_on_node = claim.next_on_node
     fleet.totals[0].leaving_claims -= claim.leaving
+    _give_back_resources(fleet, claim, 1)
     claim.node = NO_NODE
     touch(fleet, node, True)
 
@@ -128,14 +152,15 @@ def _prices_differ(old: JobRow, new: JobRow) -> bool:
 
 
 @compiled
-def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: Int64s) -> None:
+def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: Int64s, roles: Int64s) -> None:
     """Give each job its new row and claims. Only the claims that differ from its present ones are touched.
 
     `nodes` has each job's staying claims and then its leaving ones, one job after another. `gpu_indices` has the GPUs
-    of those claims in the same order, for the jobs that share nodes.
+    of those claims in the same order, for the jobs that share nodes. `roles` has their `role`, for the jobs that take
+    resources.
     """
     begin_write(fleet)
-    first_node = first_gpu = 0
+    first_node = first_gpu = first_role = 0
     for i in range(len(rows)):
         row = rows[i]
         number, old, chain = row.number, fleet.jobs[row.number], fleet.chains[row.number]
@@ -143,12 +168,12 @@ def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: In
         if row.tenant != NO_TENANT and (row.gpus or old.gpus):
             _charge(fleet, row.tenant, row.gpus - old.gpus)
         fleet.totals[0].exclusive_jobs += _shuts_racks(row) - _shuts_racks(old)
-        fleet.jobs[number] = row
+        fleet.jobs[number], takes_resources = row, row.roles_after != NO_ROWS
         _free_chain(fleet, chain.first_tentative)
         chain.first_tentative = NO_CLAIM
 
         previous, index = NO_CLAIM, chain.first_claim
-        slice_index = first_of_slice = left_in_slice = 0
+        slice_index, first_of_slice, left_in_slice = -1, 0, 0
         for rank in range(row.staying_claims + row.leaving_claims):
             if index == NO_CLAIM:
                 index = _new_claim(fleet, number)
@@ -158,10 +183,12 @@ def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: In
                     fleet.claims[previous].next_of_job = index
             claim, node, leaving = fleet.claims[index], nodes[first_node + rank], rank >= row.staying_claims
             gpus = _gpu_bits(gpu_indices, first_gpu + rank * row.shared_gpus, row.shared_gpus)
-            if claim.node != node or claim.gpus != gpus:
+            role = roles[first_role + rank] if takes_resources else NO_ROLE
+            if claim.node != node or claim.gpus != gpus or claim.role != role:
                 _detach(fleet, index)
+                claim.role = role
                 if node != NO_NODE:
-                    _attach(fleet, index, node, gpus, leaving)
+                    _attach(fleet, index, node, gpus, role, leaving)
             elif claim.leaving != leaving and node != NO_NODE:
                 fleet.totals[0].leaving_claims += 1 if leaving else -1
                 claim.leaving = leaving
@@ -169,7 +196,7 @@ def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: In
             elif repriced and node != NO_NODE:
                 touch(fleet, fleet.nodes[node], sooner)
             if left_in_slice == 0:
-                slice_index, first_of_slice, left_in_slice = rank // row.slice_nodes, index, row.slice_nodes
+                slice_index, first_of_slice, left_in_slice = slice_index + 1, index, slice_size(fleet, claim)
             claim.slice, claim.first_of_slice = slice_index, first_of_slice
             left_in_slice -= 1
             previous, index = index, claim.next_of_job
@@ -180,13 +207,17 @@ def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: In
         else:
             fleet.claims[previous].next_of_job = NO_CLAIM
         first_node += row.staying_claims + row.leaving_claims
+        first_role += (row.staying_claims + row.leaving_claims) * takes_resources
         first_gpu += (row.staying_claims + row.leaving_claims) * row.shared_gpus
     end_write(fleet)
 
 
 @compiled
 def move_tentatively(fleet: Fleet, job: int, dropped: Int64s, leaving: Int64s, taken: Int64s, gpus: Int64s) -> None:
-    """Until the job is next written, it is off `dropped`, has notice on `leaving`, and stays on `taken`."""
+    """Until the job is next written, it is off `dropped`, has notice on `leaving`, and stays on `taken`.
+
+    It must have no roles.
+    """
     begin_write(fleet)
     for i in range(len(dropped) + len(leaving)):
         node = dropped[i] if i < len(dropped) else leaving[i - len(dropped)]
@@ -195,12 +226,13 @@ def move_tentatively(fleet: Fleet, job: int, dropped: Int64s, leaving: Int64s, t
             index = fleet.claims[index].next_on_node
         _detach(fleet, index)
         if i >= len(dropped):
-            _attach(fleet, index, node, fleet.claims[index].gpus, True)
+            _attach(fleet, index, node, fleet.claims[index].gpus, fleet.claims[index].role, True)
     chain, shared_gpus = fleet.chains[job], fleet.jobs[job].shared_gpus
+    role = NO_ROLE if fleet.jobs[job].roles_after == NO_ROWS else 1
     for rank in range(len(taken)):
         index = _new_claim(fleet, job)
         fleet.claims[index].next_of_job, chain.first_tentative = chain.first_tentative, index
-        _attach(fleet, index, taken[rank], _gpu_bits(gpus, rank * shared_gpus, shared_gpus), False)
+        _attach(fleet, index, taken[rank], _gpu_bits(gpus, rank * shared_gpus, shared_gpus), role, False)
     end_write(fleet)
 
 
@@ -233,14 +265,41 @@ def find_jobs_on(fleet: Fleet, nodes: Int64s, leavers_too: bool) -> int:
     return _end_list(fleet, count)
 
 
+@inner
+def _list_for_resources(fleet: Fleet, node_id: int, count: int) -> tuple[int, int]:
+    """List the leavers who have a resource that is overdrawn on the node. Returns the count, and why to wait."""
+    waits = 0
+    for resource in range(fleet.asks.shape[1]):
+        lacking, some_never_leave = -fleet.amounts[IDLE, resource, node_id], False
+        index = fleet.nodes[node_id].first_claim if lacking > 0 else NO_CLAIM
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            amount = fleet.asks[role_row(fleet, claim), resource] if claim.role != NO_ROLE else 0
+            if claim.leaving and amount:
+                count, waits = _list_once(fleet, claim.job, count), waits | FOR_ITS_RESOURCES
+                some_never_leave |= fleet.jobs[claim.job].unresponsive
+                lacking -= 0 if fleet.jobs[claim.job].unresponsive else amount
+            index = claim.next_on_node
+        waits |= FOR_EVER if some_never_leave and lacking > 0 else 0
+    return count, waits
+
+
 @compiled
 def find_blockers(
-    fleet: Fleet, job: int, exclusive: bool, nodes: Int64s, gpu_indices: Int64s, shared_gpus: int, waits: Int64s
+    fleet: Fleet,
+    job: int,
+    exclusive: bool,
+    for_resources: bool,
+    nodes: Int64s,
+    gpu_indices: Int64s,
+    shared_gpus: int,
+    waits: Int64s,
 ) -> int:
     """List in `fleet.found` the jobs that must leave before `job` can use `nodes`, and return how many they are.
 
     They are those with notice on the same GPUs, and those with notice in the same rack if either job is exclusive.
-    `waits` gets the reasons of each rank.
+    `for_resources` adds those who have resources that it was promised; its claims must then be written. `waits` gets
+    the reasons of each rank.
     """
     count, last_rack, rack_waits = 0, NO_RACK, 0
     for rank in range(len(nodes)):
@@ -262,6 +321,9 @@ def find_blockers(
                         rack_waits |= FOR_ITS_RACK | (FOR_EVER if leaver.unresponsive else 0)
                     index = claim.next_on_node
         waits[rank] = rack_waits
+        if for_resources and node.leaving_claims:
+            count, for_them = _list_for_resources(fleet, nodes[rank], count)
+            waits[rank] |= for_them
         gpus = _gpu_bits(gpu_indices, rank * shared_gpus, shared_gpus)
         index = node.first_claim if node.leaving_claims else NO_CLAIM
         while index != NO_CLAIM:

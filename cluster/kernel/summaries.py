@@ -5,7 +5,7 @@ nodes and their racks, and nothing else.
 """
 
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.kernel.capacity import allowance, count_gpus
+from rackfit.cluster.kernel.capacity import allowance, idle_gpus_of, is_no_spare
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.tables import BOUNDED_NODES, MIXED, NO_CLAIM, UNUSUAL, Fleet, NodeRow
 
@@ -41,8 +41,8 @@ def end_write(fleet: Fleet) -> None:
 
 @inlined
 def _recount(fleet: Fleet, node: NodeRow) -> None:
-    staying = leaving = claims = guaranteed = exclusive = leaving_claims = 0
-    index = node.first_claim
+    staying = leaving = claims = exclusive = leaving_claims = 0
+    guaranteed, index = int(is_no_spare(node)), node.first_claim
     while index != NO_CLAIM:
         claim = fleet.claims[index]
         job = fleet.jobs[claim.job]
@@ -54,12 +54,12 @@ def _recount(fleet: Fleet, node: NodeRow) -> None:
         else:
             staying |= claim.gpus
         claims += 1
-        guaranteed += not job.borrower
+        guaranteed += claim.gpus != 0 and not job.borrower
         exclusive += job.exclusive
         index = claim.next_on_node
-    node.idle_gpus = 0 if node.health else node.gpus - count_gpus(staying | leaving, node.gpus)
+    node.idle_gpus = idle_gpus_of(node, staying | leaving)
     node.claims, node.guaranteed_claims = claims, guaranteed
-    node.exclusive_claims, node.leaving_claims = exclusive, leaving_claims
+    node.exclusive_claims, node.leaving_claims = min(exclusive, 127), min(leaving_claims, 127)
     node.needs_recount = False
 
 
@@ -69,13 +69,14 @@ def _summarize(fleet: Fleet, number: int) -> None:
     model = fleet.nodes[fleet.members[rack.first]]
     alike = True
     healthy = free = shared = claimed = guaranteed = exclusive = leaving = held = held_free = held_guaranteed = 0
-    holds = idle_gpus = 0
+    holds = idle_gpus = cpu_nodes = 0
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.nodes[fleet.members[place]]
         if node.needs_recount:
             _recount(fleet, node)
-        alike &= node.gpu_type == model.gpu_type and node.gpus == model.gpus
-        is_free = node.idle_gpus == node.gpus
+        alike &= node.gpu_type == model.gpu_type and node.gpus == model.gpus and not is_no_spare(node)
+        is_free = 0 < node.idle_gpus == node.gpus
+        cpu_nodes += node.gpus == 0 and node.health == 0
         healthy += node.health == 0
         idle_gpus += node.idle_gpus
         free += is_free
@@ -93,7 +94,7 @@ def _summarize(fleet: Fleet, number: int) -> None:
     rack.healthy_nodes, rack.free_nodes, rack.shared_nodes, rack.claimed_nodes = healthy, free, shared, claimed
     rack.guaranteed_nodes, rack.exclusive_nodes, rack.leaving_nodes = guaranteed, exclusive, leaving
     rack.held_nodes, rack.held_free_nodes, rack.held_guaranteed_nodes = held, held_free, held_guaranteed
-    rack.idle_gpus, fleet.has_bounds[number] = idle_gpus, False
+    rack.idle_gpus, rack.cpu_nodes, fleet.has_bounds[number] = idle_gpus, cpu_nodes, False
 
     glance = fleet.glances[number]
     fleet.racks_by_idle_nodes[min(glance.idle_nodes, BOUNDED_NODES)] -= 1
@@ -110,7 +111,7 @@ def _summarize(fleet: Fleet, number: int) -> None:
 
 @compiled
 def recount_nodes(fleet: Fleet, nodes: Int64s, improves: bool) -> None:
-    """After their health, holds or GPUs have been written into their rows."""
+    """After their health, holds, GPUs or resources have been written into their rows."""
     begin_write(fleet)
     for node in nodes:
         touch(fleet, fleet.nodes[node], improves)

@@ -3,12 +3,14 @@
 import math
 from typing import NamedTuple
 
-from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s
+from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s, Int64Grid, Int64Grids
 from rackfit.cluster.kernel.rows import Int8, Int16, Int32, Row, Table
 
 NO_CLAIM = 0
 NO_JOB = 0
 NO_TENANT = 0  # also stands for any tenant that has no quota
+NO_ROLE = 0
+NO_ROWS = -1  # the `roles_after` of a job that takes no resources
 NO_NODE = -1
 NO_RACK = -1
 ALL_GPUS = -1  # every bit is set
@@ -17,6 +19,9 @@ UNUSUAL = -1
 
 DOWN, DRAINED = 1, 2  # bits of a node's health; 0 is healthy
 FOR_QUEUE_HEAD, FOR_STANDBY, FOR_PLAN = 1, 2, 4  # bits for the holds on a node
+
+STATED, OUTSIDE, IDLE = range(3)  # see Fleet.amounts
+POD_SLOTS = 0  # the first resource: every pod takes one
 
 BOUNDED_NODES = 18  # see Fleet.least_priority
 
@@ -28,25 +33,28 @@ class NodeRow(Row):
     gpus: Int8
     health: Int8
     holds: Int8
+    outside_gpus: Int8  # in use outside rackfit
     # The rest is counted from its claims, leaving ones included.
     idle_gpus: Int8  # 0 unless it is healthy
-    claims: Int16
-    guaranteed_claims: Int16  # those that are not a borrower's
-    exclusive_claims: Int16
+    exclusive_claims: Int8  # this and the next stop at 127
     leaving_claims: Int8
     needs_recount: bool
+    claims: Int16
+    # Those on GPUs that are not a borrower's. One more if the node can be no spare: it has no GPUs, or outside use.
+    guaranteed_claims: Int16
 
 
 class RackRow(Row):
     """A summary that holds for every request."""
 
     first: Int32  # its nodes are Fleet.members[first : first + width]
-    gpu_type: Int32  # MIXED if its nodes differ in their type or number of GPUs
+    gpu_type: Int32  # MIXED if its nodes differ in their type or number of GPUs, or any can be no spare
     idle_gpus: Int32
     width: Int16
     healthy_nodes: Int16
-    free_nodes: Int16  # healthy, with no claim
-    shared_nodes: Int16  # healthy, with both claims and idle GPUs
+    free_nodes: Int16  # healthy, with all their GPUs idle
+    shared_nodes: Int16  # healthy, with only some idle
+    cpu_nodes: Int16  # healthy, with no GPUs
     claimed_nodes: Int16
     guaranteed_nodes: Int16
     exclusive_nodes: Int16
@@ -91,7 +99,7 @@ class ClaimRow(Row):
     is promised: it changes hands when the leaver answers.
     """
 
-    gpus: int  # a bit for each GPU, or ALL_GPUS
+    gpus: int  # a bit for each GPU, or ALL_GPUS; 0 for a pod that has none
     job: Int32
     node: Int32  # NO_NODE for a rank whose node has left the cluster
     next_on_node: Int32  # in order of `gpus`
@@ -99,17 +107,27 @@ class ClaimRow(Row):
     slice: Int32  # its index in the job. This and the next hold only if the job can shrink.
     first_of_slice: Int32
     item: Int32  # scratch, for the search for victims
+    role: Int16  # from 1, within its job; NO_ROLE if the job takes no resources
     leaving: bool
     gone: bool  # only during a search for victims: it is supposed to have left
 
 
+class RoleRow(Row):
+    """Of a job with roles or resources. For its claims, this stands in for the like fields of JobRow and ChainRow."""
+
+    slice_pods: Int32
+    droppable_pods: Int32
+    dropped_pods: Int32
+
+
 class JobRow(Row):
-    """What the kernel needs of a job's record."""
+    """What the kernel needs of a job's record. For a job with roles, its nodes are its pods."""
 
     number: Int32
     tenant: Int32
-    shared_gpus: Int32  # on each node; 0 for whole nodes
+    shared_gpus: Int32  # on each node, or for roles the most of any pod; 0 for whole nodes
     slice_nodes: Int32
+    roles_after: Int32  # add a claim's `role` to get its row of Fleet.roles and Fleet.asks
     order: int
     priority: float
     restart_s: float
@@ -175,6 +193,11 @@ class Fleet(NamedTuple):
     claims: Table[ClaimRow]
     jobs: Table[JobRow]  # by job number
     chains: Table[ChainRow]  # by job number
+    roles: Table[RoleRow]
+    asks: Int64Grid  # by row of `roles`, then resource: what each pod takes
+    # By [STATED, OUTSIDE or IDLE, resource, node]. IDLE is what the other two and all claims leave. It is negative
+    # while a leaver's resources are promised to another job, or if the node has shrunk under its jobs.
+    amounts: Int64Grids
     tenants: Table[TenantRow]
     totals: Table[Totals]  # one row
     members: Int32s  # node ids, rack after rack

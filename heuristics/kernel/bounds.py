@@ -19,7 +19,7 @@ from rackfit.cluster.kernel.capacity import (
     tally_of_summary,
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
-from rackfit.cluster.kernel.tables import BOUNDED_NODES, NO_CLAIM, ClaimRow, Fleet
+from rackfit.cluster.kernel.tables import BOUNDED_NODES, NO_CLAIM, ClaimRow, Fleet, NodeRow
 from rackfit.heuristics.kernel.prices import loss_by_eviction, loss_by_shrinking
 
 # Sorts of Fleet.least_priority: for any job; and for one with further rights, such as a repair's over borrowers.
@@ -80,6 +80,20 @@ def _count_opening_nodes(fleet: Fleet, number: int) -> int:
     return count
 
 
+@inlined
+def _sole_claim(fleet: Fleet, node: NodeRow) -> int:
+    """If one job alone has GPUs on the node, and nobody is leaving it: a claim of that job. Else NO_CLAIM."""
+    found, index = NO_CLAIM, NO_CLAIM if node.leaving_claims else node.first_claim
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        if claim.gpus:
+            if found != NO_CLAIM and fleet.claims[found].job != claim.job:
+                return NO_CLAIM
+            found = index
+        index = claim.next_on_node
+    return found
+
+
 @inner
 def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
     rack, drafts, prices = fleet.racks[number], fleet.drafts, fleet.prices[number]
@@ -96,8 +110,9 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
     # A job is offered once for all the nodes here that it has to itself, so count those first.
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.nodes[fleet.members[place]]
-        if node.claims == 1 and not node.leaving_claims:
-            chain = fleet.chains[fleet.claims[node.first_claim].job]
+        sole = _sole_claim(fleet, node)
+        if sole != NO_CLAIM:
+            chain = fleet.chains[fleet.claims[sole].job]
             chain.nodes_here += 1
             chain.healthy_here += node.health == 0
 
@@ -106,9 +121,10 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
     lowest = lowest_by_right = cheapest = math.inf
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.nodes[fleet.members[place]]
-        opens, allows = int(node.health == 0), int(node.guaranteed_claims > 0)
-        alone = node.claims == 1 and not node.leaving_claims
-        if node.claims == 0 or (alone and fleet.chains[fleet.claims[node.first_claim].job].nodes_here == 0):
+        opens, allows = int(node.health == 0 and node.idle_gpus < node.gpus), int(node.guaranteed_claims > 0)
+        sole = _sole_claim(fleet, node)
+        alone = sole != NO_CLAIM
+        if node.claims == 0 or (node.claims == 1 and alone and fleet.chains[fleet.claims[sole].job].nodes_here == 0):
             continue
         priority = priority_by_right = -math.inf
         loss = share_of_loss = 0.0
@@ -117,16 +133,17 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
             claim = fleet.claims[index]
             job, chain = fleet.jobs[claim.job], fleet.chains[claim.job]
             one, by_right = _priorities_to_remove(fleet, claim)
-            priority, priority_by_right = max(priority, one), max(priority_by_right, by_right)
             lowest, lowest_by_right = min(lowest, one), min(lowest_by_right, by_right)
             whole, nodes = _least_loss(fleet, claim, now), max(job.nodes, 1)
-            share = max(chain.healthy_here, 1) / nodes if alone else 1 / nodes
-            loss += whole if alone else whole * share
-            share_of_loss += whole * share
+            share = max(chain.healthy_here, 1) / nodes if index == sole else 1 / nodes
+            if index == sole or (claim.gpus and not alone):  # a pod with no GPUs is not in an ordinary job's way
+                priority, priority_by_right = max(priority, one), max(priority_by_right, by_right)
+                loss += whole if alone else whole * share
+                share_of_loss += whole * share
             cheapest = min(cheapest, whole / nodes)
             prices.soonest_end = min(prices.soonest_end, -math.inf if job.yields_to_head else job.ends_at)
             prices.smallest_share = min(prices.smallest_share, share)
-            if alone:
+            if index == sole:
                 opens, allows = chain.healthy_here, allows * chain.nodes_here
                 chain.nodes_here = chain.healthy_here = 0
             index = claim.next_on_node

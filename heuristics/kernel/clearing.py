@@ -8,18 +8,23 @@ towards the job. So whether the job fits is always known exactly, and putting a 
 from typing import NamedTuple
 
 from rackfit.cluster.arrays import Floats, Int32s, Int64s
-from rackfit.cluster.kernel.capacity import Outlook, Request, Tally, plus, read_rack, room_of, view_node
+from rackfit.cluster.kernel.capacity import (
+    Outlook,
+    Request,
+    Tally,
+    plus,
+    read_rack,
+    role_row,
+    room_of,
+    slice_size,
+    view_node,
+)
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int32, Row, Table
-from rackfit.cluster.kernel.tables import NO_NODE, Fleet
-from rackfit.heuristics.kernel.prices import loss_by_eviction, loss_by_shrinking, price_of_wait, wait_for
+from rackfit.cluster.kernel.tables import NO_NODE, NO_ROLE, ClaimRow, Fleet
+from rackfit.heuristics.kernel.prices import LOST_WORK, WAITING_TIME, price_for
 from rackfit.heuristics.kernel.shape import Shape, covers, slices_in
 from rackfit.heuristics.kernel.sorting import set_key
-
-# What a search makes least.
-LOST_WORK = 0
-WAITING_TIME = 1  # until the victims have ended by themselves
-QUOTA_TAKEN_BACK = 2  # the GPUs taken from jobs that the newcomer does not outrank
 
 WHOLE_JOB = -1
 
@@ -61,6 +66,7 @@ class Item(Row):
     node: Int32  # one of its nodes
     claim: Int32  # the victim's on that node
     nodes: Int32
+    claims: Int32
     opens: Int32
     allows: Int32  # nodes that would no longer count against the spares
     trying: bool
@@ -147,8 +153,9 @@ def visit(problem: Problem, domain: int) -> None:
 
 @inlined
 def _claims_of(fleet: Fleet, victim: Victim) -> int:
-    job = fleet.jobs[victim.job]
-    return job.staying_claims + 0 if victim.slice == WHOLE_JOB else job.slice_nodes + 0
+    if victim.slice == WHOLE_JOB:
+        return fleet.jobs[victim.job].staying_claims + 0
+    return slice_size(fleet, fleet.claims[victim.first_claim])
 
 
 @inner
@@ -194,40 +201,37 @@ def spare_if_needless(problem: Problem, victim: Victim) -> None:
 
 
 @inlined
-def can_drop_a_slice(problem: Problem, number: int) -> bool:
-    job, dropped = problem.fleet.jobs[number], problem.fleet.chains[number].dropped_nodes
-    return problem.objective != WAITING_TIME and dropped + job.slice_nodes <= job.droppable_nodes
-
-
-@inlined
-def loss_of(problem: Problem, number: int) -> float:
-    """Of the job's next sacrifice: one more slice if it can spare that, or else all."""
-    job, now = problem.fleet.jobs[number], problem.rights.now
-    return loss_by_shrinking(job, now) if can_drop_a_slice(problem, number) else loss_by_eviction(job, now)
+def can_drop_a_slice(problem: Problem, claim: ClaimRow) -> bool:
+    """Whether the claim's job can spare its slice, besides those that it has dropped already."""
+    fleet = problem.fleet
+    if claim.role == NO_ROLE:
+        to_spare = fleet.jobs[claim.job].droppable_nodes - fleet.chains[claim.job].dropped_nodes
+    else:
+        role = fleet.roles[role_row(fleet, claim)]
+        to_spare = role.droppable_pods - role.dropped_pods
+    return problem.objective != WAITING_TIME and slice_size(fleet, claim) <= to_spare
 
 
 @inner
-def price_of(problem: Problem, number: int) -> float:
-    """The same, by the search's objective."""
-    job = problem.fleet.jobs[number]
-    if problem.objective == WAITING_TIME:
-        return price_of_wait(wait_for(job, problem.rights.now))
-    if problem.objective == LOST_WORK:
-        return loss_of(problem, number)
-    part = job.slice_nodes / job.nodes if can_drop_a_slice(problem, number) else 1.0
-    return part * (1e-3 if job.yields_above < problem.rights.preempts_below else job.gpus)
+def price_of(problem: Problem, claim: ClaimRow) -> float:
+    """Of its job's next sacrifice: the claim's slice if it can spare that, or else all."""
+    job = problem.fleet.jobs[claim.job]
+    return price_for(problem.objective, problem.rights, job, can_drop_a_slice(problem, claim))
 
 
 @inner
 def evict(problem: Problem, index: int) -> None:
     """Make a victim of the claim's slice, if its job can spare that, or else of the whole job."""
-    search, claim = problem.search, problem.fleet.claims[index]
-    progress, chain = search.progress[0], problem.fleet.chains[claim.job]
-    victim = search.victims[progress.victims]
-    victim.job, victim.price, victim.loss_gpu_s = claim.job, price_of(problem, claim.job), loss_of(problem, claim.job)
-    if can_drop_a_slice(problem, claim.job):
+    fleet, search, claim = problem.fleet, problem.search, problem.fleet.claims[index]
+    progress, chain = search.progress[0], fleet.chains[claim.job]
+    victim, only_a_slice = search.victims[progress.victims], can_drop_a_slice(problem, claim)
+    victim.job, victim.price = claim.job, price_of(problem, claim)
+    victim.loss_gpu_s = price_for(LOST_WORK, problem.rights, fleet.jobs[claim.job], only_a_slice)
+    if only_a_slice:
         victim.slice, victim.first_claim = claim.slice, claim.first_of_slice
-        chain.dropped_nodes += problem.fleet.jobs[claim.job].slice_nodes
+        chain.dropped_nodes += slice_size(fleet, claim)
+        if claim.role != NO_ROLE:
+            fleet.roles[role_row(fleet, claim)].dropped_pods += slice_size(fleet, claim)
     else:
         victim.slice, victim.first_claim = WHOLE_JOB, chain.first_claim
         for earlier in range(progress.victims if chain.dropped_nodes else 0):  # its slices now go with the whole
@@ -246,6 +250,8 @@ def unmark(fleet: Fleet, search: Search) -> None:
         for _ in range(_claims_of(fleet, victim)):
             fleet.claims[index].gone, index = False, fleet.claims[index].next_of_job
         fleet.chains[victim.job].dropped_nodes = 0
+        if fleet.claims[victim.first_claim].role != NO_ROLE:
+            fleet.roles[role_row(fleet, fleet.claims[victim.first_claim])].dropped_pods = 0
     progress.search, progress.cut_short = progress.search + 1, False
     progress.slices = progress.remainders = progress.visited = progress.victims = progress.guesses = 0
 

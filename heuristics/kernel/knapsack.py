@@ -16,6 +16,7 @@ from rackfit.cluster.kernel.capacity import (
     may_evict,
     plus,
     room_of,
+    slice_size,
     view_node,
 )
 from rackfit.cluster.kernel.compiling import inlined, inner
@@ -30,7 +31,15 @@ _REPRICE_AFTER_S = 60.0
 
 @inlined
 def _may_be_taken(problem: Problem, claim: ClaimRow) -> bool:
-    return not claim.leaving and not claim.gone and may_evict(problem.fleet, problem.rights, claim.job)
+    """And whether that could help: a pod with no GPUs is in the way only of resources, or of exclusive racks."""
+    fleet, request = problem.fleet, problem.request
+    matters = claim.gpus != 0 or len(request.amounts) > 0 or request.exclusive or fleet.jobs[claim.job].exclusive
+    return matters and not claim.leaving and not claim.gone and may_evict(fleet, problem.rights, claim.job)
+
+
+@inlined
+def _first_claim_of_victim(problem: Problem, claim: ClaimRow) -> int:
+    return claim.first_of_slice if can_drop_a_slice(problem, claim) else problem.fleet.chains[claim.job].first_claim
 
 
 @inlined
@@ -38,17 +47,14 @@ def _add_node(problem: Problem, node_id: int, opens: bool, allows: bool, idle_gp
     """Add a node that is worth clearing to the item of its one victim, or as an item of its own if it has several."""
     fleet, items, progress = problem.fleet, problem.search.items, problem.search.progress[0]
     node = fleet.nodes[node_id]
-    victims, last, index = 0, NO_CLAIM, node.first_claim
+    victims, claims, first_claim, last, index = 0, 0, NO_CLAIM, NO_CLAIM, node.first_claim
     while index != NO_CLAIM:
         if _may_be_taken(problem, fleet.claims[index]):
-            victims, last = victims + 1, index
+            of_victim = _first_claim_of_victim(problem, fleet.claims[index])
+            victims, claims, first_claim, last = victims + (of_victim != first_claim), claims + 1, of_victim, index
         index = fleet.claims[index].next_on_node
-    first_claim, at = NO_CLAIM, progress.items
+    first_claim, at = first_claim if victims == 1 else NO_CLAIM, progress.items
     if victims == 1:
-        claim = fleet.claims[last]
-        first_claim = (
-            claim.first_of_slice if can_drop_a_slice(problem, claim.job) else fleet.chains[claim.job].first_claim
-        )
         known = fleet.claims[first_claim].item
         if known < progress.items and items[known].first_claim == first_claim:
             at = known
@@ -56,17 +62,12 @@ def _add_node(problem: Problem, node_id: int, opens: bool, allows: bool, idle_gp
     item = items[at]
     if at == progress.items:
         progress.items += 1
-        item.first_claim, item.node, item.claim, item.nodes, item.opens, item.allows = (
-            first_claim,
-            node_id,
-            last,
-            0,
-            0,
-            0,
-        )
+        item.first_claim, item.node, item.claim = first_claim, node_id, last
+        item.nodes = item.claims = item.opens = item.allows = 0
         if victims > 1:
             item.price = _price_of_shared_node(problem, node_id, idle_gpus if opens else -node.gpus, horizon)
     item.nodes += 1
+    item.claims += claims
     item.opens += opens
     item.allows += allows
 
@@ -79,22 +80,22 @@ def _price_of_shared_node(problem: Problem, node_id: int, idle_gpus: int, horizo
     while index != NO_CLAIM:
         claim = fleet.claims[index]
         if _may_be_taken(problem, claim):
-            price = price_of(problem, claim.job) / min(fleet.jobs[claim.job].nodes, horizon * problem.shape.size)
+            price = price_of(problem, claim) / min(fleet.jobs[claim.job].nodes, horizon * problem.shape.size)
             total, cheapest, gpus = total + price, min(cheapest, price), gpus + count_gpus(claim.gpus, node.gpus)
         index = claim.next_on_node
     lacking = min((problem.request.shared_gpus or node.gpus) - idle_gpus, gpus)
-    return cheapest + (total - cheapest) * (lacking - 1) / (gpus - 1)
+    return cheapest + (total - cheapest) * max(lacking - 1, 0) / max(gpus - 1, 1)
 
 
 @inlined
 def _price_of_victim(problem: Problem, item: Item, horizon: int) -> float:
     """A gang that is in several domains is paid for once, so each bears a share if several slices are wanted."""
-    number, size = problem.fleet.claims[item.claim].job, problem.shape.size
-    job = problem.fleet.jobs[number]
-    price = price_of(problem, number)
+    fleet, claim, size = problem.fleet, problem.fleet.claims[item.claim], problem.shape.size
+    price = price_of(problem, claim)
     if not problem.shares_gangs:
         return price
-    domains_freed = (job.slice_nodes if can_drop_a_slice(problem, number) else job.nodes) / item.nodes
+    claims = slice_size(fleet, claim) if can_drop_a_slice(problem, claim) else fleet.jobs[claim.job].nodes + 0
+    domains_freed = claims / item.claims
     domains_wanted = math.ceil(horizon * size / max(size, item.nodes))
     return price / max(min(domains_freed, domains_wanted), 1.0)
 
@@ -207,9 +208,9 @@ def take_step(problem: Problem) -> None:
             progress.guesses += 1
             _clear_shared_node(problem, item)
         elif not fleet.claims[item.claim].gone:
-            job = fleet.claims[item.claim].job
-            was_priced_as_a_slice = fleet.chains[job].dropped_nodes > 0 and progress.victims > victims_before
-            if not was_priced_as_a_slice or can_drop_a_slice(problem, job):
+            claim = fleet.claims[item.claim]
+            was_priced_as_a_slice = fleet.chains[claim.job].dropped_nodes > 0 and progress.victims > victims_before
+            if not was_priced_as_a_slice or can_drop_a_slice(problem, claim):
                 evict(problem, item.claim)
 
 
@@ -224,8 +225,8 @@ def _clear_shared_node(problem: Problem, item: Item) -> None:
         cheapest, least, index = NO_CLAIM, math.inf, fleet.nodes[item.node].first_claim
         while index != NO_CLAIM:
             claim = fleet.claims[index]
-            if _may_be_taken(problem, claim) and price_of(problem, claim.job) < least:
-                cheapest, least = index, price_of(problem, claim.job)
+            if _may_be_taken(problem, claim) and price_of(problem, claim) < least:
+                cheapest, least = index, price_of(problem, claim)
             index = claim.next_on_node
         if cheapest == NO_CLAIM:
             return

@@ -9,12 +9,13 @@ from rackfit.cluster.kernel.capacity import (
     is_gone,
     is_ruled_out,
     is_summarized,
+    outside_bits,
     read_rack,
     room_of,
     tally_of_summary,
     view_node,
 )
-from rackfit.cluster.kernel.compiling import compiled, inner
+from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.tables import NO_CLAIM, UNUSUAL, Fleet
 
 _MORE_GPUS_THAN_ANY_NODE = 127
@@ -97,7 +98,8 @@ def find_fullest_racks(
     unused. Returns how many are listed, and the idle GPUs of that fullest node.
     """
     count, fewest_idle = 0, _MORE_GPUS_THAN_ANY_NODE
-    is_plain = request.spares == fleet.spares and len(request.allowed_in) == 0  # then `usual_room` is its unused nodes
+    # If it is plain, a rack's `usual_room` is its unused nodes.
+    is_plain = request.spares == fleet.spares and len(request.allowed_in) == 0 and len(request.amounts) == 0
     # No rack with this many unused nodes or more is of use, as `wanted` with no more have been listed already.
     too_many_unused, most_unused = _MORE_NODES_THAN_ANY_RACK, 0
     for number in range(first_rack, end_rack):
@@ -138,30 +140,41 @@ def _count_unclaimed(fleet: Fleet, request: Request, outlook: Outlook, number: i
     rack, count = fleet.racks[number], 0
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.members[place]
-        count += fleet.nodes[node].claims == 0 and view_node(fleet, request, outlook, node).open
+        is_free = fleet.nodes[node].idle_gpus == fleet.nodes[node].gpus
+        count += is_free and view_node(fleet, request, outlook, node).open
     return count
+
+
+@inlined
+def choose_gpus(fleet: Fleet, outlook: Outlook, node_id: int, taken: int, count: int, indices: Int64s) -> int:
+    """Start `indices` with `count` GPUs of the node: the lowest that are idle now, and then those still to be left.
+
+    `taken` has a bit for each that the job has just chosen for other ranks. Returns the bits of these.
+    """
+    node = fleet.nodes[node_id]
+    busy_now = busy_afterwards = 0
+    index = node.first_claim
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        busy_now |= claim.gpus
+        if outlook.kind == NOW or not is_gone(fleet, outlook, claim):
+            busy_afterwards |= claim.gpus
+        index = claim.next_on_node
+    chosen, left, barred = 0, count, taken | outside_bits(node, busy_now)
+    for busy in (busy_now, busy_afterwards):
+        for gpu in range(node.gpus):
+            if left and not (busy | barred | chosen) >> gpu & 1:
+                chosen, left = chosen | 1 << gpu, left - 1
+    at = 0
+    for gpu in range(node.gpus):
+        if chosen >> gpu & 1:
+            indices[at] = gpu
+            at += 1
+    return chosen
 
 
 @compiled
 def pick_gpus(fleet: Fleet, outlook: Outlook, nodes: Int64s, count: int, indices: Int64s) -> None:
-    """Fill `indices` with `count` GPUs of each node: the lowest that are idle now, and then those still to be left."""
+    """Fill `indices` with `count` GPUs of each node."""
     for rank in range(len(nodes)):
-        node = fleet.nodes[nodes[rank]]
-        busy_now = busy_afterwards = 0
-        index = node.first_claim
-        while index != NO_CLAIM:
-            claim = fleet.claims[index]
-            busy_now |= claim.gpus
-            if outlook.kind == NOW or not is_gone(fleet, outlook, claim):
-                busy_afterwards |= claim.gpus
-            index = claim.next_on_node
-        chosen, left = 0, count
-        for busy in (busy_now, busy_afterwards):
-            for gpu in range(node.gpus):
-                if left and not (busy | chosen) >> gpu & 1:
-                    chosen, left = chosen | 1 << gpu, left - 1
-        at = rank * count
-        for gpu in range(node.gpus):
-            if chosen >> gpu & 1:
-                indices[at] = gpu
-                at += 1
+        choose_gpus(fleet, outlook, nodes[rank], 0, count, indices[rank * count :])

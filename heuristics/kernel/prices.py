@@ -1,11 +1,17 @@
-"""What it costs to make a job leave."""
+"""What it costs to make a job leave, or to take one of its slices."""
 
 import math
 
 import numpy as np
 
+from rackfit.cluster.kernel.capacity import Outlook
 from rackfit.cluster.kernel.compiling import inlined
 from rackfit.cluster.kernel.tables import JobRow
+
+# What a search makes least.
+LOST_WORK = 0
+WAITING_TIME = 1  # until the victims have ended by themselves
+QUOTA_TAKEN_BACK = 2  # the GPUs taken from jobs that the newcomer does not outrank
 
 # Losses are whole numbers of this, so their sums are exact, and equal choices tie in whatever order they are added.
 _GRAIN_GPU_S = 2.0**-20
@@ -43,3 +49,13 @@ def wait_for(job: JobRow, now: float) -> float:
     if job.yields_to_head:
         return 0.0
     return job.ends_at - now if now < job.ends_at < math.inf else UNKNOWN_WAIT_S
+
+
+@inlined
+def price_for(objective: int, rights: Outlook, job: JobRow, only_a_slice: bool) -> float:
+    if objective == WAITING_TIME:
+        return price_of_wait(wait_for(job, rights.now))
+    if objective == LOST_WORK:
+        return loss_by_shrinking(job, rights.now) if only_a_slice else loss_by_eviction(job, rights.now)
+    part = job.slice_nodes / job.nodes if only_a_slice else 1.0
+    return part * (1e-3 if job.yields_above < rights.preempts_below else job.gpus)

@@ -40,7 +40,7 @@ def pick_standby(
     left, claimed_left = len(nodes), max(len(nodes) - unclaimed, 0)
     for place in range(rack.first + rack.width - 1, rack.first - 1, -1):
         node = fleet.members[place]
-        is_claimed = fleet.nodes[node].claims > 0
+        is_claimed = fleet.nodes[node].idle_gpus < fleet.nodes[node].gpus
         if left and (claimed_left or not is_claimed) and view_node(fleet, request, without_borrowers, node).open:
             left, claimed_left = left - 1, claimed_left - is_claimed
             nodes[left] = node

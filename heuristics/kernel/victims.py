@@ -23,8 +23,6 @@ from rackfit.heuristics.kernel.bounds import (
     update_bounds,
 )
 from rackfit.heuristics.kernel.clearing import (
-    LOST_WORK,
-    WAITING_TIME,
     Problem,
     fits,
     is_visited,
@@ -35,7 +33,7 @@ from rackfit.heuristics.kernel.clearing import (
 )
 from rackfit.heuristics.kernel.count import best_home
 from rackfit.heuristics.kernel.knapsack import price_next_step, take_step
-from rackfit.heuristics.kernel.prices import UNKNOWN_WAIT_S, price_of_wait
+from rackfit.heuristics.kernel.prices import LOST_WORK, UNKNOWN_WAIT_S, WAITING_TIME, price_of_wait
 from rackfit.heuristics.kernel.shape import Shape, covers
 from rackfit.heuristics.kernel.sorting import set_key, sort_by_key, start_tournament, winner
 

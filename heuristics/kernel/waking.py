@@ -17,6 +17,7 @@ from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_N
 from rackfit.heuristics.kernel.bounds import room_at_most
 
 NO_FILTER = 0
+ANYTHING = 0  # the piece of a waiter whom any improvement in any rack could help
 
 
 class Waiter(Row):
@@ -48,6 +49,7 @@ class Waiter(Row):
     holds: Int8  # that it respects, that of the queue's head aside
     exclusive: bool
     spans_racks: bool  # its slices may, so any node at all could help
+    has_roles: bool  # then what it asks for here is only the GPUs of one role, and no more than that role needs
     running: bool  # it waits to grow, or for a repair
     preempts: bool
     repairing: bool
@@ -119,16 +121,18 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: 
     no_nodes, no_racks = fleet.has_bounds[:0], fleet.found[:0]  # an empty filter; the kernel can't allocate one
     request = Request(
         waiter.gpu_type + 0, 0, waiter.shared_gpus + 0, waiter.spares + 0, holds, waiter.exclusive, owner,
-        no_nodes, no_racks,
+        no_nodes, no_racks, fleet.amounts[0, 0][:0],
     )  # fmt: skip
     outlook = Outlook(
         PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
-        number == turn.head, False, waiter.tenant + 0, waiter.quota + 0, False, False, NO_JOB,
+        number == turn.head, False, waiter.tenant + 0, waiter.quota + 0, False, False, NO_JOB, NO_JOB,
     )  # fmt: skip
     homes, pieces, too_small = fleet.domain_of[waiter.within + 1], 0, -1
     for rack in fleet.improved[: fleet.totals[0].improved_racks]:
         if fleet.times[rack].improved_at <= waiter.seen_at:
             continue
+        if waiter.piece == ANYTHING:
+            return 1
         is_at_home = waiter.anchor == NO_NODE or homes[rack] == homes[fleet.nodes[waiter.anchor].rack]
         if not is_at_home and (waiter.nodes_to_rehouse == 0 or homes[rack] == too_small):
             continue
@@ -199,7 +203,9 @@ def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int)
 def _set_shortfall(fleet: Fleet, waiter: Waiter, slices_found: int, blocked_by_quota: bool) -> None:
     waiter.seen_at, waiter.quota = fleet.totals[0].clock, _standing(fleet, waiter)
     waiter.blocked_by_quota = blocked_by_quota
-    if waiter.spans_racks or blocked_by_quota:
+    if waiter.has_roles and (slices_found >= waiter.slices or blocked_by_quota):
+        waiter.short, waiter.piece = 1, ANYTHING
+    elif waiter.spans_racks or blocked_by_quota:
         waiter.short, waiter.piece = 1, 1
     elif slices_found < waiter.slices:
         waiter.short, waiter.piece = waiter.slices - slices_found, waiter.size
