@@ -98,7 +98,7 @@ def jobs_in(path: str | os.PathLike[str]) -> Iterator[list[Job]]:
         bare = isinstance(document, list)
         with documents.with_lines(text), _without_first_step(bare):
             check_version(document, "jobs file", 1)
-            entries = validated(JobsFile, {"jobs": document} if bare else document).get("jobs", [])
+            entries: list[Any] = validated(JobsFile, {"jobs": document} if bare else document).get("jobs", [])
     try:
         yield [Job(**entry) for entry in entries]
     except InputError as error:

@@ -1,7 +1,7 @@
 """Choosing the jobs and the nodes that a caller wants listed, and saying what is on each node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import get_args
 
 import numpy as np
@@ -11,8 +11,9 @@ from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.kernel.tables import DOWN, DRAINED
+from rackfit.cluster.kernel.tables import DOWN, DRAINED, IDLE, POD_SLOTS
 from rackfit.cluster.record import Record, Status
+from rackfit.cluster.resources import ONE, PODS, Amounts, quantity_of
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
 from rackfit.engine.answers import NodeState, Occupant
@@ -52,6 +53,10 @@ def places_of(state: State, nodes: Int64s | None, unhealthy: bool) -> Int64s:
     return is_wanted.nonzero()[0]
 
 
+def _as_text(amounts: Iterable[tuple[str, int]]) -> dict[str, str]:
+    return {name: str(quantity_of(amount)) for name, amount in amounts}
+
+
 class NodeList:
     """Some nodes as they are now. Making it is quick. Reading it is not, but needs the state no longer."""
 
@@ -59,6 +64,7 @@ class NodeList:
         self._topology, self._places = state.topology, places
         self._nodes = nodes = state.topology.nodes_at(places)
         self._health, self._idle_gpus = state.health[nodes], state.column("idle_gpus")[nodes]
+        self._idle, self._number_of = state.fleet.amounts[IDLE].take(nodes, axis=1), dict(state.amounts.number_of)
         self._records = state.jobs_on(nodes, leavers_too=True)
         self._promised = {  # by rank, for the jobs that run but wait for some nodes
             record.id: state.blockers(record.id, record.spec, record.held).waits != 0
@@ -69,7 +75,7 @@ class NodeList:
     def __iter__(self) -> Iterator[NodeState]:
         topology, occupants = self._topology, self._occupants()
         columns = (self._places, self._nodes, self._health, self._idle_gpus)
-        for place, node, health, idle_gpus in zip(*(column.tolist() for column in columns), strict=True):
+        for i, (place, node, health, idle_gpus) in enumerate(zip(*(one.tolist() for one in columns), strict=True)):
             number = topology.rack_of.item(node)
             rack, index = topology.racks[number], place - topology.first_place.item(number)
             kind = rack.kinds[index]
@@ -83,7 +89,17 @@ class NodeList:
                 drained=bool(health & DRAINED),
                 idle_gpus=idle_gpus,
                 jobs=occupants[node],
+                resources=_as_text(kind.resources),
+                used=_as_text(kind.used),
+                idle=_as_text(self._idle_amounts(i, kind.resources)),
             )
+
+    def _idle_amounts(self, index: int, stated: Amounts) -> Iterator[tuple[str, int]]:
+        for name, _ in stated:
+            idle = self._idle.item(self._number_of[name], index)
+            if name == PODS:
+                idle = min(idle, self._idle.item(POD_SLOTS, index) * ONE)
+            yield name, max(idle, 0)
 
     def _occupants(self) -> dict[int, list[Occupant]]:
         """By node id."""
@@ -92,9 +108,12 @@ class NodeList:
         is_listed[self._nodes] = True
         for record in self._records:
             for status, part in self._parts(record):
-                for rank in is_listed[part.nodes].nonzero()[0].tolist():
-                    gpus = [] if part.gpus is None else part.gpus[rank].tolist()
-                    found[part.nodes.item(rank)].append(Occupant(job=record.id, status=status, gpus=gpus))
+                listed = part.only(is_listed[part.nodes])
+                gpu_lists = listed.gpu_lists()
+                for rank, node in enumerate(listed.nodes.tolist()):
+                    gpus = gpu_lists[rank] if gpu_lists else []
+                    role = "" if listed.roles is None else record.spec.roles[listed.roles[rank]].name
+                    found[node].append(Occupant(job=record.id, status=status, gpus=gpus, role=role))
         return found
 
     def _parts(self, record: Record) -> Iterator[tuple[str, Allocation]]:

@@ -3,10 +3,11 @@
 Only keys and types are checked here. Values are checked where calls and the Python API have theirs checked too.
 """
 
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, Required, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict, is_typeddict
 
 from rackfit.cluster.errors import InputError, Place, quote, suggest
@@ -16,6 +17,53 @@ strict_keys = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else value)]
+
+
+def number_or_text(quantity: object) -> int | float | str:
+    """Files don't keep 8 and "8" apart, so both are read and written as the number."""
+    text = str(quantity)
+    for number in (int, float):
+        with suppress(ValueError):
+            if text[-1:].isdigit() and str(number(text)) == text:
+                return number(text)
+    return text
+
+
+Quantity = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value) if type(value) in (int, float) else value),
+    AfterValidator(number_or_text),
+]
+
+
+@strict_keys
+class LayerEntry(TypedDict):
+    level: str
+    size: int
+
+
+@strict_keys
+class RoleEntry(TypedDict, total=False):
+    name: Required[str]
+    pods: Required[int]
+    gpus: Required[int]
+    resources: dict[str, Quantity]
+    layers: list[LayerEntry]
+    within: str
+    group: str
+    balanced: bool
+    max_per_node: int
+    min_pods: int
+    compact: bool
+    gpu_type: str
+    selector: dict[str, Text]
+    exclude: Annotated[Names, AfterValidator(",".join)]
+
+
+@strict_keys
+class BesideEntry(TypedDict):
+    job: str
+    level: str
 
 
 @strict_keys
@@ -39,6 +87,7 @@ class JobFields(TypedDict, total=False):
     restart_s: float
     duration_s: float
     tenant: str
+    resources: dict[str, Quantity]
 
 
 @strict_keys
@@ -47,6 +96,17 @@ class JobEntry(JobFields, total=False):
     nodes: int
     gpus: int
     min_nodes: int
+    roles: list[RoleEntry]
+    beside: BesideEntry
+
+
+@strict_keys
+class RanksEntry(TypedDict, total=False):
+    role: Required[str]
+    nodes: Names
+    per_node: int
+    gpu_indices: list[list[int]]
+    lost: int
 
 
 @strict_keys
@@ -59,6 +119,7 @@ class NoticeEntry(TypedDict, total=False):
     by: str
     stage: Literal["grace", "kill", "set_aside"]
     moves_to: list[Names]
+    ranks: list[RanksEntry]
 
 
 @strict_keys
@@ -66,6 +127,8 @@ class KnownJob(JobEntry, total=False):
     slices: list[Names]
     gpu_indices: list[list[int]]
     lost_ranks: list[int]
+    ranks: list[RanksEntry]
+    awaiting: bool
     submitted_at: float
     started_at: float
     checkpoint_at: float
@@ -86,6 +149,8 @@ class NodesEntry(TypedDict, total=False):
     gpus: int
     gpu_type: str
     labels: dict[str, Text]
+    resources: dict[str, Quantity]
+    used: dict[str, Quantity]
 
 
 @strict_keys

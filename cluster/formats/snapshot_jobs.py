@@ -4,7 +4,7 @@ The topology has just been read, so a node's id is also its place.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import sub
 from typing import Any
 
@@ -12,17 +12,19 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import checks, hostlist
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, NO_GPU, Allocation, in_role_order
 from rackfit.cluster.arrays import Int64s, Ints
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
+from rackfit.cluster.formats.snapshot_ranks import check_roles, read_ranks
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
-from rackfit.cluster.limits import MAX_DEADLINE, MAX_JOBS, MAX_RANGE_NAMES
+from rackfit.cluster.limits import MAX_DEADLINE, MAX_JOBS, MAX_PODS_PER_NODE, MAX_RANGE_NAMES
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
 
 _JOB_KEYS = frozenset(("id", *FIELDS))
+_NOT_WITH_ROLES = frozenset(("slices", "nodes", "moves_to", "gpu_indices", "lost_ranks"))
 
 
 def read_jobs(entries: Sequence[KnownJob], topology: Topology, settings: Settings, now: float) -> tuple[Record, ...]:
@@ -32,11 +34,40 @@ def read_jobs(entries: Sequence[KnownJob], topology: Topology, settings: Setting
     reader = _Reader(topology, settings, now, entries)
     # Jobs that name their GPUs go first, so that the others can be given those that are left.
     by_index = {}
-    for i in sorted(range(len(entries)), key=lambda i: "gpu_indices" not in entries[i]):
+    for i in sorted(range(len(entries)), key=lambda i: not _names_its_gpus(entries[i])):
         with inside("", "jobs", i):
             by_index[i] = reader.record(i)
     records = sorted((by_index[i] for i in range(len(entries))), key=lambda record: record.submitted_at)
     return tuple(reader.finished(record, order + 1) for order, record in enumerate(records))
+
+
+def _names_its_gpus(entry: KnownJob) -> bool:
+    return "gpu_indices" in entry or any("gpu_indices" in run for run in entry.get("ranks", ()))
+
+
+class _Owners:
+    """Who has what, among the jobs that stay or among those that have notice."""
+
+    def __init__(self, topology: Topology, entries: Sequence[KnownJob]) -> None:
+        self.topology, self.entries = topology, entries
+        self.of_gpus: Ints = np.zeros((topology.size, topology.most_gpus), np.int32)  # 1 + the index of the entry
+        self.pods: Ints = np.zeros(topology.size, np.int32)  # by node: those that take resources
+
+    def claim(self, index: int, spec: Spec, allocation: Allocation) -> None:
+        names, present = self.topology.names, allocation.present()
+        nodes, gpus = _cells(present)
+        if np.count_nonzero(owners := self.of_gpus[nodes, gpus]):
+            clash = tuple(np.argwhere(owners)[0])
+            gpu = "" if present.gpus is None else f"GPU {gpus[clash[0]]} of "
+            other = self.entries[owners[clash] - 1]["id"]
+            raise InputError(f"{gpu}node {quote(names[nodes[clash[0]]])} is in job {quote(other)} too")
+        self.of_gpus[nodes, gpus] = index + 1
+        if spec.takes_resources:
+            np.add.at(self.pods, present.nodes, 1)
+            if len(full := present.nodes[self.pods[present.nodes] > MAX_PODS_PER_NODE]):
+                raise InputError(
+                    f"node {quote(names[full[0]])} has over {MAX_PODS_PER_NODE:,} pods, which is the limit"
+                )
 
 
 class _Reader:
@@ -44,15 +75,13 @@ class _Reader:
         self.topology, self.now, self.entries = topology, now, entries
         self.specs = Specs(topology, settings)
         self.ids: set[str] = set()
-        shape = (topology.size, topology.most_gpus)
-        self.held: Ints = np.zeros(shape, np.int32)  # 1 + the index of the entry
-        self.leaving: Ints = np.zeros(shape, np.int32)
+        self.held, self.leaving = _Owners(topology, entries), _Owners(topology, entries)
         self.racks_left: dict[int, list[tuple[str, bool]]] = {}  # who has notice there, and whether it is exclusive
 
     def record(self, index: int) -> Record:
         entry: dict[str, Any] = dict(self.entries[index])
         fields = {key: value for key, value in entry.items() if key in _JOB_KEYS}
-        if "slices" in entry and "nodes" not in entry and "gpus" not in entry:
+        if "slices" in entry and entry.keys().isdisjoint(("nodes", "gpus", "roles")):
             with inside(f"job {quote(entry['id'])}"):
                 fields["nodes"] = sum(map(hostlist.count, entry["slices"]))
         spec = self.specs.of(Job(**fields), stored=True)
@@ -65,7 +94,15 @@ class _Reader:
                     checks.seconds(field, entry[field])
             checks.seconds("degraded_until", entry.get("degraded_until", 0), MAX_DEADLINE)
             held = handover = None
-            if entry.get("slices"):
+            _check_keys(spec, entry)
+            if entry.get("ranks"):
+                held = in_role_order(
+                    spec.roles, read_ranks(self.topology, spec.roles, entry["ranks"], self.held.of_gpus)
+                )
+                check_roles(self.topology, spec.roles, held)
+                with inside("", "ranks"):
+                    self.held.claim(index, spec, held)
+            elif entry.get("slices"):
                 with inside("", "slices"):
                     held = self._allocation(
                         spec, entry["slices"], entry.get("gpu_indices"), entry.get("lost_ranks", [])
@@ -73,7 +110,7 @@ class _Reader:
                     if spec.slice == 1:  # slices of one node may be written together
                         held = replace(held, sizes=(1,) * len(held.nodes))
                     self._check_shape(spec, held)
-                    self._claim(self.held, index, held)
+                    self.held.claim(index, spec, held)
             if "notice" in entry:
                 with inside("notice", "notice"):
                     handover = self._handover(index, spec, held, entry["notice"])
@@ -85,6 +122,7 @@ class _Reader:
             generation=max(generation, handover.generation if handover else 0),
             held=held,
             started_at=entry.get("started_at"),
+            awaiting=entry.get("awaiting", False),
             handover=handover,
             checkpoint_at=entry.get("checkpoint_at"),
             degraded_until=entry.get("degraded_until") if held else None,
@@ -102,9 +140,11 @@ class _Reader:
             held = record.held.present()
             racks = set(self.topology.rack_of[held.nodes].tolist())
             leavers = (leaver for rack in racks for leaver in self.racks_left.get(rack, ()))
-            awaiting = bool(self.leaving[_cells(held)].any()) or any(
+            awaiting = bool(self.leaving.of_gpus[_cells(held)].any()) or any(
                 job_id != record.id and (exclusive or record.spec.exclusive) for job_id, exclusive in leavers
             )
+            # An overdrawn resource does not show who was promised it, so there the file's word counts.
+            awaiting |= record.awaiting and record.spec.takes_resources and bool(self.leaving.pods[held.nodes].any())
         if not record.held and not record.handover:
             started_at = None
         elif started_at is None and (record.handover or not awaiting):
@@ -144,6 +184,10 @@ class _Reader:
         if not spec.gpus_per_node:
             if indices is not None:
                 raise InputError("gpu_indices is only for a job with gpus_per_node")
+            if topology.hardware.total() < topology.size:
+                for node in allocation.present().nodes.tolist():
+                    if not topology.gpus[node]:
+                        raise InputError(f"node {quote(topology.names[node])} has no GPUs, so only a role can use it")
             return allocation
         return replace(allocation, gpus=self._gpus(spec.gpus_per_node, nodes.tolist(), indices))
 
@@ -155,7 +199,7 @@ class _Reader:
         for rank, node in enumerate(nodes):
             gpus = range(share if node == LOST else topology.gpus[node])
             if indices is None:  # the free ones first: if they are too few, the clash is reported as any other
-                row = sorted(sorted(gpus, key=lambda gpu: node != LOST and self.held[node, gpu] != 0)[:share])
+                row = sorted(sorted(gpus, key=lambda gpu: node != LOST and self.held.of_gpus[node, gpu] != 0)[:share])
             else:
                 row = indices[rank]
             if len(row) != share or (node != LOST and len(set(row).intersection(gpus)) != share):
@@ -181,27 +225,21 @@ class _Reader:
                 raise InputError(f"slice {index} is in both {one} and {other}, but must sit in one {level}", index)
             start += size
 
-    def _claim(self, layer: Ints, index: int, allocation: Allocation) -> None:
-        present = allocation.present()
-        cells = _cells(present)
-        if np.count_nonzero(owners := layer[cells]):
-            rank, column = np.argwhere(owners)[0]
-            node, other = self.topology.names[present.nodes[rank]], self.entries[owners[rank, column] - 1]["id"]
-            gpu = "" if present.gpus is None else f"GPU {present.gpus[rank, column]} of "
-            raise InputError(f"{gpu}node {quote(node)} is in job {quote(other)} too")
-        layer[cells] = index + 1
-
     def _handover(self, index: int, spec: Spec, held: Allocation | None, notice: NoticeEntry) -> Handover:
         leaving = target = None
+        _check_keys(spec, notice)
         if "moves_to" in notice:
             target = self._allocation(spec, notice["moves_to"], notice.get("gpu_indices"))
             if not held or target.sizes != held.sizes:
                 raise InputError("moves_to must have slices of the same sizes as the job's")
             self._check_shape(spec, target)
-            self._claim(self.held, index, target.only(~np.isin(target.nodes, held.nodes)))
+            self.held.claim(index, spec, target.only(~np.isin(target.nodes, held.nodes)))
         else:
-            leaving = self._allocation(spec, [notice.get("nodes", [])], notice.get("gpu_indices"), repeats=True)
-            self._claim(self.leaving, index, leaving)
+            if spec.roles:
+                leaving = read_ranks(self.topology, spec.roles, notice.get("ranks", []), self.held.of_gpus).present()
+            else:
+                leaving = self._allocation(spec, [notice.get("nodes", [])], notice.get("gpu_indices"), repeats=True)
+            self.leaving.claim(index, spec, leaving)
             for rack in set(self.topology.rack_of[leaving.nodes].tolist()):
                 self.racks_left.setdefault(rack, []).append((self.entries[index]["id"], spec.exclusive))
         deadline = checks.seconds("deadline", notice["deadline"], MAX_DEADLINE)
@@ -218,6 +256,21 @@ class _Reader:
         )
 
 
-def _cells(allocation: Allocation) -> Any:
+def _check_keys(spec: Spec, entry: Mapping[str, object]) -> None:
+    """Of a job or of its notice."""
+    if spec.roles and (stray := sorted(_NOT_WITH_ROLES.intersection(entry))):
+        raise InputError(
+            f"a job with roles has no {stray[0]}. Say where its pods are in ranks, as in "
+            f"ranks: [{{role: {spec.roles[0].name}, nodes: HOSTLIST}}]",
+            stray[0],
+        )
+    if not spec.roles and "ranks" in entry:
+        raise InputError("ranks is only for a job with roles", "ranks")
+
+
+def _cells(allocation: Allocation) -> tuple[Int64s, Any]:
     """An index to an allocation's GPUs in an array by node and GPU."""
-    return allocation.nodes if allocation.gpus is None else (allocation.nodes[:, None], allocation.gpus)
+    if allocation.gpus is None:
+        return allocation.nodes, slice(None)
+    ranks, columns = (allocation.gpus != NO_GPU).nonzero()
+    return allocation.nodes[ranks], allocation.gpus[ranks, columns]

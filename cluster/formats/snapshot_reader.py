@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rackfit.cluster import checks
+from rackfit.cluster.allocation import NO_GPU
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.plan_file import applying_of
 from rackfit.cluster.formats.schema import Snapshot, SparesEntry, check_version, validated
@@ -151,10 +152,11 @@ def _spares(entry: SparesEntry, topology: Topology) -> Spares:
 
 def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:
     """A standby that is no longer free and healthy, as after an edit, is left for the engine to replace."""
-    unfit = cluster.health != 0
+    unfit = (cluster.health != 0) | (cluster.topology.gpus == 0)
     for record in cluster.records:
         for taken in filter(None, (record.held, record.handover.target if record.handover else None)):
-            unfit[taken.present().nodes] |= not record.spec.borrow
+            with_gpus = taken if taken.gpus is None else taken.only(taken.gpus[:, 0] != NO_GPU)
+            unfit[with_gpus.present().nodes] |= not record.spec.borrow
     wanted, standbys = {}, []
     for i, entry in enumerate(snapshot.get("pools", [])):
         with inside(f"pools[{i}]", "pools", i):

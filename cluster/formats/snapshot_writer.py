@@ -9,9 +9,13 @@ from typing import Any
 from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.formats.plan_file import applying_entry
+from rackfit.cluster.formats.schema import number_or_text
+from rackfit.cluster.formats.snapshot_ranks import rank_entries
 from rackfit.cluster.formats.snapshot_reader import VERSION
+from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.record import Handover, Record
+from rackfit.cluster.resources import quantities_of
 from rackfit.cluster.settings import REMEDIES, Planning, Spares, Timing
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster
@@ -107,6 +111,8 @@ def _nodes(topology: Topology, usual_gpus: int) -> Iterator[dict[str, Any]]:
             gpus=None if kind.gpus == usual_gpus else kind.gpus,
             gpu_type=kind.gpu_type,
             labels=dict(kind.labels),
+            resources=quantities_of(kind.resources),
+            used=quantities_of(kind.used),
         )
         for rack in topology.racks
         for kind, members in groupby(zip(rack.names, rack.kinds, strict=True), key=itemgetter(1))
@@ -125,20 +131,25 @@ def hostlists(topology: Topology, allocation: Allocation) -> list[str]:
 
 
 def _job_fields(topology: Topology, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Nodes may have left since `exclude` was accepted. If that puts it over the limit, their names are left out."""
-    if "exclude" not in given or hostlist.count(given["exclude"]) <= topology.most_names:
-        return dict(given)
-    names = dict.fromkeys(hostlist.expand(given["exclude"]))
-    return {**given, "exclude": hostlist.compress(name for name in names if topology.node_named(name) is not None)}
+    """Or those of a role."""
+    fields = dict(given)
+    if "roles" in given:
+        fields["roles"] = [_job_fields(topology, role) for role in given["roles"]]
+    if "resources" in given:
+        fields["resources"] = {name: number_or_text(quantity) for name, quantity in given["resources"].items()}
+    # Nodes may have left since `exclude` was accepted. If that puts it over the limit, their names are left out.
+    if "exclude" in given and hostlist.count(given["exclude"]) > topology.most_names:
+        names = dict.fromkeys(hostlist.expand(given["exclude"]))
+        fields["exclude"] = hostlist.compress(name for name in names if topology.node_named(name) is not None)
+    return fields
 
 
 def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
-    topology, held = cluster.topology, record.held
+    topology, spec = cluster.topology, record.spec
     timeless = not cluster.now and not record.awaiting  # then a reader's own clock stands for every time
-    return {"id": record.id, **_job_fields(topology, record.spec.given)} | _present(
-        slices=held and hostlists(topology, held),
-        gpu_indices=_indices(held),
-        lost_ranks=held and held.has_lost and (held.nodes == LOST).nonzero()[0].tolist(),
+    return {"id": record.id, **_job_fields(topology, spec.given)} | _present(
+        **(_where(topology, spec, record.held) if record.held else {}),
+        awaiting=record.awaiting and spec.takes_resources,  # for any other job, it follows from the notices
         submitted_at=None if timeless or record.submitted_at == record.started_at else record.submitted_at,
         started_at=None if timeless else record.started_at,
         checkpoint_at=record.checkpoint_at,
@@ -149,8 +160,15 @@ def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
         preempts=list(record.preempts),
         shrinks=list(record.shrinks),
         submitted_as=record.origin,
-        notice=record.handover and _notice(topology, record.handover),
+        notice=record.handover and _notice(topology, spec, record.handover),
     )
+
+
+def _where(topology: Topology, spec: Spec, held: Allocation) -> dict[str, Any]:
+    if spec.roles:
+        return {"ranks": list(rank_entries(topology, spec.roles, held))}
+    lost_ranks = held.has_lost and (held.nodes == LOST).nonzero()[0].tolist()
+    return {"slices": hostlists(topology, held), "gpu_indices": _indices(held), "lost_ranks": lost_ranks}
 
 
 def _indices(allocation: Allocation | None) -> Any:
@@ -161,13 +179,15 @@ def _indices(allocation: Allocation | None) -> Any:
     return gpus.tolist()
 
 
-def _notice(topology: Topology, handover: Handover) -> dict[str, Any]:
+def _notice(topology: Topology, spec: Spec, handover: Handover) -> dict[str, Any]:
+    pods, leaving = (handover.leaving, None) if spec.roles else (None, handover.leaving)
     return _present(
         cause=handover.cause,
         deadline=handover.deadline,
-        nodes=handover.leaving and topology.hostlist(handover.leaving.nodes),
+        ranks=pods and list(rank_entries(topology, spec.roles, pods)),
+        nodes=leaving and topology.hostlist(leaving.nodes),
         moves_to=handover.target and hostlists(topology, handover.target),
-        gpu_indices=_indices(handover.leaving or handover.target),
+        gpu_indices=_indices(leaving or handover.target),
         generation=handover.generation,
         by=handover.by,
         stage=handover.stage,

@@ -62,7 +62,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [
         (BASE + "  - {names: x, path: [r2]}", r"line 6: nodes\[2\]: path .*one name for each level: block, rack"),
         (BASE + "  - {name: x, path: [b, r]}", 'line 6: .*unknown key "name". Did you mean "names"'),
         (BASE + "  - {names: x[0-3], path: [b, r]}", "line 6: .*put a hostlist in quotes"),
-        (BASE + "  - {names: x, path: [b, r], gpus: 0}", "line 6: .*gpus must be from 1 to 64"),
+        (BASE + "  - {names: x, path: [b, r], gpus: 65}", "line 6: .*gpus must be from 0 to 64"),
         (BASE + "  - {names: 'n[0-99999999999]', path: [b, r]}", "line 6: .*over the limit"),
         (BASE + "  - {names: 'a[1-60000]b[1-60]', path: [b, r]}\n" * 2, "line 7: .*over 4,194,304 nodes"),
         (BASE + "spare: {policy: none}", 'line 6: unknown key "spare". Did you mean "spares"'),
