@@ -4,11 +4,13 @@ They are not applied to snapshots or journals, which may hold what an earlier re
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import TypeVar
 
 from rackfit.cluster import checks, hostlist
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster.job import Job
 from rackfit.cluster.limits import (
     MAX_JOBS,
     MAX_LABEL_NAME_BYTES,
@@ -16,12 +18,27 @@ from rackfit.cluster.limits import (
     MAX_NAME_CHARS,
     MAX_NODE_LABEL_BYTES,
     MAX_NODE_LABELS,
+    MAX_ROLES,
     MAX_SELECTOR_BYTES,
     MAX_SELECTOR_LABELS,
 )
 from rackfit.cluster.plan import Plan, Step
 
 T = TypeVar("T")
+
+
+def check_job(job: Job) -> None:
+    """Roles of the wrong shape are passed over here: making the job's Spec refuses them."""
+    if job.selector is None and job.tenant is None and job.roles is None:
+        return
+    with inside(f"job {quote(job.id)}"):
+        check_selector({} if job.selector is None else job.selector)
+        check_key("tenant", job.tenant)
+        for i, role in enumerate(islice(job.roles, MAX_ROLES) if isinstance(job.roles, Sequence) else ()):
+            if isinstance(role, Mapping):
+                with inside(f"role {quote(role['name'])}" if role.get("name") else f"roles[{i}]", "roles", i):
+                    check_key("name", role.get("name"))
+                    check_selector({} if role.get("selector") is None else role["selector"])
 
 
 def check_selector(selector: object) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from rackfit.cluster import checks, new_input
-from rackfit.cluster.errors import InputError, JobExistsError, inside, quote
+from rackfit.cluster.errors import InputError, JobExistsError, quote
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_JOBS
 from rackfit.cluster.record import Record
@@ -29,10 +29,7 @@ def answer(ledger: Ledger, record: Record) -> JobState:
 
 def checked(ledger: Ledger, job: Job) -> Spec:
     state = ledger.state
-    if job.selector is not None or job.tenant is not None:
-        with inside(f"job {quote(job.id)}"):
-            new_input.check_selector({} if job.selector is None else job.selector)
-            new_input.check_key("tenant", job.tenant)
+    new_input.check_job(job)
     known = state.jobs.get(job.id) if isinstance(job.id, str) else None
     spec = state.specs.of(job, stored=known is not None and (job.gpus is None or job.nodes is None))
     if known and not _same(known, spec):

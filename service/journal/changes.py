@@ -26,7 +26,7 @@ from rackfit.engine.events import (
     SettingsChanged,
     StandbysChanged,
 )
-from rackfit.service.journal import values
+from rackfit.service.journal import pods, values
 
 
 def of_applying(applying: Applying | None) -> Any:
@@ -120,10 +120,21 @@ def batches_backwards(latest_first: Iterable[Any], topology: Topology) -> Iterat
 
 
 def _of_mended(topology: Topology, one: Mended) -> Any:
-    return one.slice, one.action, values.of_nodes(topology, one.nodes), one.evicts, one.shrinks, one.gpus
+    if not one.role:
+        return one.slice, one.action, values.of_nodes(topology, one.nodes), one.evicts, one.shrinks, one.gpus
+    arrays = {"nodes": topology.places(one.nodes), "gpus": one.gpus, "ranks": np.array(one.ranks, np.int64)}
+    return one._asdict() | {name: pods.of_array(array) for name, array in arrays.items() if array is not None}
 
 
 def _mended(topology: Topology, value: Any) -> Mended:
+    if type(value) is dict:
+        return Mended(**value)._replace(
+            nodes=topology.nodes_at(pods.array(value["nodes"])),
+            evicts=tuple(value["evicts"]),
+            shrinks=tuple(value["shrinks"]),
+            gpus=None if value["gpus"] is None else pods.array(value["gpus"]),
+            ranks=tuple(pods.array(value["ranks"]).tolist()),
+        )
     index, action, nodes, evicts, shrinks, gpus = value
     return Mended(index, action, values.nodes(topology, nodes), tuple(evicts), tuple(shrinks), values.gpus(gpus))
 

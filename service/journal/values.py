@@ -18,15 +18,15 @@ import numpy as np
 from msgspec.structs import astuple, fields
 
 from rackfit.cluster import hostlist
-from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Int64s, ranges, run_lengths, run_starts
-from rackfit.cluster.job import Spec
+from rackfit.cluster.job import BesideSpec, Spec
 from rackfit.cluster.racks import Kind, Rack, natural
 from rackfit.cluster.record import Flaps, Gathering, Handover, Record
 from rackfit.cluster.settings import Planning, Settings, Spares, Timing
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.topology import Topology
-from rackfit.service.journal import version_1
+from rackfit.service.journal import pods, version_1
 
 # These are part of the format, so they never change, whatever becomes of a job's defaults.
 _USUAL_SPEC: dict[str, Any] = {
@@ -57,10 +57,17 @@ def nodes(topology: Topology, value: Any) -> Int64s:
 
 
 def _of_allocation(topology: Topology, one: Allocation) -> Any:
-    return of_nodes(topology, one.nodes), one.sizes, one.gpus, one.has_lost
+    if one.roles is None:
+        return of_nodes(topology, one.nodes), one.sizes, one.gpus, one.has_lost
+    assert one.gpus is not None
+    arrays = {"nodes": topology.places(one.nodes), "sizes": np.array(one.sizes), "gpus": one.gpus, "roles": one.roles}
+    return {name: pods.of_array(array) for name, array in arrays.items()}
 
 
 def _allocation(topology: Topology, value: Any) -> Allocation:
+    if type(value) is dict:
+        places, sizes, indices, roles = (pods.array(value[name]) for name in ("nodes", "sizes", "gpus", "roles"))
+        return Allocation(topology.nodes_at(places), tuple(sizes.tolist()), indices, LOST in places, roles)
     places, sizes, indices, has_lost = value
     return Allocation(nodes(topology, places), tuple(sizes), gpus(indices), has_lost)
 
@@ -78,6 +85,8 @@ def _of_spec(spec: Spec) -> str:
         unusual = {name: value for name, value in named if name not in _USUAL_SPEC or value != _USUAL_SPEC[name]}
         if spec.exclude:
             unusual["exclude"] = spec.given.get("exclude") or hostlist.compress(sorted(spec.exclude))
+        if spec.roles:
+            unusual["roles"] = list(map(pods.of_role, spec.roles, spec.given["roles"]))
         known = _spec_texts[id(spec)] = spec, dumps(unusual)
     return known[1]
 
@@ -86,7 +95,10 @@ def _of_spec(spec: Spec) -> str:
 def _spec(text: str) -> Spec:
     value = json.loads(text)
     named = _USUAL_SPEC | (version_1.named_spec(value) if type(value) is list else value)
-    named |= {"selector": tuple(map(tuple, named["selector"])), "exclude": frozenset(hostlist.expand(named["exclude"]))}
+    named["selector"], named["resources"] = pods.pairs(named["selector"]), pods.pairs(named["resources"])
+    named["exclude"] = frozenset(hostlist.expand(named["exclude"]))
+    named["roles"] = tuple(map(pods.role, named["roles"]))
+    named["beside"] = named["beside"] and BesideSpec(*named["beside"])
     return Spec(**named)
 
 
@@ -169,10 +181,10 @@ def settings(value: Any) -> Settings:
 def of_rack(one: Rack) -> Any:
     """Nodes that are all alike have their kind written once."""
     kinds = one.kinds[:1] if one.kinds.count(one.kinds[0]) == len(one.kinds) else one.kinds
-    return one.path, one.names, [(kind.gpus, kind.gpu_type, kind.labels) for kind in kinds]
+    return one.path, one.names, [kind if kind.resources or kind.used else kind[:3] for kind in kinds]
 
 
 def rack(value: Any) -> Rack:
     path, names, kinds = value
-    kinds = tuple(Kind(count, gpu_type, tuple(map(tuple, labels))) for count, gpu_type, labels in kinds)
+    kinds = tuple(Kind(count, gpu_type, *map(pods.pairs, rest)) for count, gpu_type, *rest in kinds)
     return Rack(tuple(map(natural, path)), tuple(path), tuple(names), kinds * (len(names) // len(kinds)))

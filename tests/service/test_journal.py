@@ -10,19 +10,24 @@ from random import Random
 import grpc
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 from support.havoc import CLUSTER, Process
-from support.pictures import snapshot
+from support.pictures import racks, snapshot
 from support.programs import eventually
 from support.story import Story
 
 from rackfit.cluster import InputError, Job, Nodes, generate, save
+from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
+from rackfit.cluster.job import Specs
+from rackfit.cluster.record import Record
 from rackfit.engine.answers import event_of
+from rackfit.engine.events import JobChanged, Mended
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client, ServerError, receipts, wire
-from rackfit.service.journal import images, values
+from rackfit.service.journal import changes, images, values
 from rackfit.service.journal.compaction import Compaction
 from rackfit.service.journal.places import store_at
 from rackfit.service.journal.replica import Replica
@@ -92,6 +97,41 @@ def test_long_lists_of_nodes_are_kept_as_runs():
         == nodes.tolist()
     )
     assert len(text) < 100
+
+
+@pytest.mark.parametrize("pods", [8, 200_000])
+def test_a_job_with_roles_and_its_repair_are_kept_exactly_and_in_little_room(pods):
+    cluster, ranks = generate(64), np.arange(pods)
+    topology = cluster.topology
+    roles = [
+        {"name": "head", "pods": 1, "gpus": 0, "resources": {"cpu": "1500m"}, "within": "rack", "exclude": ["x", "y"]},
+        {"name": "rank", "pods": pods - 1, "gpus": 1, "min_pods": 1, "layers": [{"level": "node", "size": 1}]},
+    ]
+    job = Job(id="a", roles=roles, beside={"job": "b", "level": "rack"})
+    spec = Specs(topology, cluster.settings).of(job, stored=True)
+    nodes, gpus = np.where(ranks == 5, -1, ranks // 4 % 1000), np.where(ranks, ranks % 4, -1)[:, None]
+    record = Record(id="a", spec=spec, held=Allocation(nodes, (1,) * pods, gpus, True, np.minimum(ranks, 1)))
+    mended = Mended(3, "move", nodes[1:], ("c",), (), gpus[1:], "rank", tuple(range(pods - 1)))
+    text = values.dumps(changes.of_batch([JobChanged(1, 0.0, "repaired", record, topology, mended)], topology))
+    (event,) = changes.batch(json.loads(text), topology)
+    assert (event.record.spec, event.record.spec.given) == (spec, spec.given)
+    for read, written in zip(
+        (*astuple(event.record.held), *event.mended), (*astuple(record.held), *mended), strict=True
+    ):
+        assert type(read) is type(written) and np.array_equal(read, written)
+    assert len(text) < 1000 + pods // 5
+
+
+def test_an_image_keeps_what_nodes_have_and_what_is_used_there():
+    engine = racks("....")
+    engine.update_nodes(
+        [
+            Nodes(names="r0n1", path=["b0", "r0"], used={"gpus": 1}),
+            Nodes(names="c[0-1]", path=["b0", "c"], gpus=0, resources={"cpu": 8, "memory": "1Ti"}, used={"cpu": 0.5}),
+        ]
+    )
+    cluster = engine.snapshot()
+    assert images.cluster_of(images.image_of(cluster)).topology.racks == cluster.topology.racks
 
 
 def test_compaction_keeps_what_watchers_and_retries_need_and_no_more(state):
