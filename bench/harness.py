@@ -12,10 +12,11 @@ from mode import rounds
 class Timing:
     p50: float
     p99: float
+    slowest: float
 
     @classmethod
     def of(cls, seconds: list[float]) -> "Timing":
-        return cls(*np.percentile(seconds, [50, 99]).tolist())
+        return cls(*np.percentile(seconds, [50, 99, 100]).tolist())
 
     def __str__(self) -> str:
         return f"{duration(self.p50)} / {duration(self.p99)}"

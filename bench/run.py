@@ -12,6 +12,7 @@ from trial import calm_the_collector
 
 PARTS = {
     "placing": "placing:run",
+    "roles": "roles:run",
     "keeping": "keeping:run",
     "worst-day": "worst_day:run",
     "mixed-hour": "mixed_hour:run",
