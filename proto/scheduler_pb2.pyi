@@ -7,8 +7,15 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt")
+    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt", "resources", "roles", "beside")
     class SelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ResourcesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +45,9 @@ class Job(_message.Message):
     DURATION_S_FIELD_NUMBER: _ClassVar[int]
     TENANT_FIELD_NUMBER: _ClassVar[int]
     MAY_PREEMPT_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    BESIDE_FIELD_NUMBER: _ClassVar[int]
     id: str
     nodes: int
     gpus: int
@@ -61,7 +71,72 @@ class Job(_message.Message):
     duration_s: float
     tenant: str
     may_preempt: bool
-    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ...) -> None: ...
+    resources: _containers.ScalarMap[str, str]
+    roles: _containers.RepeatedCompositeFieldContainer[Role]
+    beside: Beside
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ..., resources: _Optional[_Mapping[str, str]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., beside: _Optional[_Union[Beside, _Mapping]] = ...) -> None: ...
+
+class Role(_message.Message):
+    __slots__ = ("name", "pods", "gpus", "resources", "layers", "within", "group", "balanced", "max_per_node", "min_pods", "compact", "gpu_type", "selector", "exclude")
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class SelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    BALANCED_FIELD_NUMBER: _ClassVar[int]
+    MAX_PER_NODE_FIELD_NUMBER: _ClassVar[int]
+    MIN_PODS_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    pods: int
+    gpus: int
+    resources: _containers.ScalarMap[str, str]
+    layers: _containers.RepeatedCompositeFieldContainer[Layer]
+    within: str
+    group: str
+    balanced: bool
+    max_per_node: int
+    min_pods: int
+    compact: bool
+    gpu_type: str
+    selector: _containers.ScalarMap[str, str]
+    exclude: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., pods: _Optional[int] = ..., gpus: _Optional[int] = ..., resources: _Optional[_Mapping[str, str]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ..., within: _Optional[str] = ..., group: _Optional[str] = ..., balanced: _Optional[bool] = ..., max_per_node: _Optional[int] = ..., min_pods: _Optional[int] = ..., compact: _Optional[bool] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Layer(_message.Message):
+    __slots__ = ("level", "size")
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    level: str
+    size: int
+    def __init__(self, level: _Optional[str] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Beside(_message.Message):
+    __slots__ = ("job", "level")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    level: str
+    def __init__(self, job: _Optional[str] = ..., level: _Optional[str] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("nodes", "path", "gpus")
@@ -79,24 +154,68 @@ class Gpus(_message.Message):
     indices: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, indices: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class RoleNodes(_message.Message):
+    __slots__ = ("nodes",)
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RoleGpus(_message.Message):
+    __slots__ = ("gpus",)
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    gpus: _containers.RepeatedCompositeFieldContainer[Gpus]
+    def __init__(self, gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ...) -> None: ...
+
 class Notice(_message.Message):
-    __slots__ = ("cause", "nodes", "deadline", "stage", "by", "moves_to")
+    __slots__ = ("cause", "nodes", "deadline", "stage", "by", "moves_to", "roles", "role_gpus")
+    class RolesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleNodes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleNodes, _Mapping]] = ...) -> None: ...
+    class RoleGpusEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleGpus
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleGpus, _Mapping]] = ...) -> None: ...
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     MOVES_TO_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    ROLE_GPUS_FIELD_NUMBER: _ClassVar[int]
     cause: str
     nodes: _containers.RepeatedScalarFieldContainer[str]
     deadline: float
     stage: str
     by: str
     moves_to: _containers.RepeatedCompositeFieldContainer[Slice]
-    def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ...) -> None: ...
+    roles: _containers.MessageMap[str, RoleNodes]
+    role_gpus: _containers.MessageMap[str, RoleGpus]
+    def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ...) -> None: ...
 
 class JobState(_message.Message):
-    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at")
+    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at", "roles", "role_gpus")
+    class RolesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleNodes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleNodes, _Mapping]] = ...) -> None: ...
+    class RoleGpusEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleGpus
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleGpus, _Mapping]] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -115,6 +234,8 @@ class JobState(_message.Message):
     SUBMITTED_AT_FIELD_NUMBER: _ClassVar[int]
     STARTED_AT_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
+    ROLES_FIELD_NUMBER: _ClassVar[int]
+    ROLE_GPUS_FIELD_NUMBER: _ClassVar[int]
     id: str
     status: str
     generation: int
@@ -133,7 +254,9 @@ class JobState(_message.Message):
     submitted_at: float
     started_at: float
     checkpoint_at: float
-    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ..., request: _Optional[_Union[Job, _Mapping]] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., checkpoint_at: _Optional[float] = ...) -> None: ...
+    roles: _containers.MessageMap[str, RoleNodes]
+    role_gpus: _containers.MessageMap[str, RoleGpus]
+    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ..., request: _Optional[_Union[Job, _Mapping]] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., checkpoint_at: _Optional[float] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ...) -> None: ...
 
 class PlaceRequest(_message.Message):
     __slots__ = ("job", "dry_run", "queue", "request_id")
@@ -217,14 +340,16 @@ class VacateRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., generation: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ResizeRequest(_message.Message):
-    __slots__ = ("id", "nodes", "request_id")
+    __slots__ = ("id", "nodes", "request_id", "role")
     ID_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
     id: str
     nodes: int
     request_id: str
-    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+    role: str
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
 
 class UpdateJobRequest(_message.Message):
     __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s")
@@ -265,8 +390,22 @@ class ReportNodesRequest(_message.Message):
     def __init__(self, down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Nodes(_message.Message):
-    __slots__ = ("names", "path", "gpus", "gpu_type", "labels")
+    __slots__ = ("names", "path", "gpus", "gpu_type", "labels", "resources", "used")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class UsedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -278,12 +417,16 @@ class Nodes(_message.Message):
     GPUS_FIELD_NUMBER: _ClassVar[int]
     GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     path: _containers.RepeatedScalarFieldContainer[str]
     gpus: int
     gpu_type: str
     labels: _containers.ScalarMap[str, str]
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    resources: _containers.ScalarMap[str, str]
+    used: _containers.ScalarMap[str, str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., resources: _Optional[_Mapping[str, str]] = ..., used: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class UpdateNodesRequest(_message.Message):
     __slots__ = ("nodes", "remove", "levels", "request_id")
@@ -298,7 +441,7 @@ class UpdateNodesRequest(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[Nodes, _Mapping]]] = ..., remove: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[str]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Repair(_message.Message):
-    __slots__ = ("job", "slice", "action", "nodes", "evicts", "shrinks", "gpus")
+    __slots__ = ("job", "slice", "action", "nodes", "evicts", "shrinks", "gpus", "role", "ranks")
     JOB_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
@@ -306,6 +449,8 @@ class Repair(_message.Message):
     EVICTS_FIELD_NUMBER: _ClassVar[int]
     SHRINKS_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
     job: str
     slice: int
     action: str
@@ -313,7 +458,9 @@ class Repair(_message.Message):
     evicts: _containers.RepeatedScalarFieldContainer[str]
     shrinks: _containers.RepeatedScalarFieldContainer[str]
     gpus: _containers.RepeatedCompositeFieldContainer[Gpus]
-    def __init__(self, job: _Optional[str] = ..., slice: _Optional[int] = ..., action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., evicts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ...) -> None: ...
+    role: str
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, job: _Optional[str] = ..., slice: _Optional[int] = ..., action: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., evicts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ..., role: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RepairsResponse(_message.Message):
     __slots__ = ("repairs", "revision")
@@ -376,8 +523,29 @@ class ListNodesResponse(_message.Message):
     def __init__(self, nodes: _Optional[_Iterable[_Union[NodeState, _Mapping]]] = ..., next_page_token: _Optional[str] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class NodeState(_message.Message):
-    __slots__ = ("name", "path", "gpus", "gpu_type", "labels", "down", "drained", "idle_gpus", "jobs")
+    __slots__ = ("name", "path", "gpus", "gpu_type", "labels", "down", "drained", "idle_gpus", "jobs", "resources", "used", "idle")
     class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class ResourcesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class UsedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class IdleEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -393,6 +561,9 @@ class NodeState(_message.Message):
     DRAINED_FIELD_NUMBER: _ClassVar[int]
     IDLE_GPUS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    USED_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
     name: str
     path: _containers.RepeatedScalarFieldContainer[str]
     gpus: int
@@ -402,17 +573,22 @@ class NodeState(_message.Message):
     drained: bool
     idle_gpus: int
     jobs: _containers.RepeatedCompositeFieldContainer[Occupant]
-    def __init__(self, name: _Optional[str] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., down: _Optional[bool] = ..., drained: _Optional[bool] = ..., idle_gpus: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Occupant, _Mapping]]] = ...) -> None: ...
+    resources: _containers.ScalarMap[str, str]
+    used: _containers.ScalarMap[str, str]
+    idle: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., path: _Optional[_Iterable[str]] = ..., gpus: _Optional[int] = ..., gpu_type: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., down: _Optional[bool] = ..., drained: _Optional[bool] = ..., idle_gpus: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Occupant, _Mapping]]] = ..., resources: _Optional[_Mapping[str, str]] = ..., used: _Optional[_Mapping[str, str]] = ..., idle: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Occupant(_message.Message):
-    __slots__ = ("job", "status", "gpus")
+    __slots__ = ("job", "status", "gpus", "role")
     JOB_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
     job: str
     status: str
     gpus: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, job: _Optional[str] = ..., status: _Optional[str] = ..., gpus: _Optional[_Iterable[int]] = ...) -> None: ...
+    role: str
+    def __init__(self, job: _Optional[str] = ..., status: _Optional[str] = ..., gpus: _Optional[_Iterable[int]] = ..., role: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
     __slots__ = ("place", "place_batch", "release", "release_batch", "vacate", "resize", "update_job", "decline_step", "get_job", "report_nodes", "update_nodes")

@@ -58,6 +58,8 @@ class User:
         for job in jobs:
             if job.tenant and job.tenant != self.tenant:
                 raise ForbiddenError(f"job {quote(job.id)}: you may use only the tenant {quote(self.tenant)}")
+            if (other := state.jobs.get(job.beside.job)) and other.spec.tenant != self.tenant:
+                raise ForbiddenError(f"job {quote(job.id)}: beside: job {quote(other.id)} belongs to another tenant")
             job.tenant = self.tenant or ""
             usual = state.settings.defaults.get("priority", 0)
             self._check_priority(job.id, job.priority if job.HasField("priority") else usual)

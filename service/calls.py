@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rackfit.cluster import Nodes
 from rackfit.engine import Engine, Repair
 from rackfit.engine.api import release_each, start_plan
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
-from rackfit.service.messages import job_of
+from rackfit.service.input_messages import job_of, nodes_of
 from rackfit.service.refusals import ExhaustedError
 
 
@@ -37,7 +36,7 @@ def vacate(engine: Engine, request: pb.VacateRequest) -> bytes:
 
 
 def resize(engine: Engine, request: pb.ResizeRequest) -> bytes:
-    return wire.job(engine.resize(request.id, request.nodes))
+    return wire.job(engine.resize(request.id, request.nodes, role=request.role))
 
 
 def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
@@ -46,7 +45,8 @@ def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
 
 
 def _repairs(engine: Engine, repairs: list[Repair]) -> bytes:
-    return pb.RepairsResponse(repairs=map(wire.repair, repairs), revision=engine.revision).SerializeToString()
+    head = pb.RepairsResponse(revision=engine.revision).SerializeToString()
+    return head + wire.repeated(pb.RepairsResponse.REPAIRS_FIELD_NUMBER, map(wire.repair, repairs))
 
 
 def report_nodes(engine: Engine, request: pb.ReportNodesRequest) -> bytes:
@@ -55,16 +55,7 @@ def report_nodes(engine: Engine, request: pb.ReportNodesRequest) -> bytes:
 
 
 def update_nodes(engine: Engine, request: pb.UpdateNodesRequest) -> bytes:
-    entries = [
-        Nodes(
-            names=list(entry.names),
-            path=list(entry.path),
-            gpus=entry.gpus if entry.HasField("gpus") else None,
-            gpu_type=entry.gpu_type,
-            labels=dict(entry.labels),
-        )
-        for entry in request.nodes
-    ]
+    entries = list(map(nodes_of, request.nodes))
     return _repairs(engine, engine.update_nodes(entries, remove=list(request.remove), levels=list(request.levels)))
 
 

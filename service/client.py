@@ -17,6 +17,7 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages
 from rackfit.service.address import DEFAULT_ADDRESS
 from rackfit.service.connection import Connection, translated
+from rackfit.service.input_messages import as_list, built, job_message, nodes_message
 
 
 def _request_id() -> str:
@@ -24,11 +25,10 @@ def _request_id() -> str:
 
 
 def _request(method: str, **fields: Any) -> Any:
-    message = getattr(pb, f"{method}Request")
     try:
-        return message(**fields)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{method}: {messages.why_refused(message, fields, error)}") from None
+        return built(getattr(pb, f"{method}Request"), fields)
+    except InputError as error:
+        raise InputError(f"{method}: {error}") from None
 
 
 class Client:
@@ -65,10 +65,10 @@ class Client:
         self.close()
 
     def place(self, job: Job, *, queue: bool = False, dry_run: bool = False) -> JobState:
-        return self._job("Place", job=messages.job_message(job), queue=queue, dry_run=dry_run)
+        return self._job("Place", job=job_message(job), queue=queue, dry_run=dry_run)
 
     def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
-        reply = self._change("PlaceBatch", jobs=list(map(messages.job_message, jobs)), queue=queue)
+        reply = self._change("PlaceBatch", jobs=list(map(job_message, jobs)), queue=queue)
         return list(map(messages.job_state, reply.jobs))
 
     def release(self, id: str, *, generation: int | None = None) -> bool:
@@ -82,8 +82,8 @@ class Client:
     def vacate(self, id: str, generation: int) -> JobState:
         return self._job("Vacate", id=id, generation=generation)
 
-    def resize(self, id: str, nodes: int) -> JobState:
-        return self._job("Resize", id=id, nodes=nodes)
+    def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
+        return self._job("Resize", id=id, nodes=nodes, role=role)
 
     def update_job(
         self,
@@ -99,20 +99,20 @@ class Client:
         restart_s: float | None = None,
         duration_s: float | None = None,
     ) -> JobState:
-        names = None if exclude is None else ",".join(messages.names(exclude))
+        names = None if exclude is None else ",".join(as_list(exclude))
         terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
         times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
         return self._job("UpdateJob", id=id, checkpoint_at=checkpoint_at, exclude=names, **terms, **times)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
-        lists = {name: messages.names(value) for name, value in (("down", down), ("drained", drained), ("up", up))}
+        lists = {name: as_list(value) for name, value in (("down", down), ("drained", drained), ("up", up))}
         return list(map(messages.repair, self._change("ReportNodes", **lists).repairs))
 
     def update_nodes(
         self, nodes: Sequence[Nodes] = (), *, remove: Hostlist = (), levels: Sequence[str] = ()
     ) -> list[Repair]:
-        entries = map(messages.nodes_message, nodes)
-        reply = self._change("UpdateNodes", nodes=entries, remove=messages.names(remove), levels=levels)
+        entries = [nodes_message(i, entry) for i, entry in enumerate(nodes)]
+        reply = self._change("UpdateNodes", nodes=entries, remove=as_list(remove), levels=levels)
         return list(map(messages.repair, reply.repairs))
 
     def plan(
@@ -132,7 +132,7 @@ class Client:
         request = pb.PlanRequest(
             slice=slice,
             slots=slots,
-            jobs=map(messages.job_message, jobs or ()),
+            jobs=map(job_message, jobs or ()),
             empty_drained=empty_drained,
             budget_gpu_s=budget_gpu_s,
             assume_movable=assume_movable,
@@ -175,13 +175,13 @@ class Client:
         self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()
     ) -> list[JobState]:
         """The list is read in pages, so it is not of one revision."""
-        statuses, names = messages.names(status), messages.names(nodes or ())
+        statuses, names = as_list(status), as_list(nodes or ())
         pages = self._pages("ListJobs", tenant=tenant, status=statuses, nodes=names)
         return [self.job(job.id) if job.abridged else messages.job_state(job) for page in pages for job in page.jobs]
 
     def nodes(self, names: Hostlist = (), *, unhealthy: bool = False) -> list[NodeState]:
         """The list is read in pages, so it is not of one revision."""
-        pages = self._pages("ListNodes", names=messages.names(names or ()), unhealthy=unhealthy)
+        pages = self._pages("ListNodes", names=as_list(names or ()), unhealthy=unhealthy)
         return [messages.node_state(node) for page in pages for node in page.nodes]
 
     def _pages(self, method: str, **filters: Any) -> Iterator[Any]:

@@ -1,55 +1,14 @@
-"""Python values to messages, and messages to Python values."""
+"""Answers and plans: Python values to messages, and messages to Python values."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, cast
 
-from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step
-from rackfit.cluster.errors import quote
-from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster import Plan, Reserve, Step
 from rackfit.cluster.record import Status
 from rackfit.engine import Event, JobState, NodeState, Notice, Occupant, Repair, Slice
 from rackfit.engine.answers import LazySlices
 from rackfit.proto import scheduler_pb2 as pb
-
-
-def names(hostlist: Hostlist) -> Sequence[str]:
-    return [hostlist] if isinstance(hostlist, str) else hostlist
-
-
-def job_message(job: Job) -> pb.Job:
-    fields: dict[str, Any] = {name: value for name, value in vars(job).items() if value is not None}
-    if job.exclude is not None:
-        fields["exclude"] = names(job.exclude) or [""]
-    try:
-        return pb.Job(**fields)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"job {quote(job.id)}: {why_refused(pb.Job, fields, error)}") from None
-
-
-def why_refused(message: Callable[..., object], fields: Mapping[str, object], error: Exception) -> str:
-    """protobuf's own error does not say which field is to blame."""
-    for name, value in fields.items():
-        try:
-            message(**{name: value})
-        except (TypeError, ValueError):
-            return f"{name} can't be {quote(value)}"
-    return str(error)
-
-
-def job_of(message: pb.Job) -> Job:
-    fields: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
-    if "selector" in fields:
-        fields["selector"] = dict(fields["selector"])
-    if "exclude" in fields:
-        fields["exclude"] = fields["exclude"][0] if len(fields["exclude"]) == 1 else list(fields["exclude"])
-    fields.setdefault("id", "")
-    return Job(**fields)
-
-
-def nodes_message(nodes: Nodes) -> pb.Nodes:
-    return pb.Nodes(
-        names=names(nodes.names), path=names(nodes.path), gpus=nodes.gpus, gpu_type=nodes.gpu_type, labels=nodes.labels
-    )
+from rackfit.service.input_messages import job_of
 
 
 def _gpus(messages: Iterable[pb.Gpus]) -> list[list[int]]:
@@ -69,24 +28,40 @@ class _Slices(LazySlices):
         return [Slice(nodes=one.nodes[:], path=one.path[:], gpus=_gpus(one.gpus)) for one in self._messages]
 
 
+def _read_roles(told: JobState | Notice, message: pb.JobState | pb.Notice, request: pb.Job) -> None:
+    """A map has no order, so the roles get the request's; if that was left out, that of their names."""
+    names = [role.name for role in request.roles if role.name in message.roles] or sorted(message.roles)
+    told.roles = {name: message.roles[name].nodes[:] for name in names}
+    told.role_gpus = {name: _gpus(message.role_gpus[name].gpus) for name in names}
+
+
+def _notice(message: pb.Notice, request: pb.Job) -> Notice:
+    notice = Notice(
+        cause=message.cause,
+        nodes=message.nodes[:],
+        deadline=message.deadline,
+        stage=message.stage,
+        by=message.by,
+        moves_to=_Slices(message.moves_to) if message.moves_to else (),
+    )
+    _read_roles(notice, message, request)
+    return notice
+
+
 def job_state(message: pb.JobState) -> JobState:
     state = JobState(id=message.id, status=cast(Status, message.status))
     for field, value in message.ListFields():
         if field.name == "slices":
             value = _Slices(value)
         elif field.name == "notice":
-            moves_to = _Slices(value.moves_to) if value.moves_to else ()
-            value = Notice(
-                cause=value.cause,
-                nodes=value.nodes[:],
-                deadline=value.deadline,
-                stage=value.stage,
-                by=value.by,
-                moves_to=moves_to,
-            )
+            value = _notice(value, message.request)
         elif field.name == "request":
             value = job_of(value)
         elif field.is_repeated:
+            if field.name == "roles":
+                _read_roles(state, message, message.request)
+            if field.name in ("roles", "role_gpus"):
+                continue
             value = tuple(value)
         setattr(state, field.name, value)
     return state
@@ -102,7 +77,10 @@ def node_message(node: NodeState) -> pb.NodeState:
         down=node.down,
         drained=node.drained,
         idle_gpus=node.idle_gpus,
-        jobs=[pb.Occupant(job=one.job, status=one.status, gpus=one.gpus) for one in node.jobs],
+        jobs=[pb.Occupant(job=one.job, status=one.status, gpus=one.gpus, role=one.role) for one in node.jobs],
+        resources=node.resources,
+        used=node.used,
+        idle=node.idle,
     )
 
 
@@ -116,7 +94,10 @@ def node_state(message: pb.NodeState) -> NodeState:
         down=message.down,
         drained=message.drained,
         idle_gpus=message.idle_gpus,
-        jobs=[Occupant(job=one.job, status=one.status, gpus=one.gpus[:]) for one in message.jobs],
+        jobs=[Occupant(job=one.job, status=one.status, gpus=one.gpus[:], role=one.role) for one in message.jobs],
+        resources=dict(message.resources),
+        used=dict(message.used),
+        idle=dict(message.idle),
     )
 
 
@@ -129,6 +110,8 @@ def repair(message: pb.Repair) -> Repair:
         evicts=tuple(message.evicts),
         shrinks=tuple(message.shrinks),
         gpus=_gpus(message.gpus) or (),
+        role=message.role,
+        ranks=tuple(message.ranks),
     )
 
 

@@ -1,13 +1,13 @@
 """Refusing a request that is too large, before it takes the lock that every other call waits for."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 from rackfit.cluster import new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_NODES, MAX_RACK_NODES, MAX_SHARED_EXCLUDE
+from rackfit.cluster.limits import MAX_LAYERS, MAX_NODES, MAX_RACK_NODES, MAX_RESOURCES, MAX_ROLES, MAX_SHARED_EXCLUDE
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.limits import MAX_BATCH
 
@@ -48,20 +48,40 @@ def _count(field: str, names: Hostlist, limit: int) -> int:
         return new_input.checked_count(names, limit)
 
 
+def _check_resources(field: str, resources: Sized) -> None:
+    if len(resources) > MAX_RESOURCES:
+        raise InputError(f"{field} names {len(resources):,} resources; the limit is {MAX_RESOURCES}")
+
+
 def _screen_jobs(jobs: Sequence[pb.Job], most_names: int) -> None:
     _check_batch(len(jobs))
     excluded, shared = 0, set[tuple[str, ...]]()
     for job in jobs:
-        if not job.selector and not job.exclude:
+        if not (job.selector or job.exclude or job.resources or job.roles):
             continue
         with inside(f"job {quote(job.id)}"):
-            new_input.check_selector(job.selector)
-            if (exclude := tuple(job.exclude)) not in shared:
-                excluded += (count := _count("exclude", exclude, most_names))
-                if count <= MAX_SHARED_EXCLUDE:
-                    shared.add(exclude)
+            if len(job.roles) > MAX_ROLES:
+                raise InputError(f"roles must list 1 to {MAX_ROLES}, not {len(job.roles):,}")
+            excluded += _screen_needs(job, most_names, shared)
+            for i, role in enumerate(job.roles):
+                with inside(f"role {quote(role.name)}" if role.name else f"roles[{i}]"):
+                    if len(role.layers) > MAX_LAYERS:
+                        raise InputError(f"layers must list 0 to {MAX_LAYERS}, not {len(role.layers):,}")
+                    excluded += _screen_needs(role, most_names, shared)
         if excluded > MAX_NODES:
-            raise InputError(f"the batch's excludes have over {MAX_NODES:,} names in all. Split the batch.")
+            advice = "Split the batch." if len(jobs) > 1 else "Give what the roles share as the job's exclude."
+            raise InputError(f"the call's excludes have over {MAX_NODES:,} names in all. {advice}")
+
+
+def _screen_needs(asker: pb.Job | pb.Role, most_names: int, shared: set[tuple[str, ...]]) -> int:
+    """Returns how many names its exclude adds to the call's. `shared` gathers the short ones, which count once."""
+    new_input.check_selector(asker.selector)
+    _check_resources("resources", asker.resources)
+    if (exclude := tuple(asker.exclude)) in shared:
+        return 0
+    if (count := _count("exclude", exclude, most_names)) <= MAX_SHARED_EXCLUDE:
+        shared.add(exclude)
+    return count
 
 
 def _screen_nodes(entries: Sequence[pb.Nodes]) -> None:
@@ -69,6 +89,8 @@ def _screen_nodes(entries: Sequence[pb.Nodes]) -> None:
     for i, entry in enumerate(entries):
         with inside(f"nodes[{i}]"):
             new_input.check_node_labels(entry.labels)
+            _check_resources("resources", entry.resources)
+            _check_resources("used", entry.used)
             path, count = tuple(entry.path), _count("names", entry.names, MAX_RACK_NODES)
             total += count
             in_rack[path] += count

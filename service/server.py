@@ -21,6 +21,7 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import address, calls, commands, messages
 from rackfit.service.access import ANYBODY, User
 from rackfit.service.background import ReadPace
+from rackfit.service.input_messages import job_of
 from rackfit.service.keeper import Keeper, Pending, Term
 from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_STREAMS, MAX_WATCHERS, Limits, one_of
 from rackfit.service.listing import list_jobs, list_nodes
@@ -209,7 +210,7 @@ class Server:
         self._screen("Plan", request)
         wish = cast(Wish, {field.name: value for field, value in request.ListFields()})
         if "jobs" in wish:
-            wish["jobs"] = list(map(messages.job_of, request.jobs))
+            wish["jobs"] = list(map(job_of, request.jobs))
         plan = (
             self.keeper.run(lambda _: self.planner.advised)
             if request.advised

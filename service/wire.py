@@ -6,24 +6,25 @@ are encoded the usual way and put in front.
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.arrays import Int64s, extended, offsets, run_lengths
 from rackfit.cluster.nodes import NodeIds
 from rackfit.cluster.racks import Path
 from rackfit.cluster.topology import Topology
-from rackfit.engine.answers import Event, JobState, Repair, Slices, path_around
+from rackfit.engine.answers import Event, JobState, Notice, Repair, Slices, path_around
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service.messages import job_message
+from rackfit.service.input_messages import job_message
 
 MAX_MESSAGE_BYTES = (4 << 20) - (64 << 10)  # what a client with default settings accepts, less room for the rest
 _MOST_REQUEST_BYTES = 64 << 10  # it comes with every answer and event about its job
+_MOST_IN_ABRIDGED_NOTICE = 4096  # nodes, or pods
 
 
 @lru_cache(maxsize=1 << 16)
@@ -96,8 +97,14 @@ def names_for(topology: Topology) -> _Names:
     return names
 
 
-def _gpus(indices: list[int]) -> bytes:
-    return field(pb.Slice.GPUS_FIELD_NUMBER, field(pb.Gpus.INDICES_FIELD_NUMBER, bytes(indices)))
+@lru_cache(maxsize=4096)
+def _indices(number: int, row: tuple[int, ...]) -> bytes:
+    return field(number, field(pb.Gpus.INDICES_FIELD_NUMBER, bytes(gpu for gpu in row if gpu != NO_GPU)))
+
+
+def _gpus(number: int, rows: Iterable[Sequence[int]]) -> bytes:
+    """A repeated field of Gpus."""
+    return b"".join([_indices(number, tuple(row)) for row in rows])
 
 
 def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
@@ -115,7 +122,7 @@ def _slices(number: int, topology: Topology, held: Allocation) -> bytes:
         path = topology.racks[own_racks.pop()].path if len(own_racks) == 1 else tuple(path_around(topology, own))
         encoded = names.joined(own) + _path(path)
         if gpus:
-            encoded += b"".join(map(_gpus, gpus[start : start + size]))
+            encoded += _gpus(pb.Slice.GPUS_FIELD_NUMBER, gpus[start : start + size])
         parts += (_header(number, len(encoded)), encoded)
         start += size
     return b"".join(parts)
@@ -138,6 +145,24 @@ def _many_slices(number: int, names: _Names, nodes: Int64s, starts: Int64s, path
     return b"".join(flat)
 
 
+def _add_roles(message: pb.JobState | pb.Notice, told: JobState | Notice) -> None:
+    for name, nodes in told.roles.items():
+        message.roles[name].nodes.extend(nodes)
+        message.role_gpus[name].MergeFromString(_gpus(pb.RoleGpus.GPUS_FIELD_NUMBER, told.role_gpus[name]))
+
+
+def _notice(notice: Notice, abridged: bool) -> bytes:
+    """Its nodes never come without its roles, or a watcher would stop pods that may stay."""
+    message = pb.Notice(cause=notice.cause, deadline=notice.deadline, stage=notice.stage, by=notice.by)
+    if not abridged or (sum(map(len, notice.roles.values())) or len(notice.nodes)) <= _MOST_IN_ABRIDGED_NOTICE:
+        message.nodes.extend(notice.nodes)
+        _add_roles(message, notice)
+    encoded = message.SerializeToString()
+    if isinstance(notice.moves_to, Slices) and not abridged:
+        encoded += _slices(pb.Notice.MOVES_TO_FIELD_NUMBER, notice.moves_to.topology, notice.moves_to.allocation)
+    return encoded
+
+
 def job(state: JobState, *, abridged: bool = False) -> bytes:
     message = pb.JobState(
         id=state.id,
@@ -153,15 +178,7 @@ def job(state: JobState, *, abridged: bool = False) -> bytes:
         message.priority, message.tenant = state.priority, state.tenant
     if state.reason:
         message.reason, message.never_fits = state.reason, state.never_fits
-    tail = b""
-    if notice := state.notice:
-        told = pb.Notice(cause=notice.cause, deadline=notice.deadline, stage=notice.stage, by=notice.by)
-        if not abridged or len(notice.nodes) <= 4096:
-            told.nodes.extend(notice.nodes)
-        tail = told.SerializeToString()
-        if isinstance(notice.moves_to, Slices) and not abridged:
-            tail += _slices(pb.Notice.MOVES_TO_FIELD_NUMBER, notice.moves_to.topology, notice.moves_to.allocation)
-        tail = field(pb.JobState.NOTICE_FIELD_NUMBER, tail)
+    tail = field(pb.JobState.NOTICE_FIELD_NUMBER, _notice(state.notice, abridged)) if state.notice else b""
     if abridged:
         message.abridged = True
     else:
@@ -172,6 +189,8 @@ def job(state: JobState, *, abridged: bool = False) -> bytes:
             tail += field(pb.JobState.REQUEST_FIELD_NUMBER, request)
         if type(state.slices) is Slices:
             tail += _slices(pb.JobState.SLICES_FIELD_NUMBER, state.slices.topology, state.slices.allocation)
+        if state.roles:
+            _add_roles(message, state)
     return message.SerializeToString() + tail
 
 
@@ -180,16 +199,12 @@ def bounded_job(state: JobState) -> bytes:
     return encoded if len(encoded) <= MAX_MESSAGE_BYTES else job(state, abridged=True)
 
 
-def repair(done: Repair) -> pb.Repair:
-    return pb.Repair(
-        job=done.job,
-        slice=done.slice,
-        action=done.action,
-        nodes=done.nodes,
-        evicts=done.evicts,
-        shrinks=done.shrinks,
-        gpus=[pb.Gpus(indices=indices) for indices in done.gpus],
-    )
+def repair(done: Repair, *, abridged: bool = False) -> bytes:
+    plain: dict[str, Any] = {"job": done.job, "slice": done.slice, "action": done.action, "role": done.role}
+    if abridged:
+        return pb.Repair(**plain).SerializeToString()
+    message = pb.Repair(**plain, nodes=done.nodes, evicts=done.evicts, shrinks=done.shrinks, ranks=done.ranks)
+    return message.SerializeToString() + _gpus(pb.Repair.GPUS_FIELD_NUMBER, done.gpus)
 
 
 def event(happened: Event) -> bytes:
@@ -198,8 +213,10 @@ def event(happened: Event) -> bytes:
         lists = {name: getattr(happened, name) for name in ("down", "drained", "up", "nodes")}
         encoded = pb.Event(**plain, **lists, detail=happened.detail).SerializeToString()
         return encoded if len(encoded) <= MAX_MESSAGE_BYTES else pb.Event(**plain, abridged=True).SerializeToString()
-    if happened.repair:
-        message, state = pb.Event(**plain, repair=repair(happened.repair)), job(happened.job, abridged=True)
-    else:
-        message, state = pb.Event(**plain), bounded_job(happened.job)
-    return message.SerializeToString() + field(pb.Event.JOB_FIELD_NUMBER, state)
+    if happened.repair is None:
+        return pb.Event(**plain).SerializeToString() + field(pb.Event.JOB_FIELD_NUMBER, bounded_job(happened.job))
+    state, done = job(happened.job, abridged=True), repair(happened.repair)
+    if abridged := len(state) + len(done) > MAX_MESSAGE_BYTES:
+        done = repair(happened.repair, abridged=True)
+    head = pb.Event(**plain, abridged=abridged).SerializeToString()
+    return head + field(pb.Event.JOB_FIELD_NUMBER, state) + field(pb.Event.REPAIR_FIELD_NUMBER, done)

@@ -11,10 +11,11 @@ from msgspec import Struct, structs
 from support.pictures import snapshot
 
 from rackfit.cluster import Job, load, save
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.record import Handover, Record
+from rackfit.cluster.roles import Role
 from rackfit.engine.events import JobChanged
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.journal import images
@@ -23,6 +24,7 @@ from rackfit.service.journal.replica import Replica
 from rackfit.service.journal.writer import Writer
 
 DOCUMENT = snapshot(*["...."] * 4, now=100, planning={"mode": "off"})
+DOCUMENT["nodes"] = [entry | {"resources": {"cpu": 64, "memory": "1Ti"}} for entry in DOCUMENT["nodes"]]
 EMPTY = read_snapshot(DOCUMENT)
 SPECS = Specs(EMPTY.topology, EMPTY.settings)
 
@@ -32,10 +34,19 @@ UNUSUAL = {
     "max_slices_per_rack": 3, "gpu_type": "x", "gpus_per_node": 3, "min_nodes": 20, "priority": -5,
     "preemptible": False, "may_preempt": False, "grace_s": 0.5, "borrow": True, "movable": True, "restart_s": 7.5,
     "duration_s": 90.5, "tenant": "t", "selector": {"pool": "a"}, "exclude": "r0n[0-1]",
+    "resources": {"cpu": 1.5, "memory": "2Gi"}, "beside": {"job": "mover", "level": "block"},
+}  # fmt: skip
+PLAIN_ROLE = {"name": "plain", "pods": 80, "gpus": 1}
+UNUSUAL_ROLE = {
+    "name": "unusual", "pods": 8, "gpus": 0, "resources": {"cpu": 2, "memory": "1500m"}, "within": "block",
+    "layers": [{"level": "rack", "size": 4}, {"level": "node", "size": 2}], "group": "g", "balanced": True,
+    "max_per_node": 2, "min_pods": 4, "compact": False, "gpu_type": "x", "selector": {"pool": "a"},
+    "exclude": "r1n[0-1]",
 }  # fmt: skip
 JOBS = [
     *(dataclasses.replace(PLAIN, id=name, **{name: value}) for name, value in UNUSUAL.items()),
     Job(id="gpus", gpus=160),
+    Job(id="roles", roles=[PLAIN_ROLE, UNUSUAL_ROLE]),
 ]
 
 
@@ -45,6 +56,10 @@ def on(*nodes, **fields):
 
 PAIR, SHARING = SPECS.of(Job(id="any", nodes=2)), SPECS.of(Job(id="any", nodes=2, gpus_per_node=2))
 EVICTION = Handover(cause="preempted", deadline=130.0, leaving=on(0, 1), generation=7, by="waiter", stage="kill")
+ROLES = SPECS.of(Job(id="any", roles=[{"name": "head", "pods": 1, "gpus": 0}, {"name": "rank", "pods": 2, "gpus": 2}]))
+PODS = Allocation(
+    np.array([14, 14, 14]), (1, 2), np.array([[NO_GPU, NO_GPU], [2, 3], [0, 1]]), roles=np.array([0, 1, 1])
+)
 STEP = Handover(cause="plan", deadline=140.0, target=on(9, 8))
 RECORDS = [
     Record(id="leaver", spec=PAIR, submitted_at=1.0, started_at=2.0, generation=8, handover=EVICTION),
@@ -63,6 +78,7 @@ RECORDS = [
         backfilled=True,
         origin=(4, 3, -1),
     ),
+    Record(id="pods", spec=ROLES, submitted_at=8.0, started_at=9.0, held=PODS),
     *(Record(id=job.id, spec=SPECS.of(job), submitted_at=10.0) for job in JOBS),
 ]
 RECORDS = tuple(structs.replace(record, order=order) for order, record in enumerate(RECORDS, 1))
@@ -88,6 +104,11 @@ def test_every_field_of_a_job_has_an_example_that_changes_what_it_asks_for():
     assert differing(JOBS, plain(PLAIN)) == names(Job)
     assert all(SPECS.of(job) != SPECS.of(PLAIN) for job in JOBS)
     assert differing(map(SPECS.of, JOBS), plain(SPECS.of(PLAIN))) == names(Spec)
+
+
+def test_every_field_of_a_role_has_an_example_that_changes_what_it_asks_for():
+    assert set(UNUSUAL_ROLE) == set(Role.__annotations__) == set(pb.Role.DESCRIPTOR.fields_by_name)
+    assert all(usual != unusual for usual, unusual in zip(*SPECS.of(JOBS[-1]).roles, strict=True))
 
 
 @pytest.mark.parametrize("kind", [Record, Handover, Allocation])
@@ -125,6 +146,7 @@ def test_an_entry_in_the_journal_keeps_every_field(tmp_path):
 def test_a_server_gets_every_field_of_a_job(serve):
     assert set(pb.Job.DESCRIPTOR.fields_by_name) == names(Job)
     client = serve(DOCUMENT)
-    client.place_batch(JOBS, queue=True)
+    told = client.place_batch(JOBS, queue=True)
+    assert [state.request for state in told] == JOBS
     got = {record.id: plain(record.spec) for record in client.snapshot().records}
     assert got == {job.id: plain(SPECS.of(job)) for job in JOBS}
