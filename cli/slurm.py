@@ -81,6 +81,8 @@ def _blocks(scheduler: Engine | Client, assume_blocks: bool) -> Blocks | None:
 
 def _arguments(job: JobState, blocks: Blocks | None, assume_blocks: bool) -> str:
     slices = [one.nodes for one in job.slices]
+    if job.roles:
+        note(f"job {quote(job.id)}: Slurm is told its nodes, but not its roles. rackfit place shows where each goes.")
     segment = None
     if blocks:
         segment = blocks.segment_for(slices)

@@ -8,9 +8,18 @@ from typing_extensions import TypedDict
 
 from rackfit.cluster import checks, hostlist, new_input
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.formats.node_labels import find_levels, named_levels
-from rackfit.cluster.formats.node_paths import find_paths
-from rackfit.cluster.formats.node_status import GPU, Health, NodeStatus, gpu_type_of, has_gpu_labels, status_of
+from rackfit.cluster.formats.node_labels import find_levels, is_known, named_levels
+from rackfit.cluster.formats.node_paths import Path, find_paths
+from rackfit.cluster.formats.node_resources import read_resources
+from rackfit.cluster.formats.node_status import (
+    GPU,
+    Health,
+    NodeStatus,
+    gpu_type_of,
+    has_gpu_labels,
+    is_closing_taint,
+    status_of,
+)
 from rackfit.cluster.formats.schema import Text, validated
 from rackfit.cluster.formats.switches import Warn
 from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE
@@ -60,7 +69,12 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     nodes = _well_formed(_items(documents, warn), warn)
     statuses = _statuses(nodes)
     labels = {name: node["metadata"].get("labels", {}) for name, node in nodes.items()}
-    _leave_out(labels, _without_whole_gpus(statuses, labels), warn)
+    without_gpus = _without_whole_gpus(statuses, labels)
+    cpu_nodes = {name: nodes[name] for name in without_gpus if _is_cpu_node(nodes[name], statuses[name])}
+    if len(without_gpus) < len(labels):  # or else the file is refused, for all these causes
+        for name in cpu_nodes:  # set aside, so that they have no say in the levels or the racks of the others
+            del labels[name], without_gpus[name]
+    _leave_out(labels, without_gpus, warn)
     keys = named_levels(levels, list(labels.values())) if levels else find_levels(list(labels.values()), warn)
     paths, without_path, warnings = find_paths(labels, list(keys.values()))
     _leave_out(labels, without_path, warn)
@@ -70,6 +84,13 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     usual = max(sorted(set(counts)), key=counts.count, default=DEFAULT_GPUS_PER_NODE)
     if uncounted := [name for name in labels if not statuses[name].gpus]:
         warn(f"{_listed(uncounted)} no count of {GPU}; taking {usual} GPUs each")
+    gpus = {name: statuses[name].gpus or usual for name in labels}
+    labels |= {name: node["metadata"].get("labels", {}) for name, node in cpu_nodes.items()}
+    cpu_paths, unusable = _paths_of_cpu_nodes(cpu_nodes, list(keys.values()))
+    _leave_out(labels, unusable, warn)
+    paths |= cpu_paths
+    statuses |= {name: statuses[name]._replace(working_gpus=None) for name in cpu_nodes}  # it is no fault to have none
+    resources = read_resources({name: _offered(nodes[name]) for name in labels}, warn)
     return {
         "levels": list(keys),
         "gpus_per_node": usual,
@@ -77,9 +98,10 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
             {
                 "names": name,
                 "path": list(paths[name]),
-                "gpus": statuses[name].gpus or usual,
-                "gpu_type": gpu_type_of(labels[name]),
+                "gpus": gpus.get(name, 0),
+                "gpu_type": gpu_type_of(labels[name]) if name in gpus else "",
                 "labels": labels[name],
+                "resources": resources[name],
             }
             for name in labels
         ],
@@ -152,6 +174,35 @@ def _without_whole_gpus(statuses: dict[str, NodeStatus], labels: dict[str, dict[
         elif status.gpus is None and not none_is_counted and not has_gpu_labels(labels[name]):
             causes[name] = "no GPUs"
     return causes
+
+
+def _offered(node: _Node) -> dict[str, str]:
+    status = node.get("status", {})
+    return status.get("allocatable") or status.get("capacity", {})
+
+
+def _is_cpu_node(node: _Node, status: NodeStatus) -> bool:
+    """Of one without whole GPUs: it has no parts of GPUs either, nor GPUs whose driver has yet to start."""
+    return "cpu" in _offered(node) and not status.unfit and not has_gpu_labels(node["metadata"].get("labels", {}))
+
+
+def _paths_of_cpu_nodes(nodes: dict[str, _Node], keys: list[str]) -> tuple[dict[str, Path], dict[str, str]]:
+    """Also what each of the others has instead. Few have an NVLink domain, and one without is a rack of its own."""
+    paths, causes = {}, {}
+    for name, node in nodes.items():
+        values = [node["metadata"].get("labels", {}).get(key, "") for key in keys]
+        taints = [
+            taint["key"]
+            for taint in node.get("spec", {}).get("taints", ())
+            if taint.get("effect") != "PreferNoSchedule" and not is_closing_taint(taint["key"])
+        ]
+        if taints:
+            causes[name] = f"no GPUs, and the taint {taints[0]}"
+        elif missing := [key for key, value in zip(keys[:-1], values, strict=False) if not is_known(value)]:
+            causes[name] = f"no GPUs, and no label {missing[0]}"
+        else:
+            paths[name] = (*values[:-1], values[-1] if is_known(values[-1]) else name)
+    return paths, causes
 
 
 def _leave_out(labels: dict[str, dict[str, str]], causes: dict[str, str], warn: Warn) -> None:

@@ -21,16 +21,19 @@ from rackfit.cluster.topology import Topology
 
 __all__ = ["SINFO", "SQUEUE", "live_snapshot", "read_sinfo", "read_squeue"]
 
+SlurmNodes = dict[str, SlurmNode]  # by name
+
 
 def live_snapshot(
     topology: Topology, listed: Mapping[str, SlurmNode], running: Sequence[SlurmJob], now: float, warn: Warn
 ) -> Cluster:
-    nodes = _usable_nodes(topology, listed, warn)
+    nodes, cpu_nodes = _usable_nodes(topology, listed, warn)
+    everything = nodes | cpu_nodes
     counts = Counter(node.gpus for node in nodes.values() if node.gpus)
     usual_gpus = counts.most_common(1)[0][0] if counts else topology.most_gpus
     gpus = {name: node.gpus or usual_gpus for name, node in nodes.items()}
     holdings, unexplained = usage(nodes, gpus, running)
-    cut_off = [name for name, node in nodes.items() if node.is_cut_off]
+    cut_off = [name for name, node in everything.items() if node.is_cut_off]
     _name([name for name, node in nodes.items() if node.gres.mig], "MIG instances are not counted", warn)
     _name(
         [name for name, node in nodes.items() if len(node.gres.by_type) > 1],
@@ -53,14 +56,18 @@ def live_snapshot(
             {
                 "names": name,
                 "path": topology.path_of(topology.ids.id_of[name]),
-                "gpus": gpus[name],
+                "gpus": gpus.get(name, 0),
                 "gpu_type": node.gpu_type,
                 "labels": node.labels | block_label,
+                "resources": node.resources,
+                "used": node.used,  # no job states its own, since then no plan would move it
             }
-            for name, node in nodes.items()
+            for name, node in everything.items()
         ],
-        "down": [name for name, node in nodes.items() if node.state is NodeState.DOWN],
-        "drained": [*(name for name, node in nodes.items() if node.state is NodeState.DRAINED), *cut_off, *unexplained],
+        "down": [name for name, node in everything.items() if node.state is NodeState.DOWN],
+        "drained": [name for name, node in everything.items() if node.state is NodeState.DRAINED]
+        + cut_off
+        + unexplained,
         "jobs": [_job_entry(holding, topology, blocks, nodes, known_labels, now) for holding in holdings],
     }
     return read_snapshot(document)
@@ -71,17 +78,23 @@ def _name(names: Sequence[str], what: str, warn: Warn) -> None:
         warn(f"{what}: {quote(hostlist.compress(names))}")
 
 
-def _usable_nodes(topology: Topology, listed: Mapping[str, SlurmNode], warn: Warn) -> dict[str, SlurmNode]:
-    """In the topology's order. If sinfo shows no GPUs at all, every node is taken to have some."""
+def _usable_nodes(topology: Topology, listed: Mapping[str, SlurmNode], warn: Warn) -> tuple[SlurmNodes, SlurmNodes]:
+    """Those with GPUs and those with only CPUs, in the topology's order.
+
+    If sinfo shows no GPUs at all, every node is taken to have some.
+    """
     _name([name for name in listed if topology.node_named(name) is None], "left out, as the topology lacks them", warn)
     shows_gpus = any(node.gres for node in listed.values())
-    nodes: dict[str, SlurmNode] = {}
+    nodes: SlurmNodes = {}
+    cpu_nodes: SlurmNodes = {}
     left_out: dict[str, list[str]] = defaultdict(list)  # by cause
     for name in topology.all_names():
         if name not in listed:
             left_out["sinfo does not list them"].append(name)
         elif listed[name].oddity:
             left_out[listed[name].oddity].append(name)
+        elif shows_gpus and not listed[name].gres and "cpu" in listed[name].resources:
+            cpu_nodes[name] = listed[name]
         elif shows_gpus and not listed[name].gpus:
             left_out["they have no whole GPUs"].append(name)
         else:
@@ -90,7 +103,7 @@ def _usable_nodes(topology: Topology, listed: Mapping[str, SlurmNode], warn: War
         _name(names, f"left out, as {cause}", warn)
     if not nodes:
         raise InputError(f"no node of the topology can be used, as {'; '.join(list(left_out)[:3]) or 'it has none'}")
-    return nodes
+    return nodes, cpu_nodes
 
 
 def _job_entry(

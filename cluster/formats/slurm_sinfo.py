@@ -1,5 +1,6 @@
 """Nodes, from what `sinfo` prints."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -13,7 +14,8 @@ SINFO = [
     "sinfo",
     "--all",
     "--Node",
-    "--Format=NodeList:|,Partition:|,Available:|,StateLong:|,Gres:|,GresUsed:|,Features:|",
+    "--Format=NodeList:|,Partition:|,Available:|,StateLong:|,Gres:|,GresUsed:|,Features:|,"
+    "CPUsState:|,Memory:|,AllocMem:|",
 ]
 
 
@@ -37,6 +39,7 @@ _STATES = {
     NodeState.IDLE: ("idle", "plnd", "planned"),
 }
 _TAKES_NO_JOBS = ("down", "drain", "inact")  # how these states of a partition begin
+_COUNT = re.compile(r"([0-9]{1,9})\+?")  # the plus marks the least of several nodes that share a row
 
 
 @dataclass
@@ -47,6 +50,8 @@ class SlurmNode:
     features: list[str]
     partitions: dict[str, bool] = field(default_factory=dict)  # whether each takes jobs
     oddity: str = ""  # why the node can't be used, if it can't
+    resources: dict[str, str] = field(default_factory=dict)  # cpu and memory, as far as they are shown
+    used: dict[str, str] = field(default_factory=dict)  # of those, by all of Slurm's jobs
 
     @property
     def gpus(self) -> int:
@@ -75,13 +80,13 @@ def read_sinfo(text: str) -> dict[str, SlurmNode]:
             names = hostlist.expand(row["NODELIST"])
         for name in names:
             if name not in nodes:
-                nodes[name] = _node(row)
+                nodes[name] = _node(row, len(names))
             if partition := row.get("PARTITION", "").removesuffix("*"):
                 nodes[name].partitions[partition] = not row.get("AVAIL", "").lower().startswith(_TAKES_NO_JOBS)
     return nodes
 
 
-def _node(row: Row) -> SlurmNode:
+def _node(row: Row, nodes_in_row: int) -> SlurmNode:
     features = [name for name in row.get("AVAIL_FEATURES", "").split(",") if name]
     node = SlurmNode(NodeState.DOWN, read_gres(row.get("GRES", "")), None, features)
     try:
@@ -93,7 +98,25 @@ def _node(row: Row) -> SlurmNode:
     # A job that squeue shows on an idle node has started since sinfo ran, so the figure would be stale.
     if row.get("GRES_USED") and node.state is not NodeState.IDLE:
         node.in_use = read_gres(row["GRES_USED"])
+    _read_resources(node, row, nodes_in_row)
     return node
+
+
+def _read_resources(node: SlurmNode, row: Row, nodes_in_row: int) -> None:
+    """Where the row does not say how much a busy node has in use, all of it is taken to be."""
+    by_state = row.get("CPUS(A/I/O/T)", "").split("/")
+    is_alone = nodes_in_row == 1  # or else the figures of use are sums
+    used_cpus, _, _, cpus = by_state if len(by_state) == 4 and is_alone else [""] * 4
+    shown = (
+        ("cpu", cpus or row.get("CPUS", ""), used_cpus, ""),
+        ("memory", row.get("MEMORY", ""), row.get("ALLOCMEM", "") if is_alone else "", "Mi"),
+    )
+    for name, total_text, used_text, unit in shown:
+        if total := _COUNT.fullmatch(total_text):
+            node.resources[name] = total[1] + unit
+            used = _COUNT.fullmatch(used_text) or (total if node.state in (NodeState.MIXED, NodeState.FULL) else None)
+            if used and int(used[1]):
+                node.used[name] = used[1] + unit
 
 
 def _state(text: str) -> NodeState:

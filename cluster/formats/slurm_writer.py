@@ -53,7 +53,9 @@ def topology_conf(topology: Topology, *, blocks: bool = False) -> str:
     if blocks:
         names = _switch_names([rack.path for rack in topology.racks])
         lines = [f"BlockName={names[rack.path]} Nodes={slurm_hostlist(rack.names)}" for rack in topology.racks]
-        return "\n".join([*lines, f"BlockSizes={Counter(topology.width.tolist()).most_common(1)[0][0]}\n"])
+        gpu_nodes = topology.count_by_rack(topology.gpus > 0)
+        widths = gpu_nodes[gpu_nodes > 0] if gpu_nodes.any() else topology.width
+        return "\n".join([*lines, f"BlockSizes={Counter(widths.tolist()).most_common(1)[0][0]}\n"])
     children: dict[Path, dict[Path, None]] = {}
     for depth in range(len(topology.levels) - 1, -1 if topology.domains(0) > 1 else 0, -1):
         for rack in topology.racks:

@@ -100,7 +100,8 @@ def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares 
         with inside(f"tenant {quote(name)}", "tenants", name):
             if "quota_gpus" in tenant:
                 quotas[name] = checks.whole("quota_gpus", tenant["quota_gpus"], 0, MAX_NODES * MAX_GPUS_PER_NODE)
-    size = checks.whole("slice", snapshot.get("slice", default_slice(topology.widest, spares)), 1, MAX_NODES)
+    widest = int(topology.count_by_rack(topology.gpus > 0).max(initial=0))
+    size = checks.whole("slice", snapshot.get("slice", default_slice(widest, spares)), 1, MAX_NODES)
     settings = Settings(
         gpus,
         size,

@@ -76,6 +76,11 @@ def test_only_gpus_in_use_and_partitions_that_take_jobs_count(slurm, rackfit):
     half = slurm.allocate("--nodelist=r0n01", "--gres=gpu:2")
     live = snapshot(slurm, rackfit)
     assert ([(job["id"], job["gpus_per_node"]) for job in live["jobs"]], live.get("drained")) == ([(half, 2)], None)
+    assert [(node["resources"]["cpu"], node.get("used")) for node in live["nodes"][:3]] == [
+        (4, {"cpu": 1}),
+        (4, {"cpu": 2}),
+        (4, None),
+    ]
     slurm.run("scontrol", "update", "PartitionName=main", "State=DRAIN")
     assert snapshot(slurm, rackfit)["drained"] == "r0n[00-03],r1n[00-03],r2n[00-03]"
 

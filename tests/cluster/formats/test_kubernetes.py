@@ -242,3 +242,46 @@ def test_a_node_without_conditions_is_down_unless_the_file_says_of_none_that_it_
     silent = node("silent", {CLIQUE: "c"}) | {"status": {"allocatable": {"nvidia.com/gpu": "4"}}}
     assert read(write, silent, node("a", {CLIQUE: "c"}))[0]["down"] == "silent"
     assert read(write, silent, node("a", {CLIQUE: "c"}, ready="False"))[0]["down"] == "a"
+
+
+def offering(name, labels, allocatable, **spec):
+    made = node(name, labels, gpus=None, **spec)
+    made["status"]["allocatable"] = allocatable
+    return made
+
+
+def test_what_is_allocatable_is_a_nodes_resources(write):
+    offered = {"cpu": "143500m", "memory": "943718400Ki", "pods": "0", "hugepages-1Gi": "0", "vpc.amazonaws.com/efa": 4}
+    document, warnings = read(write, offering("a", {CLIQUE: "c"}, offered | {"nvidia.com/gpu": "4", "odd": "4GB"}))
+    wanted = {"cpu": "143500m", "memory": "900Gi", "pods": 0, "vpc.amazonaws.com/efa": 4}
+    assert document["nodes"][0]["resources"] == wanted
+    assert 'a resource of "a" is left out: allocatable: "odd" must be a number' in warnings
+
+
+def test_too_many_resources_cost_the_rarest_and_no_node(write):
+    many = {f"a/{i:02}": "1" for i in range(70)} | {"cpu": "1", "nvidia.com/gpu": "4"}
+    document, warnings = read(write, offering("a", {CLIQUE: "c"}, many))
+    assert len(document["nodes"][0]["resources"]) == 64 and "cpu" in document["nodes"][0]["resources"]
+    assert 'the rarest are left out: "a/63, ' in warnings
+
+
+def test_nodes_with_no_gpus_are_kept_where_any_pod_may_run_and_change_nothing_for_the_others(write):
+    zone, cpu = "topology.kubernetes.io/zone", {"cpu": "8"}
+    gpu_nodes = [node(f"g{i}", {zone: "z", ULTRASERVER: "c"}) for i in range(2)]
+    others = [
+        offering("alone", {zone: "z", "node.kubernetes.io/instance-type": "m5"}, cpu | {"nvidia.com/gpu": "0"}),
+        offering("racked", {zone: "z", ULTRASERVER: "c"}, cpu, unschedulable=True),
+        offering("nowhere", {"topology.k8s.aws/network-node-layer-1": "l"}, cpu),
+        offering(
+            "master", {zone: "z"}, cpu, taints=[{"key": "node-role.kubernetes.io/master", "effect": "NoSchedule"}]
+        ),
+        offering("starting", {zone: "z", "nvidia.com/gpu.present": "true"}, cpu | {"nvidia.com/gpu": "0"}),
+    ]
+    document, warnings = read(write, *gpu_nodes, *others)
+    assert racks_of(document) == {"z/alone": "alone", "z/c": "g[0-1],racked"}
+    assert [(entry.get("gpus"), entry.get("gpu_type")) for entry in document["nodes"][::2]] == [(0, None)] * 2
+    assert (document["levels"], document["slice"], document["drained"]) == (["zone", "rack"], 2, "racked")
+    for left_out in (f"nowhere has no GPUs, and no label {zone}", "master has no GPUs, and the taint", "starting has"):
+        assert left_out in warnings
+    with pytest.raises(InputError, match="no node can be used: .* no GPUs"):
+        read(write, *others)

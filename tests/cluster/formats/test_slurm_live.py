@@ -216,3 +216,28 @@ def test_a_written_topology_reads_back_with_the_same_racks(write, blocks):
     again = load(write(topology_conf(topology, blocks=blocks))).topology
     assert {rack.names for rack in again.racks} == {rack.names for rack in topology.racks}
     assert [again.domains(level) for level in range(len(again.levels))] == ([4] if blocks else [1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    ("headings", "row", "resources", "used"),
+    [
+        ("CPUS(A/I/O/T)|MEMORY|ALLOCMEM", "a1|mix|3/5/0/8|8192|1024", [8, "8Gi"], [3, "1Gi"]),
+        ("CPUS(A/I/O/T)|MEMORY|ALLOCMEM", "a1|drain|0/0/8/8|8192|0", [8, "8Gi"], []),
+        ("CPUS|MEMORY", "a1|idle|8+|1000+", [8, "1000Mi"], []),
+        ("CPUS|MEMORY", "a1|mix|8|1000", [8, "1000Mi"], [8, "1000Mi"]),
+        ("CPUS|CPUS(A/I/O/T)", "a[1-2]|mix|8|3/13/0/16", [8], [8]),
+        ("CPUS(A/I/O/T)|MEMORY", "a1|idle|many|N/A", [], []),
+    ],
+)
+def test_cpus_and_memory_and_how_much_of_them_is_in_use(headings, row, resources, used):
+    (entry,) = live(f"NODELIST|STATE|{headings}\n{row}")[0]["nodes"]
+    assert [list(entry.get(key, {}).values()) for key in ("resources", "used")] == [resources, used]
+
+
+def test_nodes_with_only_cpus_are_kept_but_hold_no_job():
+    sinfo = "NODELIST|STATE|GRES|CPUS\na[1-2]|alloc|gpu:4|8\nb[1-3]|alloc|(null)|4\nb4|down|(null)|4"
+    squeue = "JOBID ST NODELIST REQUEUE BATCH_FLAG\n1 R a1 1 1\n2 R a2,b1 1 1\n3 R b[2-3] 1 1"
+    document, warnings = live(sinfo, squeue)
+    assert [(entry["names"], entry.get("gpus")) for entry in document["nodes"][1:]] == [("b[1-3]", 0), ("b4", 0)]
+    assert [(job["slices"], job["movable"]) for job in document["jobs"]] == [(["a1"], True), (["a2"], False)]
+    assert (document["slice"], document["down"], len(warnings)) == (2, "b4", 1)
