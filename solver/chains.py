@@ -17,7 +17,7 @@ def suits(options: Options) -> bool:
     scene, spec = options.scene, options.goal.spec
     if scene.racks > _MAX_RACKS or not 0 < len(scene.pieces) <= _MAX_PIECES or any(options.alone):
         return False
-    healthy = scene.state.health == 0
+    healthy = (scene.state.health == 0) & scene.whole
     sorts = [options.good, *(suited_by_id(scene.state, reach.pod) for reach in scene.reaches)]
     return (
         not (spec and spec.borrow)
@@ -49,7 +49,7 @@ class ChainModel:
     def _racks_for(self, number: int) -> list[int]:
         scene, piece = self.scene, self.scene.pieces[number]
         pod, _, home = scene.reaches[piece.reach]
-        suited = scene.by_rack(suited_by_id(scene.state, pod) & (scene.state.health == 0))
+        suited = scene.by_rack(suited_by_id(scene.state, pod) & (scene.state.health == 0) & scene.whole)
         shut = scene.shut.get(piece.job, ())
         others = (r for r in home if suited[r] >= piece.nodes and self.room[r] >= 0 and r not in shut)
         return sorted({piece.rack, *others})

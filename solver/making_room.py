@@ -22,7 +22,7 @@ from rackfit.heuristics.defrag.board import Board, Outcome
 from rackfit.heuristics.defrag.greedy import greedy
 from rackfit.heuristics.defrag.naming import step_of
 from rackfit.heuristics.defrag.options import Goal, Options
-from rackfit.heuristics.defrag.scene import Scene, is_ending
+from rackfit.heuristics.defrag.scene import Scene, companions, is_ending
 from rackfit.heuristics.extend import place_near, requests_beside, shape_beside, stand_ins_for
 from rackfit.heuristics.fit import fits, inside, shape_of
 from rackfit.heuristics.kernel.shape import Shape
@@ -33,6 +33,7 @@ from rackfit.solver.draft import Draft, optimize
 from rackfit.solver.effort import Effort
 from rackfit.solver.result import Result, judged
 
+NO_ROOM_FOR_ROLES = "Plans make no room for a job with roles"
 _HOMES_TRIED = 6
 
 
@@ -118,11 +119,15 @@ def fit_jobs(
             break
         rest = list(hopeful.items())[len(placed) :]
         job_id, spec = rest[0]
-        shape = shape_of(state, spec, spec.min_nodes)
         refused, cleared = refusal(state, spec), None
+        if spec.roles and not refused.never:
+            given_up[job_id] = f"{NO_ROOM_FOR_ROLES}, and job {quote(job_id)} does not fit now."
+            continue
+        shape = shape_of(state, spec, spec.min_nodes)
         if not refused.never and len(rounds) < 3 * len(wanted):
             _hold_nodes_of(state, waited)
-            scene = draft.scene(state, set(placed) | draft.waits_for.keys())
+            to_be_beside = {one.beside.job for one in wanted.values() if one.beside}
+            scene = draft.scene(state, set(placed) | draft.waits_for.keys() | to_be_beside)
             types = state.topology.gpu_types
             alike = next((i for i, (_, other) in enumerate(rest) if other != spec), len(rest))
             together = (
@@ -209,11 +214,14 @@ def empty_drained_nodes(draft: Draft, budget: float, effort: Effort) -> Plan:
     records = state.jobs_on((state.health & DRAINED).nonzero()[0])
     records.sort(key=lambda record: -max(record.held.sizes) if record.held else 0)
     pinned, stuck, least = {record.id for record in records}, [], 0.0
+    stay_beside = companions(state)
     for i, record in enumerate(records):
         if is_ending(state, record):
             draft = draft.with_steps([], {record.id: None})
             continue
         cause = why_it_stays(state, record, assume_movable=draft.assume_movable)
+        if not cause and record.id in stay_beside:
+            cause = "another job is beside it"
         left = budget - draft.cost - move_cost(state, record)
         target, lacking = (None, None) if cause or left < 0 else _off_drained(state, record)
         if lacking and record.held:

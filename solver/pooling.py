@@ -2,19 +2,22 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from rackfit.cluster import Cluster, checks
+from rackfit.cluster.allocation import LOST
 from rackfit.cluster.capacity import of_type
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.plan import Plan, Reserve
 from rackfit.cluster.racks import Path
+from rackfit.cluster.record import Record
 from rackfit.cluster.standbys import lost_chance
 from rackfit.cluster.state import State
+from rackfit.cluster.topology import Topology
 from rackfit.heuristics.defrag.board import Board
 from rackfit.heuristics.defrag.options import Goal, Option, Options
 from rackfit.heuristics.defrag.scene import Scene
@@ -48,15 +51,15 @@ def plan_spares(
     policy, effort = cluster.settings.spares, effort_within(time_limit_s, work_limit, seed)
     target = checks.fraction("target", policy.target if target is None else target)
     if down_fraction is None:
-        down_now = np.count_nonzero(cluster.health & DOWN) / max(cluster.topology.size, 1)
+        topology = cluster.topology
+        down_now = np.count_nonzero(cluster.health[topology.gpus > 0] & DOWN) / max(topology.hardware.total(), 1)
         down_fraction = max(policy.down_fraction, float(down_now))
     checks.fraction("down_fraction", down_fraction, closed=True)
     with gc_paused():
         draft = Draft(cluster, cluster.settings.slice)
         state = draft.state()
-        guarded = {
-            r.id for r in state.jobs.values() if r.held and not r.spec.borrow and max(r.held.sizes) >= draft.size
-        }
+        running = (record for record in state.jobs.values() if not record.spec.borrow)
+        guarded = {r.id for r in running if r.held and (r.spec.roles or max(r.held.sizes) >= draft.size)}
         scene = Scene(state, pinned=guarded, waits=False)
         types = [_OneType(scene, guarded, gpu_type, target, down_fraction) for gpu_type in state.topology.gpu_types]
         quick = _plan(draft, scene, types, Effort(0), None)
@@ -102,6 +105,35 @@ class _Part(NamedTuple):
     held_cost: float
     bound: float | None
     short: list[Path]
+
+
+class _Slice(NamedTuple):
+    node: int  # any one of its nodes
+    nodes: int
+    home: int  # the level of the domain that it must stay in if it moves; -1 if it may go anywhere
+
+
+def _slices_of(topology: Topology, record: Record) -> Iterator[_Slice]:
+    held = record.held
+    assert held
+    lasts = topology.nodes_at(np.maximum.reduceat(topology.places(held.nodes), held.starts())).tolist()
+    for last, size in zip(lasts, held.sizes, strict=True):
+        yield _Slice(last, size, record.spec.within if len(held.sizes) > 1 else -1)
+
+
+def _slices_of_roles(topology: Topology, record: Record) -> Iterator[_Slice]:
+    """Each run of a role's pods that has GPUs and must sit in one rack."""
+    held, spec = record.held, record.spec
+    assert held
+    for index, role in enumerate(spec.roles):
+        nodes = held.nodes[held.ranks_of_role(index)]
+        layers = [(spec.within, len(held.nodes)), (role.within, len(nodes)), *role.layers]
+        sizes = [size for level, size in layers if level == topology.rack_level]
+        if role.gpus and sizes:
+            size = min(max(sizes), len(nodes))
+            homes = [level for level, outer in layers if outer > size and level < topology.rack_level]
+            for run in nodes.reshape(-1, size):
+                yield _Slice(int(run.max()), len(np.unique(run)), max(homes, default=-1))
 
 
 class _OneType:
@@ -156,16 +188,10 @@ class _OneType:
         """By rack: the domains that its whole slices rely on, and their nodes."""
         topology, demands, nodes = state.topology, defaultdict[int, set[Path]](set), Counter[int]()
         for record in (record for record in state.jobs.values() if record.id in guarded):
-            held, within = record.held, record.spec.within
-            assert held
-            for first, size in zip(
-                topology.nodes_at(np.maximum.reduceat(topology.places(held.nodes), held.starts())).tolist(),
-                held.sizes,
-                strict=True,
-            ):
-                if size >= self.size and first >= 0 and suits[first]:
-                    rack = topology.rack_of.item(first)
-                    demands[rack] |= {(), topology.racks[rack].path[: within + 1] if len(held.sizes) > 1 else ()}
+            for node, size, home in (_slices_of_roles if record.spec.roles else _slices_of)(topology, record):
+                if size >= self.size and node != LOST and suits[node]:
+                    rack = topology.rack_of.item(node)
+                    demands[rack] |= {(), topology.racks[rack].path[: home + 1]}
                     nodes[rack] += size
         return demands, nodes
 
@@ -220,7 +246,7 @@ class _OneType:
 
 
 # What a cluster's defaults might otherwise change about a plain slice.
-_PLAIN = {"exclusive": False, "borrow": False, "selector": {}, "exclude": "", "within": ""}
+_PLAIN = {"exclusive": False, "borrow": False, "selector": {}, "exclude": "", "within": "", "resources": {}}
 
 
 def plan_refill(cluster: Cluster) -> Plan:

@@ -17,7 +17,7 @@ from rackfit.heuristics.defrag.greedy import greedy
 from rackfit.heuristics.defrag.options import Goal, Options
 from rackfit.solver.draft import Draft, optimize
 from rackfit.solver.effort import Effort, effort_within
-from rackfit.solver.making_room import empty_drained_nodes, fit_jobs
+from rackfit.solver.making_room import NO_ROOM_FOR_ROLES, empty_drained_nodes, fit_jobs
 from rackfit.solver.pooling import plan_refill, plan_spares
 from rackfit.solver.requests import Wish
 from rackfit.solver.result import Result, judged
@@ -74,11 +74,13 @@ def defrag(
 
     with gc_paused():
         plan = plan_for(Draft(cluster, size, assume_movable), effort, progress)
-        if plan.reached or "never fits this cluster" in plan.reason:
+        if plan.reached or "never fits this cluster" in plan.reason or plan.reason.startswith(NO_ROOM_FOR_ROLES):
             return plan
         if progress:
             progress(plan)
         cause = "The free nodes are too few, or too scattered to take the jobs that would have to move."
+        if any(record.held and (record.spec.takes_resources or record.spec.beside) for record in cluster.records):
+            cause += " No plan moves a job with roles, resources or beside, or one that another is beside."
         unlimited, budget = budget < math.inf, math.inf
         if unlimited and _gets_further(plan_for(Draft(cluster, size, assume_movable), Effort(0), None), plan):
             cause = "The budget is the obstacle."

@@ -84,7 +84,7 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
     usual = max(sorted(set(counts)), key=counts.count, default=DEFAULT_GPUS_PER_NODE)
     if uncounted := [name for name in labels if not statuses[name].gpus]:
         warn(f"{_listed(uncounted)} no count of {GPU}; taking {usual} GPUs each")
-    gpus = {name: statuses[name].gpus or usual for name in labels}
+    gpus_of = {name: statuses[name].gpus or usual for name in labels}
     labels |= {name: node["metadata"].get("labels", {}) for name, node in cpu_nodes.items()}
     cpu_paths, unusable = _paths_of_cpu_nodes(cpu_nodes, list(keys.values()))
     _leave_out(labels, unusable, warn)
@@ -98,8 +98,8 @@ def read_nodes(documents: list[Any], levels: Sequence[str] | None, warn: Warn) -
             {
                 "names": name,
                 "path": list(paths[name]),
-                "gpus": gpus.get(name, 0),
-                "gpu_type": gpu_type_of(labels[name]) if name in gpus else "",
+                "gpus": gpus_of.get(name, 0),
+                "gpu_type": gpu_type_of(labels[name]) if name in gpus_of else "",
                 "labels": labels[name],
                 "resources": resources[name],
             }

@@ -7,9 +7,10 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from rackfit.cluster.arrays import Bools, Ints
-from rackfit.cluster.capacity import of_type, suited_by_id
+from rackfit.cluster.capacity import of_type, requests_for, suited
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.job import Spec
+from rackfit.cluster.kernel.tables import IDLE
 from rackfit.heuristics.defrag.scene import Piece, Scene
 
 _MAX_TRIES = 256  # sets of pieces looked at for one rack and amount of room
@@ -139,14 +140,17 @@ class Options:
             if spec.gpus_per_node:
                 sharing.append(piece)
                 continue
-            opens = piece.nodes if self.all_good[rack] else int(self.good[scene.nodes_of(piece)].sum())
+            opens = firm = piece.nodes
+            if not self.all_good[rack]:
+                nodes = scene.nodes_of(piece)
+                opens, firm = int(self.good[nodes].sum()), int(scene.whole[nodes].sum())
             cost, gangs = (0.0, (job,)) if scene.gang[job] else (scene.cost[job], ())
-            bundles.append(_Bundle(cost, opens, 0 if spec.borrow else piece.nodes, (piece,), gangs, ()))
+            bundles.append(_Bundle(cost, opens, 0 if spec.borrow else firm, (piece,), gangs, ()))
         return bundles + list(self._shared_bundles(sharing)) if sharing else bundles
 
     def _shared_bundles(self, pieces: list[Piece]) -> Iterator[_Bundle]:
         scene = self.scene
-        claims, guaranteed = scene.state.column("claims"), scene.state.column("guaranteed_claims")
+        claims, guaranteed = scene.claims_with_gpus, scene.state.column("guaranteed_claims")
         on: dict[int, list[Piece]] = {}
         for piece in pieces:
             for node in scene.nodes_of(piece).tolist():
@@ -162,7 +166,7 @@ class Options:
                     members[piece.number] = piece
                     nodes += (more := [other for other in scene.nodes_of(piece).tolist() if other not in seen])
                     seen.update(more)
-            emptied = [node for node in nodes if claims[node] == len(on[node])]
+            emptied = [node for node in nodes if claims[node] == len(on[node]) and scene.whole[node]]
             jobs = dict.fromkeys(piece.job for piece in members.values())
             yield _Bundle(
                 sum(scene.cost[job] for job in jobs if not scene.gang[job]),
@@ -202,9 +206,14 @@ def _counts(scene: Scene, goal: Goal) -> _Counts:
 def _good_nodes(scene: Scene, goal: Goal) -> Bools:
     """The nodes that a slot can be made of. Without a job to go by: those of each rack's commonest GPU type."""
     state, topology = scene.state, scene.topology
-    good: Bools = (state.health == 0) & (state.column("holds") & FOR_STANDBY == 0)
+    good: Bools = scene.whole & (state.health == 0) & (state.column("holds") & FOR_STANDBY == 0)
     if goal.spec:
-        good &= suited_by_id(state, goal.spec.pod._replace(gpu_type=goal.gpu_type))
+        nodes, good = good.nonzero()[0], np.zeros_like(good)
+        for request in requests_for(state, goal.spec, types=[topology.type_codes[goal.gpu_type]]):
+            fits = suited(state, request, nodes)
+            for resource in request.amounts.nonzero()[0].tolist():  # no job that moves gives any back
+                fits &= state.fleet.amounts[IDLE, resource, nodes] >= request.amounts[resource]
+            good[nodes] = fits
     elif len(topology.gpu_types) > 1:
         counts = [scene.by_rack(good & of_type(state, gpu_type)) for gpu_type in topology.gpu_types]
         codes = np.array([topology.type_codes[gpu_type] for gpu_type in topology.gpu_types])

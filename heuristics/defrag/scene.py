@@ -3,6 +3,8 @@
 A piece is what moves as one: a slice, or the part of a wide slice that is in one rack. A bin is where pieces can go:
 a rack, measured in nodes, or a shared node, measured in GPUs. Bins offer only what is free at the start, so moves
 never depend on one another, and any order of them is valid.
+
+A job with roles is never a piece. Its pods with no GPU are in nobody's way but an exclusive job's.
 """
 
 import math
@@ -13,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rackfit.cluster.allocation import NO_GPU
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s, Ints
 from rackfit.cluster.capacity import allowances, capacity_of, plain_request, suited_by_id
 from rackfit.cluster.holds import FOR_STANDBY
@@ -33,6 +36,23 @@ def is_ending(state: State, record: Record) -> bool:
         return False
     soon = 0 <= record.ends_at - state.now <= max(SOON_S, record.spec.restart_s)
     return soon and record.status == "placed" and not (record.held and record.held.has_lost)
+
+
+def companions(state: State) -> set[str]:
+    """The jobs that others are beside, or wait to be. No plan moves them."""
+    return {record.spec.beside.job for record in state.jobs.values() if record.spec.beside}
+
+
+def _claims_with_gpus(state: State) -> Ints:
+    """By node id."""
+    claims: Ints = state.column("claims").astype(np.int64)
+    for record in state.jobs.values():
+        if record.spec.roles:
+            leaving = record.handover.leaving if record.handover else None
+            for pods in filter(None, (record.held, leaving)):
+                assert pods.gpus is not None
+                np.subtract.at(claims, pods.only(pods.gpus[:, 0] == NO_GPU).present().nodes, 1)
+    return claims
 
 
 class Reach(NamedTuple):
@@ -76,12 +96,13 @@ class Scene:
         self._reach_numbers: dict[Reach, int] = {}
         self.shut: dict[int, set[int]] = {}  # by job: racks that have a node which it excludes
         self.slices_in: dict[int, dict[int, int]] = {}  # by job with a limit, then rack
+        stay_beside = companions(state)
         for record in state.jobs.values():
-            if record.held and record.id not in pinned:
+            if record.held and record.id not in pinned and not record.spec.roles:
                 if is_ending(state, record):
                     if waits:
                         self._add(record, ending=True)
-                elif not why_it_stays(state, record, assume_movable=assume_movable):
+                elif record.id not in stay_beside and not why_it_stays(state, record, assume_movable=assume_movable):
                     self._add(record, ending=False)
         self._find_bins()
 
@@ -138,12 +159,17 @@ class Scene:
     def _find_bins(self) -> None:
         state, topology = self.state, self.topology
         claims, standby = state.column("claims"), state.column("holds") & FOR_STANDBY != 0
-        usable = (topology.rack_of >= 0) & (state.health == 0) & ~standby
-        self.free: Bools = usable & (claims == 0)  # by node id
+        idle = state.column("idle_gpus")
+        # By node id. A node is whole if it has GPUs, and none of them is used outside rackfit.
+        self.whole: Bools = (topology.rack_of >= 0) & (topology.gpus > 0) & (state.column("outside_gpus") == 0)
+        usable = self.whole & (state.health == 0) & ~standby
+        self.free: Bools = usable & (idle == topology.gpus)
+        self.claims_with_gpus = _claims_with_gpus(state)
+        # By rack:
         self.claims: Ints = self.by_rack(claims + standby)  # a standby is in the way as a job would be
         self.has_exclusive: Bools = state.fleet.racks["exclusive_nodes"] > 0
         self.allowed: Ints = allowances(state)
-        room, idle = capacity_of(state, plain_request(state)).room, state.column("idle_gpus")
+        room = capacity_of(state, plain_request(state)).room
         shared = NO_NODES
         if any(piece.share for piece in self.pieces):
             shared = topology.in_order((usable & (state.column("guaranteed_claims") > 0) & (idle > 0)).nonzero()[0])
