@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rackfit.cluster.errors import InputError, inside
+from rackfit.cluster.errors import InputError, Place, inside
 from rackfit.cluster.formats import documents, kubernetes, plan_file, slurm_conf, slurm_yaml
-from rackfit.cluster.formats.schema import JobsFile, check_version, validated
+from rackfit.cluster.formats.schema import JobsFile, JobsTrace, check_version, validated
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.switches import Racks
@@ -94,18 +94,24 @@ def jobs_in(path: str | os.PathLike[str]) -> Iterator[list[Job]]:
     """The jobs of a file. An error about one of them, raised inside the block, gains the file's name and its line."""
     with inside(str(path)):
         text = read_text(Path(path))
-        document = _only(documents.parse(text))
-        bare = isinstance(document, list)
-        with documents.with_lines(text), _without_first_step(bare):
-            check_version(document, "jobs file", 1)
-            entries: list[Any] = validated(JobsFile, {"jobs": document} if bare else document).get("jobs", [])
+        entries, place = job_entries(text, JobsFile)
     try:
         yield [Job(**entry) for entry in entries]
     except InputError as error:
         if not error.at or not isinstance(error.at[0], int):
             raise
-        with inside(str(path)), documents.with_lines(text, *([] if bare else ["jobs"])):
+        with inside(str(path)), documents.with_lines(text, *place):
             raise
+
+
+def job_entries(text: str, shape: type[JobsFile | JobsTrace]) -> tuple[list[Any], Place]:
+    """Those of `{jobs: [...]}` or a bare list, and the list's place in the document."""
+    document = _only(documents.parse(text))
+    bare = isinstance(document, list)
+    with documents.with_lines(text), _without_first_step(bare):
+        check_version(document, "jobs file", 1)
+        entries = validated(shape, {"jobs": document} if bare else document).get("jobs", [])
+    return entries, () if bare else ("jobs",)
 
 
 @contextmanager

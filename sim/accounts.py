@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rackfit.cluster.capacity import capacity_of, plain_request
+from rackfit.cluster.job import Spec
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import idle_gpus
 
@@ -22,51 +23,61 @@ class Run:
 
     arrived_s: float
     run_s: float
-    nodes: int
+    nodes: float  # at its full size. For a job with roles, as many as would have its GPUs.
     borrow: bool
     restart_s: float
     left: float = 1.0  # the share of its work that is not yet saved
     first_start_s: float | None = None
     since_s: float = 0.0  # when the present stretch began
     works_from_s: float = 0.0  # the same, after the restart
-    gpus: int = 0  # in the present stretch; 0 if it is not running
+    running: bool = False
+    gpus: int = 0  # in the present stretch
     speed: float = 1.0
     stretch: int = 0
     ran_s: float = 0.0
 
-    def start(self, now: float, gpus: int, nodes: int) -> float:
+    def start(self, now: float, gpus: int, speed: float) -> float:
         """Returns when it will end if left alone."""
         self.since_s, self.works_from_s = now, now + (0 if self.first_start_s is None else self.restart_s)
         self.first_start_s = now if self.first_start_s is None else self.first_start_s
-        self.gpus, self.speed, self.stretch = gpus, nodes / self.nodes, self.stretch + 1
+        self.running, self.gpus, self.speed, self.stretch = True, gpus, speed, self.stretch + 1
         return self.works_from_s + self.left * self.run_s / self.speed
 
     def stop(self, now: float, buckets: dict[str, float], checkpoint_s: float | None) -> None:
         """With `checkpoint_s`, the work since the last checkpoint is lost; without, it is saved on the way out."""
-        if self.gpus:
+        if self.running:
             worked_s = max(now - self.works_from_s, 0)
             kept_s = worked_s - worked_s % checkpoint_s if checkpoint_s else worked_s
             self.left = max(self.left - kept_s * self.speed / self.run_s, 0) if self.run_s else 0
             buckets["lent" if self.borrow else "useful"] += kept_s * self.gpus
             buckets["lost"] += (now - self.since_s - kept_s) * self.gpus
             self.ran_s += now - self.since_s
-            self.gpus, self.stretch = 0, self.stretch + 1
+            self.running, self.stretch = False, self.stretch + 1
+
+
+def gpus_of_roles(spec: Spec) -> int:
+    """At its full size. 0 for a job without roles."""
+    return sum(role.pods * role.gpus for role in spec.roles)
 
 
 class Idle:
-    """Books the GPUs that no running job has."""
+    """Books the GPUs that no running job has. Those that are used outside rackfit are not its to book."""
 
     def __init__(self, state: State, buckets: dict[str, float]) -> None:
         self._state, self._buckets = state, buckets
-        self._gpus_per_node = state.topology.count_by_rack(state.topology.gpus) / state.topology.width
+        topology, outside = state.topology, state.column("outside_gpus")
+        self._gpus = topology.gpus - outside  # by node
+        self.total_gpus = int(self._gpus[topology.members].sum())
+        is_whole = (topology.gpus > 0) & (outside == 0)
+        self._whole_nodes = topology.count_by_rack(is_whole)
+        self._gpus_per_node = topology.count_by_rack(topology.gpus * is_whole) / self._whole_nodes.clip(1)
         self.waiting: Counter[int] = Counter()  # the queued jobs other than borrowers, by the size of their slices
         self.degraded: set[str] = set()
         self.down_gpus = 0
         self.recount_health()
 
     def recount_health(self) -> None:
-        state = self._state
-        self.down_gpus = int(state.topology.gpus[state.health != 0].sum())
+        self.down_gpus = int(self._gpus[self._state.health != 0].sum())
 
     def _degraded_gpus(self) -> int:
         state, total = self._state, 0
@@ -86,7 +97,7 @@ class Idle:
                 with_all = capacity_of(state, request._replace(spares=0, holds=0)).room
                 held_back += float((with_all - room) @ self._gpus_per_node)
             if size > 1:  # even an empty rack would have these left over
-                stranded += float(np.minimum(room % size, (state.topology.width - spares) % size) @ self._gpus_per_node)
+                stranded += float(np.minimum(room % size, (self._whole_nodes - spares) % size) @ self._gpus_per_node)
         buckets["held_back"] += held_back * seconds
         buckets["stranded"] += stranded * seconds
         buckets["fragmented" if size else "no_demand"] += (idle - held_back - stranded) * seconds

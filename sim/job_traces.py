@@ -1,13 +1,17 @@
-"""Job traces: rackfit's plain CSV, Slurm's `sacct`, and the public Microsoft and Alibaba traces."""
+"""Job traces: rackfit's plain CSV and jobs files, Slurm's `sacct`, and the public Microsoft and Alibaba traces."""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rackfit.cluster import InputError, Job, hostlist
+from rackfit.cluster import InputError, Job, checks, hostlist
 from rackfit.cluster.errors import inside, quote
+from rackfit.cluster.files import job_entries
+from rackfit.cluster.formats import documents
+from rackfit.cluster.formats.schema import JobsTrace
 from rackfit.cluster.formats.text import read_text
 from rackfit.sim.tables import Row, Times, read_table
 
@@ -26,6 +30,8 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("priority", "restart_s", *_WHOLE, *_FLAGS, *_TEXTS), ()),
 }
 _GPUS_IN_TRES = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,:]*)?[=:](\d+)")
+# How a jobs file begins, after any comments. No table does.
+_JOBS_FILE = re.compile(r"(?m)(?:\s|#.*\n)*+(?:-\s|---\s*$|\{|\[\s*[{#\]]|jobs: *(?:[\[#]|$)|version: *\d+ *(?:#|$))")
 
 
 class Arrival(NamedTuple):
@@ -36,9 +42,11 @@ class Arrival(NamedTuple):
 
 
 def read_jobs(path: Path, gpus_per_node: int, warn: Callable[[str], object]) -> list[Arrival]:
-    """In order of time. GPUs beyond one node are rounded up to whole nodes."""
+    """In order of time. In a table, GPUs beyond one node are rounded up to whole nodes."""
     with inside(str(path)):
-        rows, columns, others = read_table(read_text(path), _COLUMNS)
+        if _JOBS_FILE.match(text := read_text(path)):
+            return _of_jobs_file(text)
+        rows, columns, others = read_table(text, _COLUMNS)
         lacking = {
             "submit_s": "submit_s" not in columns,
             "duration_s, or start and end": "duration_s" not in columns and not {"start", "end"} <= set(columns),
@@ -70,6 +78,28 @@ def read_jobs(path: Path, gpus_per_node: int, warn: Callable[[str], object]) -> 
     return sorted(
         (arrival._replace(at_s=arrival.at_s - start) for arrival in arrivals), key=lambda a: (a.at_s, a.job.id)
     )
+
+
+def _of_jobs_file(text: str) -> list[Arrival]:
+    """Jobs that arrive together keep the order of the file, so that one may be beside another."""
+    entries, place = job_entries(text, JobsTrace)
+    if not entries:
+        raise InputError("it has no job that can be run")
+    arrivals: dict[str, Arrival] = {}
+    for entry, line in zip(entries, chain(documents.item_lines(text, len(place) + 1), repeat(0)), strict=False):
+        with inside(f"line {line}: job {quote(entry['id'])}"):
+            if entry["id"] in arrivals:
+                raise InputError(f"this id is on line {arrivals[entry['id']].line} too")
+            if "duration_s" not in entry:
+                raise InputError("duration_s is missing. In a trace, it is how long the job runs.")
+            at_s, run_s = (checks.seconds(name, entry.pop(name, 0)) for name in ("submit_s", "duration_s"))
+        arrivals[entry["id"]] = Arrival(at_s, run_s, Job(**entry), line)
+    for _, _, job, line in arrivals.values():
+        if job.beside and (other := job.beside["job"]) not in arrivals:
+            raise InputError(f"line {line}: job {quote(job.id)}: beside: there is no job {quote(other)} in the file")
+    ordered = sorted(arrivals.values(), key=lambda arrival: arrival.at_s)
+    start = ordered[0].at_s if ordered[0].at_s > 1e9 else 0
+    return [arrival._replace(at_s=arrival.at_s - start) for arrival in ordered]
 
 
 def _arrival(row: Row, columns: list[str], times: Times, gpus_per_node: int) -> Arrival | str:

@@ -12,7 +12,7 @@ from rackfit.cluster.record import Record
 from rackfit.engine import Engine
 from rackfit.engine.api import enqueue, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
-from rackfit.sim.accounts import BUCKETS, Idle, Run, check_sum
+from rackfit.sim.accounts import BUCKETS, Idle, Run, check_sum, gpus_of_roles
 from rackfit.sim.faults import Outage
 from rackfit.sim.job_traces import Arrival
 from rackfit.solver.requests import Wish
@@ -85,7 +85,7 @@ class Replay:
                 self._handle(kind, what)
         for run in self.runs.values():
             run.stop(self.now, self.buckets, None)
-        check_sum(self.buckets, self.now * float(state.topology.total_gpus))
+        check_sum(self.buckets, self.now * float(self._idle.total_gpus))
 
     def _pass(self, seconds: float) -> None:
         self._idle.book(seconds)
@@ -117,7 +117,8 @@ class Replay:
     def _arrive(self, arrival: Arrival) -> None:
         job: Job = arrival.job
         spec = self._state.specs.of(job)
-        self.runs[job.id] = Run(self.now, arrival.run_s, spec.nodes, spec.borrow, spec.restart_s)
+        nodes = gpus_of_roles(spec) / self._state.topology.most_gpus if spec.roles else spec.nodes
+        self.runs[job.id] = Run(self.now, arrival.run_s, nodes, spec.borrow, spec.restart_s)
         self._call(enqueue, self.engine, job.id, spec)
 
     def _plan(self) -> None:
@@ -166,8 +167,9 @@ class Replay:
                 kind == "notice" and record.handover and record.handover.cause in _SAVED_FIRST
             )
             run.stop(self.now, self.buckets, None if saves else self.checkpoint_s)
-        if status == "placed" and not run.gpus and record.held:
-            ends_s = run.start(self.now, record.held.gpu_count(change.topology), len(record.held.nodes))
+        if status == "placed" and not run.running and record.held:
+            gpus, wanted = record.held.gpu_count(change.topology), gpus_of_roles(record.spec)
+            ends_s = run.start(self.now, gpus, gpus / wanted if wanted else len(record.held.nodes) / record.spec.nodes)
             self._at(ends_s, _END, (job_id, run.stretch))
         if status == "degraded":
             idle.degraded.add(job_id)
@@ -178,6 +180,6 @@ class Replay:
                 self._broken.discard(job_id)
         if job_id in self._queued:
             idle.waiting[self._queued.pop(job_id)] -= 1
-        if status == "queued" and not run.borrow:
+        if status == "queued" and not run.borrow and run.nodes:
             self._queued[job_id] = min(record.spec.slice, record.spec.nodes)
             idle.waiting[self._queued[job_id]] += 1

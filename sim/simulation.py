@@ -12,7 +12,7 @@ import numpy as np
 from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.errors import inside
-from rackfit.cluster.job import Spec
+from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.settings import REMEDIES, Settings, Spares
 from rackfit.cluster.state import State
@@ -139,12 +139,19 @@ def _arrivals(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Call
     if scenario.jobs not in WORKLOADS:
         return [a for a in read_jobs(Path(scenario.jobs), gpus, warn) if not horizon_s or a.at_s < horizon_s]
     small = read_jobs(Path(scenario.small_jobs), gpus, warn) if scenario.small_jobs else ()
-    if small and not any(arrival.run_s for arrival in small):
-        raise InputError(f"{scenario.small_jobs}: no job in it runs for any time")
+    specs = Specs(cluster.topology, cluster.settings)
+    on_gpus = [arrival for arrival in small if not arrival.job.roles or _has_gpus(specs, scenario, arrival)]
+    if small and not any(arrival.run_s for arrival in on_gpus):
+        raise InputError(f"{scenario.small_jobs}: no job in it runs for any time on a GPU")
     size, seed = cluster.settings.slice, scenario.seed
     return generated(
         str(scenario.jobs), cluster.topology, size, horizon_s, scenario.load, scenario.gang_slices, seed, small
     )
+
+
+def _has_gpus(specs: Specs, scenario: Scenario, small_job: Arrival) -> bool:
+    with inside(f"{scenario.small_jobs}: line {small_job.line}"):
+        return any(role.gpus for role in specs.of(small_job.job).roles)
 
 
 def _runnable(
@@ -157,6 +164,8 @@ def _runnable(
     for arrival in arrivals:
         with inside(f"{scenario.jobs}: line {arrival.line}"):
             spec = state.specs.of(arrival.job)
+        if spec.beside:  # the cluster is empty, so the other job is not there yet
+            spec = dataclasses.replace(spec, beside=None)
         if spec not in fits:
             fits[spec] = can_fit(state, spec, IF_EMPTY)
         if not fits[spec]:

@@ -23,7 +23,7 @@ def generated(
 ) -> list[Arrival]:  # fmt: skip
     """Gangs of whole slices; in `mixed`, small jobs too; and in both, fillers, which run only as borrowers."""
     random, per_node = np.random.default_rng([seed, 3]), topology.most_gpus
-    largest = gang_slices or max(1, len(topology.racks) // 8)
+    largest = gang_slices or max(1, int(np.count_nonzero(topology.count_by_rack(topology.gpus))) // 8)
     sizes = [1 << power for power in range(largest.bit_length()) if 1 << power < largest] + [largest]
 
     def run_s(mean_s: float) -> float:
@@ -36,7 +36,7 @@ def generated(
     def small() -> tuple[float, Job]:
         if small_jobs:
             one = small_jobs[int(random.integers(len(small_jobs)))]
-            return one.run_s, dataclasses.replace(one.job, priority=1)
+            return one.run_s, dataclasses.replace(one.job, priority=1, beside=None)
         gpus = [1, per_node, per_node, 2 * per_node, 2 * per_node, 2 * per_node, 4 * per_node, 8 * per_node]
         return run_s(16 * HOUR_S), Job(id="", gpus=gpus[int(random.integers(len(gpus)))], priority=1)
 
@@ -44,7 +44,8 @@ def generated(
         return run_s(16 * HOUR_S), Job(id="", nodes=int(random.integers(1, 3)), borrow=True)
 
     def gpus_of(job: Job) -> int:
-        return job.gpus or (job.nodes or 0) * per_node
+        in_roles = sum(role["pods"] * role["gpus"] for role in job.roles or ())
+        return in_roles or job.gpus or (job.nodes or 0) * per_node
 
     def stream(prefix: str, draw: _Draw, gpus: float) -> list[Arrival]:
         """Arrivals at random times that bring `gpus` of demand, after a first batch that is part way through."""

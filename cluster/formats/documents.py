@@ -8,7 +8,7 @@ and lets repeated keys, deep nesting and alias bombs be refused as they are met.
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import yaml
@@ -162,6 +162,17 @@ def line_of(text: str, place: Place) -> int | None:
     except yaml.YAMLError:
         pass
     return line
+
+
+def item_lines(text: str, depth: int) -> list[int]:
+    """The line on which each mapping starts that is `depth` lists and mappings deep. It may stop short."""
+    lines, around = [], 0
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(text, _Parser):
+            if around == depth and isinstance(event, yaml.MappingStartEvent | yaml.AliasEvent) and event.start_mark:
+                lines.append(event.start_mark.line + 1)
+            around += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+    return lines
 
 
 def dump(document: dict[str, Any], *, as_json: bool) -> str:

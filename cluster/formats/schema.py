@@ -101,6 +101,11 @@ class JobEntry(JobFields, total=False):
 
 
 @strict_keys
+class TracedJob(JobEntry, total=False):
+    submit_s: float
+
+
+@strict_keys
 class RanksEntry(TypedDict, total=False):
     role: Required[str]
     nodes: Names
@@ -298,6 +303,12 @@ class Snapshot(TypedDict, total=False):
 class JobsFile(TypedDict, total=False):
     version: int
     jobs: list[JobEntry]
+
+
+@strict_keys
+class JobsTrace(TypedDict, total=False):
+    version: int
+    jobs: list[TracedJob]
 
 
 _EXPECTED = {

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from support.pictures import racks
 
-from rackfit.cluster import generate
+from rackfit.cluster import InputError, generate
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.sim import Scenario, simulate
 from rackfit.sim.report import interval
 from rackfit.solver import spare_risks
@@ -85,3 +86,49 @@ def test_with_independent_faults_a_job_is_whole_as_often_as_the_calculator_says(
     whole = [1 - simulate(cluster, dataclasses.replace(scenario, seed=seed)).largest_degraded for seed in range(8)]
     mean, half = interval(whole)
     assert abs(mean - risk.whole_probability) <= half < 0.06, np.round(whole, 3)
+
+
+def run_jobs(write, text, faults="r0n0,1e9,1e9", **more):
+    """On two racks of two nodes, one of which has a GPU used outside rackfit, and a node with no GPUs."""
+    cpus = {"resources": {"cpu": 16}}
+    nodes = [
+        {"names": "r0n[0-1]", "path": ["r0"]} | cpus,
+        {"names": "r1n0", "path": ["r1"]} | cpus,
+        {"names": "r1n1", "path": ["r1"], "used": {"gpus": 1}} | cpus,
+        {"names": "c", "path": ["service"], "gpus": 0} | cpus,
+    ]
+    files = {"jobs": write(text, "jobs"), "faults": write(f"node,start_s,end_s\n{faults}", "faults")}
+    outcome = simulate(
+        read_snapshot({"nodes": nodes}), Scenario(**files, checkpoint_s=HOUR, restart_s=HOUR / 2, **more)
+    )
+    assert sum(outcome.gpu_hours.values()) == pytest.approx(15 * 24 * outcome.days)
+    return outcome, {name: round(hours, 6) for name, hours in outcome.gpu_hours.items() if round(hours, 6)}
+
+
+def test_a_job_waits_for_the_cpus_beside_another(write):
+    text = """# a and c can't both have their CPUs beside b.
+- {id: b, gpus: 1, resources: {cpu: 6}, duration_s: 18000}
+- {id: a, gpus: 1, resources: {cpu: 10}, duration_s: 7200, beside: {job: b, level: node}}
+- {id: c, gpus: 1, resources: {cpu: 10}, submit_s: 3600, duration_s: 3600, beside: {job: b, level: node}}
+"""
+    outcome, gpu_hours = run_jobs(write, text)
+    assert (outcome.finished, outcome.days * 24, gpu_hours["useful"]) == (3, 5, 8)
+    assert outcome.wait_p99_s == pytest.approx(HOUR, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("{id: b, nodes: 1}", 'line 3: job "b": duration_s is missing'),
+        ("{id: a, nodes: 1, duration_s: 1}", 'line 3: job "a": this id is on line 2 too'),
+        (
+            "{id: b, nodes: 1, duration_s: 1, submit: 4}",
+            'line 3: job "b": unknown key "submit". Did you mean "submit_s"',
+        ),
+        ("{id: b, nodes: 1, duration_s: 1, resources: {cpus: 1}}", 'line 3: job "b": resources: no node has "cpus"'),
+        ("{id: b, nodes: 1, duration_s: 1, beside: {job: c, level: rack}}", 'line 3: .*there is no job "c"'),
+    ],
+)
+def test_a_bad_job_in_a_jobs_file_is_named(write, job, message):
+    with pytest.raises(InputError, match=message):
+        run_jobs(write, f"jobs:\n- {{id: a, nodes: 1, duration_s: 1}}\n- {job}")
