@@ -116,6 +116,23 @@ def release(
 
 
 @app.command()
+def resize(
+    cluster: ClusterArg,
+    job: Annotated[str, Argument(metavar="JOB", help="The id of the job.")],
+    size: Annotated[int, Argument(metavar="SIZE", help="Its nodes; or for a job with roles, the pods of one role.")],
+    role: Annotated[str, Option(metavar="NAME", help="That role, if more than one could be meant.")] = "",
+    spares: Spares = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Shrink or grow a job. Exits with 1 if it must grow at once, and can't."""
+    from rackfit.cli.jobs import resize
+    from rackfit.cli.source import Source
+
+    raise typer.Exit(resize(Source(cluster, spares, out=out), job, size, role, json))
+
+
+@app.command()
 def fail(
     cluster: ClusterArg,
     hostlist: Annotated[str, Argument(metavar="HOSTLIST", help="The nodes that are down, such as 'r1n[03-04]'.")],

@@ -1,19 +1,24 @@
 """The commands about jobs: `place`, `release`, `fail`, `jobs` and `explain`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from rackfit.cli import output
 from rackfit.cli.output import print_json, print_table
 from rackfit.cli.source import Source, check_output
-from rackfit.cluster import InputError
+from rackfit.cluster import InputError, Job
 from rackfit.cluster.files import jobs_in
-from rackfit.engine import JobState
+from rackfit.engine import JobState, Repair
 
 
 def _detail(job: JobState) -> str:
     victims = output.victims(job.preempts, job.shrinks) if job.status == "preempting" else ""
-    return "; ".join(filter(None, (output.where(job.slices), victims or job.reason)))
+    return "; ".join(filter(None, (output.where_job(job), victims or job.reason)))
+
+
+def _size(job: JobState) -> int | str:
+    return output.count(job.nodes, "pod") if job.roles or (job.request and job.request.roles) else job.nodes
 
 
 def _print_jobs(jobs: Sequence[JobState], as_json: bool) -> None:
@@ -23,7 +28,7 @@ def _print_jobs(jobs: Sequence[JobState], as_json: bool) -> None:
         print("There are no jobs.")
     else:
         ranked = any(job.priority for job in jobs)
-        rows = ((j.id, j.status, j.nodes, j.priority if ranked else "", j.tenant, _detail(j)) for j in jobs)
+        rows = ((j.id, j.status, _size(j), j.priority if ranked else "", j.tenant, _detail(j)) for j in jobs)
         print_table(("job", "status", "nodes", "priority", "tenant", "where, or why not"), rows)
 
 
@@ -58,6 +63,23 @@ def release(source: Source, ids: list[str], as_json: bool) -> None:
         output.note(f"there is no job {output.some(unknown, 10, ', ')}, so there was nothing to release")
 
 
+def resize(source: Source, job_id: str, size: int, role: str, as_json: bool) -> int:
+    with source.opened(changing=True) as scheduler:
+        job = scheduler.resize(job_id, size, role=role)
+    _print_jobs([job], as_json)
+    request = job.request or Job(id=job_id)
+    sizes = [one["pods"] for one in request.roles or () if role in ("", one["name"])] or [job.nodes]
+    return int(size not in sizes and job.request is not None)
+
+
+def _repair_row(repair: Repair) -> tuple[object, ...]:
+    if repair.role:
+        part, nodes = ("", output.repaired_part(repair)), output.pods_text(repair.nodes)
+    else:
+        part, nodes = (f"{repair.slice:,}", ""), output.as_hostlist(repair.nodes)
+    return repair.job, *part, repair.action, nodes, output.victims(repair.evicts, repair.shrinks)
+
+
 def fail(source: Source, hostlist: str, as_json: bool) -> int:
     if not hostlist.strip():
         raise InputError("HOSTLIST is empty. Name the nodes that are down.")
@@ -68,11 +90,7 @@ def fail(source: Source, hostlist: str, as_json: bool) -> int:
     elif not repairs:
         print("No job was damaged.")
     else:
-        rows = (
-            (r.job, r.slice, r.action, output.as_hostlist(r.nodes), output.victims(r.evicts, r.shrinks))
-            for r in repairs
-        )
-        print_table(("job", "slice", "action", "nodes", "victims"), rows)
+        print_table(("job", "slice", "pods", "action", "nodes", "victims"), map(_repair_row, repairs))
     return int(any(repair.action == "degraded" for repair in repairs))
 
 
@@ -92,7 +110,39 @@ def explain(source: Source, job_id: str, as_json: bool) -> None:
         print_json(output.job_json(job))
         return
     print(f"{job.id} is {job.status}" + f": {job.reason}" * bool(job.reason))
+    if job.request and job.request.resources:
+        print(f"On each node it takes {_resources_text(job.request.resources)}.")
+    if job.request and job.request.beside:
+        print(f"It sits in the same {job.request.beside['level']} as {job.request.beside['job']}.")
     if job.notice:
-        print(f"It must leave {output.as_hostlist(job.notice.nodes)}.")
-    rows = ((i, "/".join(one.path), output.slice_text(one)) for i, one in enumerate(job.slices))
-    print_table(("slice", "domain", "nodes"), rows)
+        print(f"It must leave {output.to_leave(job.notice)}.")
+    if job.roles or (job.request and job.request.roles):
+        print_table(("role", "each pod", "ranks", "domain", "nodes"), _role_rows(job))
+    else:
+        rows = ((i, "/".join(one.path), output.slice_text(one)) for i, one in enumerate(job.slices))
+        print_table(("slice", "domain", "nodes"), rows)
+
+
+def _resources_text(resources: Mapping[str, object]) -> str:
+    return ", ".join(f"{quantity} {name}" for name, quantity in resources.items())
+
+
+def _role_rows(job: JobState) -> Iterator[tuple[str, ...]]:
+    """A row for each run of a role's ranks in one rack."""
+    rack_of = {node: "/".join(one.path) for one in job.slices for node in one.nodes}
+    asked = {role["name"]: role for role in (job.request and job.request.roles) or ()}
+    for name in job.roles or asked:
+        title, needs, first = name, "", 0
+        if role := asked.get(name):
+            parts = (output.count(role["gpus"], "GPU"), _resources_text(role.get("resources", {})))
+            needs = ", ".join(filter(None, parts))
+            if not job.roles:
+                yield name, needs, _ranks_text(0, role["pods"]), "", ""
+        for rack, run in groupby(job.roles.get(name, ()), rack_of.get):
+            nodes = list(run)
+            yield title, needs, _ranks_text(first, len(nodes)), rack or "", output.pods_text(nodes)
+            title, needs, first = "", "", first + len(nodes)
+
+
+def _ranks_text(first: int, pods: int) -> str:
+    return f"{first}-{first + pods - 1}" if pods > 1 else str(first)

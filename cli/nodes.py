@@ -5,18 +5,37 @@ from itertools import groupby
 
 from rackfit.cli import output
 from rackfit.cli.source import Source
+from rackfit.cluster.resources import ONE, amounts_of
 from rackfit.engine import NodeState, Occupant
 
+_ALWAYS_SHOWN = ("cpu", "memory")
 
-def _occupant(one: Occupant) -> str:
-    notes = [f"GPU {','.join(map(str, one.gpus))}"] if one.gpus else []
+
+def _occupant(alike: list[Occupant]) -> str:
+    """One job's part of a node, or all the pods of one role there."""
+    one, gpus = alike[0], sorted(gpu for pod in alike for gpu in pod.gpus)
+    notes = [f"{one.role} x{len(alike)}" if len(alike) > 1 else one.role] if one.role else []
+    notes += [f"GPU {','.join(map(str, gpus))}"] if gpus else []
     notes += [] if one.status == "held" else [one.status]
     return f"{one.job} ({'; '.join(notes)})" if notes else one.job
 
 
+def _idle_resources(node: NodeState) -> str:
+    """CPU and memory, and any other of which some is in use."""
+    stated, idle = (dict(amounts_of("resources", one)) for one in (node.resources, node.idle))
+    return ", ".join(
+        f"{output.amount_text(idle[name] / ONE)}/{output.amount_text(amount / ONE)} {name}"
+        for name, amount in stated.items()
+        if name in _ALWAYS_SHOWN or idle[name] < amount
+    )
+
+
 def _columns(node: NodeState) -> tuple[object, ...]:
     health = ", ".join(word for word, is_so in (("down", node.down), ("drained", node.drained)) if is_so) or "up"
-    return "/".join(node.path), node.gpu_type, node.gpus, node.idle_gpus, health, ", ".join(map(_occupant, node.jobs))
+    jobs = [_occupant(list(alike)) for _, alike in groupby(node.jobs, lambda one: (one.job, one.role, one.status))]
+    if "gpus" in node.used:
+        jobs.append(f"({output.count(int(node.used['gpus']), 'GPU')} used outside rackfit)")
+    return "/".join(node.path), node.gpu_type, node.gpus, node.idle_gpus, _idle_resources(node), health, ", ".join(jobs)
 
 
 def run(source: Source, hostlist: str | None, unhealthy: bool, as_json: bool) -> None:
@@ -28,4 +47,4 @@ def run(source: Source, hostlist: str | None, unhealthy: bool, as_json: bool) ->
         print("No such node is down or drained." if unhealthy else "There are no nodes.")
     else:
         rows = ((output.as_hostlist([node.name for node in alike]), *row) for row, alike in groupby(nodes, _columns))
-        output.print_table(("nodes", "rack", "type", "GPUs", "idle", "health", "jobs"), rows)
+        output.print_table(("nodes", "rack", "type", "GPUs", "idle", "idle resources", "health", "jobs"), rows)

@@ -2,16 +2,19 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
 
 from rackfit.cluster import hostlist
-from rackfit.engine import JobState, Repair, Slice
+from rackfit.engine import JobState, Notice, Repair, Slice
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+_PODS_SHOWN = 144
 
 
 def note(message: str) -> None:
@@ -49,6 +52,14 @@ def some(items: Sequence[str], most: int = 3, separator: str = " ") -> str:
     return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
+def amount_text(amount: float) -> str:
+    """Rounded, for people. From a mebibyte up it is taken to be bytes."""
+    for power, unit in ((5, "Pi"), (4, "Ti"), (3, "Gi"), (2, "Mi")):
+        if amount >= 1024**power:
+            return f"{amount / 1024**power:,.1f}".removesuffix(".0") + unit
+    return f"{amount:,.3f}".rstrip("0").rstrip(".")
+
+
 def as_hostlist(names: Sequence[str]) -> str:
     return hostlist.compress(name or "lost" for name in names)
 
@@ -62,9 +73,51 @@ def where(slices: Sequence[Slice]) -> str:
     return " ".join(map(slice_text, slices[:3])) + f" and {count(len(slices) - 3, 'more slice')}" * (len(slices) > 3)
 
 
+def pods_text(nodes: Sequence[str]) -> str:
+    """The node of each rank, as in `n[0-3] x4, n4 x2`: in order, with the pods on each."""
+    stays = [(name, len(list(pods))) for name, pods in groupby(nodes)]
+    runs = []
+    for pods, alike in groupby(stays, lambda stay: stay[1]):
+        names = as_hostlist([name for name, _ in alike])
+        runs.append(f"{names} x{pods}" if pods > 1 else names)
+    return ", ".join(runs)
+
+
+def roles_text(roles: Mapping[str, Sequence[str]]) -> str:
+    """Of a large role, only the first nodes."""
+    texts = []
+    for name, nodes in roles.items():
+        if nodes:
+            rest = f" and {count(len(nodes) - _PODS_SHOWN, 'more pod')}" if len(nodes) > _PODS_SHOWN else ""
+            texts.append(f"{name}: {pods_text(nodes[:_PODS_SHOWN])}{rest}")
+    return "; ".join(texts)
+
+
+def where_job(job: JobState) -> str:
+    return roles_text(job.roles) if job.roles else where(job.slices)
+
+
+def to_leave(notice: Notice) -> str:
+    nodes = as_hostlist(notice.nodes)
+    roles = ", ".join(f"{count(len(pods), 'pod')} of {name}" for name, pods in notice.roles.items() if pods)
+    return f"{nodes} with {roles}" if roles else nodes
+
+
+def repaired_part(repair: Repair) -> str:
+    """For a job with roles."""
+    ranks = hostlist.compress(map(str, repair.ranks)).strip("[]")
+    return f"{repair.role} {'rank' if len(repair.ranks) == 1 else 'ranks'} {ranks}"
+
+
 def victims(evicts: Sequence[str], shrinks: Sequence[str]) -> str:
     parts = (("evicts", evicts), ("shrinks", shrinks))
     return "; ".join(f"{verb} {some(ids, separator=', ')}" for verb, ids in parts if ids)
+
+
+def _roles_json(told: JobState | Notice) -> dict[str, Any]:
+    if not told.roles:
+        return {}
+    return {"roles": dict(told.roles), "role_gpus": dict(told.role_gpus)}
 
 
 def job_json(job: JobState) -> dict[str, Any]:
@@ -74,6 +127,7 @@ def job_json(job: JobState) -> dict[str, Any]:
         "status": job.status,
         "slices": [as_hostlist(one.nodes) for one in job.slices],
         "gpu_indices": [gpus for one in job.slices for gpus in one.gpus],
+        **_roles_json(job),
         "preempts": list(job.preempts),
         "shrinks": list(job.shrinks),
         "reason": job.reason,
@@ -94,6 +148,7 @@ def job_json(job: JobState) -> dict[str, Any]:
             "stage": notice.stage,
             "by": notice.by,
             "moves_to": [as_hostlist(one.nodes) for one in notice.moves_to],
+            **_roles_json(notice),
         },
     }
 
@@ -106,4 +161,4 @@ def repair_json(repair: Repair) -> dict[str, Any]:
         "nodes": as_hostlist(repair.nodes),
         "evicts": list(repair.evicts),
         "shrinks": list(repair.shrinks),
-    }
+    } | ({"role": repair.role, "ranks": list(repair.ranks)} if repair.role else {})

@@ -13,8 +13,8 @@ from rackfit.cluster.state import State
 from rackfit.cluster.summary import node_states
 
 MAX_RACKS = 120
-_MARKS = ".s#+bv-!S"
-_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red", "cyan")
+_MARKS = ".s#+bv-!Sc"
+_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red", "cyan", "green")
 _MAX_BLOCK_ROWS = 32
 _WIDEST_CELL = 72
 
@@ -56,16 +56,18 @@ def print_overview(state: State) -> None:
     racks, across = len(topology.racks), 64
     step = -(-racks // (across * _MAX_BLOCK_ROWS))
     starts = topology.first_place[:-1:step]
-    nodes = np.diff(np.append(starts, topology.size))
-    busy = np.add.reduceat(~np.isin(states, (FREE, SPARE, IS_STANDBY)), starts, dtype=np.intp)
-    down = np.add.reduceat(states == IS_DOWN, starts, dtype=np.intp)
-    marks = np.array(list(".123456789#!"))
-    shade = np.where(busy == nodes, 10, np.where(busy == 0, 0, np.clip(busy * 10 // nodes, 1, 9)))
+    has_gpus = topology.gpus[topology.members] > 0
+    nodes = np.add.reduceat(has_gpus, starts, dtype=np.intp)
+    busy = np.add.reduceat(has_gpus & ~np.isin(states, (FREE, SPARE, IS_STANDBY)), starts, dtype=np.intp)
+    down = np.add.reduceat(has_gpus & (states == IS_DOWN), starts, dtype=np.intp)
+    marks = np.array(list(".123456789#!c"))
+    shade = np.where(busy == nodes, 10, np.where(busy == 0, 0, np.clip(busy * 10 // nodes.clip(1), 1, 9)))
     shade[2 * down >= nodes] = 11
+    shade[nodes == 0] = 12
     labels = ["/".join(topology.racks[first * step].path) for first in range(0, len(shade), across)]
     label = max(map(cell_len, labels))
     for row, name in enumerate(labels):
         print(f"  {set_cell_size(name, label)} {''.join(marks[shade[row * across : (row + 1) * across]])}")
     each = "a rack" if step == 1 else f"{step} racks"
-    legend = f"  Each mark is {each}: . empty, 1 to 9 tenths in use, # full, ! mostly down. --all draws every node."
-    console.print(legend, style="dim")
+    legend = ". empty, 1 to 9 tenths in use, # full, ! mostly down" + ("" if nodes.all() else ", c no GPUs")
+    console.print(f"  Each mark is {each}: {legend}. --all draws every node.", style="dim")

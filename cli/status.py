@@ -3,7 +3,7 @@
 from typing import Any
 
 from rackfit.cli import rack_map
-from rackfit.cli.output import count, print_json, print_table
+from rackfit.cli.output import amount_text, count, print_json, print_table
 from rackfit.cli.source import Source
 from rackfit.cluster import save
 from rackfit.cluster.state import State
@@ -45,11 +45,20 @@ def print_figures(figures: dict[str, Any]) -> None:
     domains = " > ".join(f"{name} ({number:,})" for name, number in figures["domains"].items())
     stranded = figures["free_nodes"] - figures["spare_nodes"] - figures["slots"] * figures["slice"]
     out = [f"{figures[f'{mark}_nodes']:,} {mark}" for mark in ("down", "drained") if figures[f"{mark}_nodes"]]
+    size = f"{count(figures['gpus'], 'GPU')} on {count(figures['nodes'] - figures['cpu_nodes'], 'node')}"
+    if types:
+        size += f" ({types})"
+    if figures["cpu_nodes"]:
+        size += f", and {count(figures['cpu_nodes'], 'node')} with no GPU"
     lines = {
-        "size": f"{count(figures['gpus'], 'GPU')} on {count(figures['nodes'], 'node')}" + f" ({types})" * bool(types),
+        "size": size,
         "levels": domains,
         "free": f"{count(figures['free_nodes'], 'node')}: {count(figures['slots'], 'slot')} of {figures['slice']}, "
         f"{figures['spare_nodes']:,} spare (policy {figures['spares']}), {stranded:,} scattered",
+        "idle": ", ".join(
+            f"{amount_text(one['idle'])} of {amount_text(one['total'])} {name}"
+            for name, one in figures["resources"].items()
+        ),
         "pool": f"{figures['standbys']:,} of {figures['standbys_wanted']:,} standbys"
         * (figures["standbys_wanted"] > 0),
         "out": ", ".join(out),

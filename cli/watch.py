@@ -39,11 +39,13 @@ def _as_text(event: Event) -> str:
     if job is None:
         lists = [f"{name} {output.as_hostlist(getattr(event, name))}" for name in _LISTS if getattr(event, name)]
         return "; ".join(lists) or event.detail
+    if repair and repair.role:
+        return f"{job.id}: {output.repaired_part(repair)}, {repair.action} {output.pods_text(repair.nodes)}"
     if repair:
         return f"{job.id}: slice {repair.slice}, {repair.action} {output.as_hostlist(repair.nodes)}"
     if job.notice and job.notice.moves_to:
         return f"{job.id} is to move to {output.where(job.notice.moves_to)}"
     if notice := job.notice:
         cause = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
-        return f"{job.id} must leave {output.as_hostlist(notice.nodes)} ({cause})"
-    return f"{job.id} {output.where(job.slices)}"
+        return f"{job.id} must leave {output.to_leave(notice)} ({cause})"
+    return f"{job.id} {output.where_job(job)}"

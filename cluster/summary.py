@@ -8,8 +8,9 @@ from rackfit.cluster import checks
 from rackfit.cluster.arrays import NO_NODES, Int64s
 from rackfit.cluster.capacity import capacity_of, plain_request
 from rackfit.cluster.kernel.census import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE, read_occupants, read_states
-from rackfit.cluster.kernel.tables import DRAINED
+from rackfit.cluster.kernel.tables import DRAINED, IDLE, STATED
 from rackfit.cluster.limits import MAX_NODES
+from rackfit.cluster.resources import ONE, PODS
 from rackfit.cluster.state import State
 
 
@@ -57,6 +58,16 @@ def idle_gpus(state: State) -> int:
     return int(state.fleet.racks["idle_gpus"].sum())
 
 
+def _resource_figures(state: State) -> dict[str, dict[str, float]]:
+    """In the resource's own units. Only healthy nodes have any idle. Pods are a limit on each node, and not summed."""
+    nodes, figures = state.topology.members, {}
+    for name in sorted(state.topology.resources.keys() - {PODS}):
+        amounts = state.fleet.amounts[:, state.amounts.number_of[name]].take(nodes, axis=1) / ONE
+        idle = amounts[IDLE].clip(0)[state.health[nodes] == 0]
+        figures[name] = {"total": round(float(amounts[STATED].sum()), 3), "idle": round(float(idle.sum()), 3)}
+    return figures
+
+
 def summary(state: State, size: int | None = None) -> dict[str, Any]:
     topology, settings = state.topology, state.settings
     size = settings.slice if size is None else checks.whole("slice", size, 1, MAX_NODES)
@@ -78,6 +89,8 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         "levels": list(topology.levels),
         "domains": {name: topology.domains(level) for level, name in enumerate(topology.levels)},
         "gpu_types": gpus_by_type,
+        "cpu_nodes": topology.size - topology.hardware.total(),
+        "resources": _resource_figures(state),
         "free_nodes": by_state[FREE] + by_state[SPARE] + by_state[IS_STANDBY],
         "free_gpus": idle_gpus(state),
         "spare_nodes": by_state[SPARE] + by_state[IS_STANDBY],
