@@ -9,12 +9,12 @@ import time
 from collections import deque
 from collections.abc import Generator, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, groupby
 from typing import Any
 
 from rackfit.cluster import Cluster
 from rackfit.cluster.topology import Topology
-from rackfit.engine.events import Change, NodesChanged
+from rackfit.engine.events import Change, JobChanged, NodesChanged
 from rackfit.service.background import Pace
 from rackfit.service.dashboard.recent import Recent
 from rackfit.service.journal import changes, images, values
@@ -25,6 +25,11 @@ _MAX_BACKLOG = 300_000  # events that the painter has yet to take
 _MAX_FRAMES = 100  # that a viewer has yet to take
 _IDLE_S = 60  # without a viewer, after which the painter ends
 _PATIENCE_S = 60
+
+
+def _what_it_carries(event: Change) -> int:
+    """The same only for repairs that share one record, which is large and so is written once."""
+    return id(event.record if type(event) is JobChanged and event.mended else event)
 
 
 class Feed:
@@ -63,6 +68,9 @@ class Feed:
 
     def search(self, text: str) -> bytes:
         return next(self._ask("search", text))
+
+    def node(self, name: str) -> bytes:
+        return next(self._ask("node", name))
 
     def _ask(self, kind: str, *rest: object) -> Generator[bytes, None, None]:
         number = next(self._numbers)
@@ -119,8 +127,10 @@ class Feed:
         for _ in range(len(self._orders)):
             kind, *rest = self._orders.popleft()
             if kind == "events":
-                for event in (event for event in rest[0] if event.revision > (self._revision or 0)):
-                    piece.append(changes.of_batch([event], self._topology))
+                unseen = (event for event in rest[0] if event.revision > (self._revision or 0))
+                for _, together in groupby(unseen, _what_it_carries):
+                    *_, event = batch = list(together)
+                    piece.append(changes.of_batch(batch, self._topology))
                     self._topology = event.topology if type(event) is NodesChanged else self._topology
                     self._revision = event.revision
                     if len(piece) == _PIECE:

@@ -18,7 +18,6 @@ import numpy as np
 
 from rackfit.cluster import Cluster, hostlist
 from rackfit.cluster.arrays import Int64s, Ints, ranges
-from rackfit.cluster.formats.snapshot_writer import hostlists
 from rackfit.cluster.kernel.census import NODE_STATES
 from rackfit.cluster.plan import Step
 from rackfit.cluster.record import Record
@@ -27,11 +26,10 @@ from rackfit.cluster.summary import node_states, occupants, room_figures
 from rackfit.engine.events import Change, JobChanged, apply
 from rackfit.engine.reasons import has_reason
 from rackfit.engine.view import View
+from rackfit.service.dashboard.details import about_job, about_node, size_of
 from rackfit.service.dashboard.recent import Recent
-from rackfit.service.journal.values import of_nodes
 
 _SHOWN = 12  # queued jobs, and matches
-_SLICES_SHOWN = 200
 _STEPS_DRAWN = 60
 
 
@@ -132,9 +130,7 @@ class Frames:
             "spares": str(state.settings.spares),
             **room._asdict(),
             "jobs": {status: count for status, count in self._statuses.items() if status != "unplaced"},
-            "queue": [
-                {"id": record.id, "nodes": record.spec.nodes, "reason": self._reason(record)} for record in first
-            ],
+            "queue": [{"id": job.id, "size": size_of(job.spec), "reason": self._reason(job)} for job in first],
             "repairs": list(self._recent.repairs)[::-1],
             "plan": self._plan(),
         }
@@ -171,18 +167,8 @@ class Frames:
         state, wanted = self.state, text.casefold()
         matches = list(islice((job_id for job_id in state.jobs if wanted in job_id.casefold()), _SHOWN))
         record = state.jobs.get(text) or (state.jobs[matches[0]] if len(matches) == 1 else None)
-        return json.dumps({"matches": matches, "job": record and self._job(record)}).encode()
+        job = record and about_job(self.state.topology, record) | {"reason": self._reason(record)}
+        return json.dumps({"matches": matches, "job": job}).encode()
 
-    def _job(self, record: Record) -> dict[str, Any]:
-        spec, held, topology = record.spec, record.held, self.state.topology
-        about = {"id": record.id, "status": record.status, "size": spec.nodes, "priority": spec.priority}
-        about |= {"tenant": spec.tenant, "reason": self._reason(record), "slice_count": len(held.sizes) if held else 0}
-        if not held:
-            return about | {"slices": [], "nodes": []}
-        shown = held.only_slices(np.arange(len(held.sizes)) < _SLICES_SHOWN)
-        slices = zip(
-            hostlists(topology, shown),
-            np.maximum.reduceat(topology.places(shown.nodes), shown.starts()).tolist(),
-            strict=True,
-        )
-        return about | {"slices": list(slices), "nodes": of_nodes(topology, held.present().nodes)}
+    def node(self, name: str) -> bytes:
+        return json.dumps(about_node(self.state, name)).encode()

@@ -5,6 +5,7 @@
 | ("events", JSON of batches)    | ("all", 0, a delta), in its own time  |
 | ("join", viewer)               | ("join", viewer, a snapshot)          |
 | ("search", asker, text)        | ("answer", asker, JSON)               |
+| ("node", asker, name)          | ("answer", asker, JSON)               |
 """
 
 import gc
@@ -46,6 +47,8 @@ def _obey(frames: Frames, kind: str, *rest: Any) -> None:
     elif kind == "join":
         _send("all", 0, frames.delta(with_panels=False))
         _send("join", rest[0], frames.snapshot())
+    elif kind == "node":
+        _send("answer", rest[0], frames.node(rest[1]))
     else:
         _send("answer", rest[0], frames.search(rest[1]))
 

@@ -24,9 +24,11 @@ class Recent:
     def hear(self, events: Sequence[Change]) -> None:
         for event in events:
             if type(event) is JobChanged and event.remedy:
-                mended = event.mended
-                nodes = hostlist.compress(filter(None, names_of(event.topology, mended.nodes[:64]))) if mended else ""
-                self.repairs.append({"at": event.at, "job": event.record.id, "action": event.remedy, "nodes": nodes})
+                repair = {"at": event.at, "job": event.record.id, "action": event.remedy, "role": "", "nodes": ""}
+                if mended := event.mended:
+                    names = dict.fromkeys(filter(None, names_of(event.topology, mended.nodes[:64])))
+                    repair |= {"role": mended.role, "nodes": hostlist.compress(names)}
+                self.repairs.append(repair)
             elif type(event) is PlanChanged and event.kind.startswith("plan_"):
                 self.plan_words = f"{event.kind.removeprefix('plan_').capitalize()}: {event.detail}"
                 self.plan_steps = len(event.applying.pending) if event.applying else self.plan_steps

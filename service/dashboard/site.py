@@ -36,6 +36,7 @@ class Dashboard:
             "/search": Route(
                 "application/json", lambda query: self._running_feed().search(query.get("text", "")[:300])
             ),
+            "/node": Route("application/json", lambda query: self._running_feed().node(query.get("name", "")[:300])),
         }
         for file in files(__package__).joinpath("page").iterdir():
             if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):

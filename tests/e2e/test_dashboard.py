@@ -28,7 +28,7 @@ NODE_AT = """async (name) => {
         if (words.includes(` ${name}: `)) {
             const rgb = [...canvas.getContext("2d").getImageData(left, top, 1, 1).data.slice(0, 3)];
             const colour = "#" + rgb.map((v) => v.toString(16).padStart(2, "0")).join("");
-            return { words: words.split(": ")[1], colour };
+            return { words: words.split(": ")[1], colour, at: [box.left + left, box.top + top] };
         }
     }
 }"""
@@ -37,7 +37,7 @@ CORNER = """import("./main.js").then(({ camera }) => {
     return [box.left + box.width / 2 + (0.5 - camera.x) * camera.scale,
             box.top + box.height / 2 + (0.5 - camera.y) * camera.scale];
 })"""
-USED, FREE, DOWN = "#2f78bd", "#2a323d", "#ffb000"
+USED, FREE, DOWN, NO_GPUS = "#2f78bd", "#2a323d", "#ffb000", "#2c5a55"
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +121,39 @@ def test_the_page_follows_placements_faults_and_new_nodes(served):
     client.update_nodes([Nodes(names="a[08-10]-ib", path=[*client.job("train").slices[0].path[:-1], "a"])])
     shows(page, "a09-ib", "free", FREE)
     shows(page, "r0n4", "used, train (vision)", USED)
+
+
+def test_roles_pods_that_share_a_node_and_nodes_with_no_gpus_are_shown(served):
+    roles = [
+        {"name": "router", "pods": 3, "gpus": 0, "resources": {"cpu": 2}},
+        {"name": "decode", "pods": 3, "gpus": 2, "resources": {"cpu": 8}},
+    ]
+    ranks = [{"role": "router", "nodes": "c0,r0n0,r0n3"}, {"role": "decode", "nodes": "r0n0,r0n0,r0n1"}]
+    nodes = [
+        {"names": "r0n[0-3]", "path": ["b0", "r0"], "resources": {"cpu": 64}, "used": {"cpu": "500m"}},
+        {"names": "c[0-1]", "path": ["b0", "service"], "gpus": 0, "resources": {"cpu": 8}},
+    ]
+    _, client, page = served({"nodes": nodes, "jobs": [{"id": "serve", "roles": roles, "ranks": ranks}]})
+    shows(page, "c1", "no GPUs", NO_GPUS)
+    shows(page, "c0", "no GPUs, serve", NO_GPUS)
+    shows(page, "r0n3", "free, with pods of serve", FREE)
+    expect(page.locator("#legend")).to_contain_text("no GPUs 2")
+
+    def inspected():
+        page.mouse.click(*page.evaluate(NODE_AT, "r0n0")["at"])
+        return page.locator("#node").is_visible()
+
+    eventually(inspected)
+    expect(page.locator("#node p")).to_have_text(["Idle: cpu 45500m of 64", "Used outside rackfit: cpu 500m"])
+    expect(page.locator("#node li")).to_have_text(["serve router 1 pod, no GPUs", "serve decode 2 pods, 4 GPUs"])
+    expect(page.locator("#found li")).to_have_text(
+        [
+            *("router 3 pods, each with no GPUs, cpu 2", "2 on r0n[0,3]", "1 on c0"),
+            *("decode 3 pods, each with 2 GPUs, cpu 8", "3 on r0n[0-1]"),
+        ]
+    )
+    client.release("serve")
+    expect(page.locator("#node h2")).to_contain_text("4 of 4 GPUs idle")
 
 
 def test_jobs_and_tenants_have_colours_of_their_own(served):

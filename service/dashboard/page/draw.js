@@ -67,7 +67,7 @@ function drawNodes(view, fleet, rack) {
     if (scale >= NAMES) {
       pen.fillStyle = dimmed ? "#77828f" : fleet.looks[state].dark ? GROUND : "#ffffff";
       pen.fillText(shortened(namesOf(rack)[i], scale - 10), x + 6, y + 15);
-      pen.fillText(shortened(fleet.jobs[fleet.owners[node]]?.id ?? fleet.stateNames[state], scale - 10), x + 6, y + scale - 7);
+      pen.fillText(shortened(fleet.jobs[fleet.owners[node]]?.id ?? fleet.stateWords(node), scale - 10), x + 6, y + scale - 7);
     }
   }
 }

@@ -20,7 +20,7 @@ export class Fleet {
     this.colourOfTenant = colourer();
     [...new Set(snapshot.jobs.map((job) => job[2]))].sort().forEach(this.colourOfTenant);
     this.statePixels = this.looks.map((look) => pixel(look.colour));
-    this.showsOwner = snapshot.states.map((name) => ["used", "shared", "borrowed"].includes(name));
+    this.showsOwner = snapshot.states.map((name) => ["used", "shared", "borrowed", "cpu"].includes(name));
     this.#image = new ImageData(this.layout.width, Math.max(this.layout.root.h, 1));
     this.#pixels = new Uint32Array(this.#image.data.buffer).fill(pixel(GROUND));
     this.#sheet = new OffscreenCanvas(this.#image.width, this.#image.height);
@@ -57,6 +57,11 @@ export class Fleet {
     this.#chosen = chosen?.length ? new Uint8Array(this.owners.length) : null;
     for (const node of chosen ?? []) this.#chosen[node] = 1;
     for (let node = 0; node < this.owners.length; node++) this.#paint(node);
+  }
+
+  stateWords(node) {
+    const name = this.stateNames[this.states[node]];
+    return name === "cpu" ? LOOKS.cpu.words : name;
   }
 
   isDimmed(node) {

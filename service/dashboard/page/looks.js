@@ -11,6 +11,7 @@ export const LOOKS = {
   standby: { colour: "#a5e3f2", dark: true, mark: [[0.5, 0.22, 0.78, 0.5, 0.5, 0.78, 0.22, 0.5, 0.5, 0.22]] },
   borrowed: { colour: "#b08ae8", dark: true, mark: [[0.25, 0.3, 0.75, 0.3, 0.5, 0.75, 0.25, 0.3]] },
   vacating: { colour: "#ffffff", dark: true, mark: [[0.35, 0.25, 0.68, 0.5, 0.35, 0.75]] },
+  cpu: { colour: "#2c5a55", words: "no GPUs", mark: [[0.68, 0.32, 0.34, 0.32, 0.34, 0.68, 0.68, 0.68]] },
   drained: { colour: "#8a6d2f", mark: [[0.25, 0.5, 0.75, 0.5]] },
   down: { colour: "#ffb000", dark: true, mark: [[0.25, 0.25, 0.75, 0.75], [0.75, 0.25, 0.25, 0.75]] },
 };

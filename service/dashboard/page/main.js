@@ -5,19 +5,21 @@ import { draw } from "./draw.js";
 import { Fleet } from "./fleet.js";
 import { namesOf } from "./layout.js";
 import { ask, follow } from "./link.js";
-import { byId, clock, showFound, showLegend, showPanels } from "./panels.js";
+import { byId, clock, showFound, showLegend, showNode, showPanels } from "./panels.js";
 
 const HISTORY_S = 3600;
 const canvas = byId("fleet");
 let fleet = null, panels = null, samples = [], found = null, pointer = null, frameIsDue = false;
 let chosen = []; // the found job's nodes
+let inspected = null; // the name of the node that was clicked last
 
 export const camera = new Camera(canvas, redraw, point, zoomInto);
 
 export function drawNow() {
   frameIsDue = false;
   const onMap = (node) => node >= 0 && node < fleet.layout.size;
-  if (fleet) draw(canvas, fleet, camera, { steps: panels.plan.steps ?? [], rings: (found?.job?.slices ?? []).map((one) => one[1]).filter(onMap) });
+  const parts = found?.job ? [...found.job.slices, ...found.job.roles.flatMap((role) => role.racks)] : [];
+  if (fleet) draw(canvas, fleet, camera, { steps: panels.plan.steps ?? [], rings: parts.map((part) => part[1]).filter(onMap) });
 }
 
 function redraw() {
@@ -37,18 +39,28 @@ function point(x, y) {
   if (!fleet) return;
   const { domains, rack, node } = fleet.layout.at(x, y), job = fleet.jobs[fleet.owners[node]];
   const words = domains.map((domain) => domain.path.at(-1));
-  if (node !== null) words.push(`${namesOf(rack)[node - rack.first]}: ${fleet.stateNames[fleet.states[node]]}`);
-  byId("pointed").textContent = words.join(" / ") + (job ? `, ${job.id}` : "") + (job?.tenant ? ` (${job.tenant})` : "");
+  if (node !== null) words.push(`${namesOf(rack)[node - rack.first]}: ${fleet.stateWords(node)}`);
+  const allGpusIdle = ["free", "spare", "standby", "drained"].includes(fleet.stateNames[fleet.states[node]]);
+  const owner = job ? `, ${allGpusIdle ? "with pods of " : ""}${job.id}` : "";
+  byId("pointed").textContent = words.join(" / ") + owner + (job?.tenant ? ` (${job.tenant})` : "");
 }
 
 // To the next domain down that is worth it; at the bottom, to the node and its job.
 function zoomInto(x, y) {
   if (!fleet) return;
-  const { domains, node } = fleet.layout.at(x, y);
+  const { domains, rack, node } = fleet.layout.at(x, y);
   const next = domains.find((domain) => camera.scaleFor(domain) > camera.scale * 1.3), job = fleet.jobs[fleet.owners[node]];
   if (next) return camera.show(next);
   if (node !== null) camera.show(fleet.layout.boxOf(node));
   if (job) search(job.id);
+  inspect(node === null ? null : namesOf(rack)[node - rack.first]);
+}
+
+async function inspect(name) {
+  inspected = name;
+  const response = name && (await ask(`node?${new URLSearchParams({ name })}`).catch(() => null));
+  const answer = response?.ok ? await response.json() : null;
+  if (name === inspected) showNode(answer);
 }
 
 async function search(text = byId("search").value) {
@@ -77,6 +89,7 @@ function onFrame(frame) {
     showPanels(panels, samples);
     showLegend(panels, fleet, byId("colour").value);
     if (byId("search").value) search();
+    if (inspected) inspect(inspected);
   }
   if (isSnapshot) {
     camera.whole = fleet.layout.root;
@@ -96,7 +109,10 @@ function onTrouble(cause, status) {
   document.body.classList.add("stale");
 }
 
-byId("fit").onclick = () => camera.show(camera.whole);
+byId("fit").onclick = () => {
+  camera.show(camera.whole);
+  inspect(null);
+};
 byId("in").onclick = () => camera.zoom(2);
 byId("out").onclick = () => camera.zoom(0.5);
 byId("colour").onchange = restyle;

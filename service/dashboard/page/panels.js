@@ -6,6 +6,8 @@ export const byId = (id) => document.getElementById(id);
 export const clock = (seconds) => new Date(seconds * 1000).toLocaleTimeString([], { hour12: false });
 const number = (value) => value.toLocaleString("en");
 const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const amounts = (resources) => Object.entries(resources).map(([name, amount]) => `${name} ${amount}`);
+const gpuCount = (count) => (count ? counted(count, "GPU") : "no GPUs");
 const percent = (share) => `${Math.round(share * 100)}%`;
 
 function make(tag, properties, ...children) {
@@ -92,8 +94,16 @@ export function showPanels(panels, samples) {
   chart("slots-chart", samples, 1, number);
   chart("fragmentation-chart", samples, 2, percent);
   showPlan(panels.plan);
-  list("queue", panels.queue, "No job waits.", (job) => [jobLink(job.id), ` ${counted(job.nodes, "node")}: `, dim(job.reason)]);
-  list("repairs", panels.repairs, "None so far.", (repair) => [dim(clock(repair.at)), ` ${repair.action} `, jobLink(repair.job), " ", dim(repair.nodes)]);
+  list("queue", panels.queue, "No job waits.", (job) => [jobLink(job.id), ` ${counted(...job.size)}: `, dim(job.reason)]);
+  list("repairs", panels.repairs, "None so far.", (repair) => [dim(clock(repair.at)), ` ${repair.action} `, jobLink(repair.job), repair.role ? ` ${repair.role} ` : " ", dim(repair.nodes)]);
+}
+
+function roleRows(role) {
+  const pods = role.placed && role.placed < role.pods ? `${number(role.placed)} of ${counted(role.pods, "pod")}` : counted(role.pods, "pod");
+  const head = make("li", {}, make("b", {}, role.name), ` ${pods}, `, dim(`each with ${[gpuCount(role.gpus), ...amounts(role.resources)].join(", ")}`));
+  const racks = role.racks.map(([names, node, count]) => [dim(`${number(count)} on `), link(names, { node })]);
+  if (role.rack_count > racks.length) racks.push([dim(`and in ${counted(role.rack_count - racks.length, "more rack")}`)]);
+  return [head, ...racks.map((row) => make("li", { className: "rack" }, ...row))];
 }
 
 export function showFound(found) {
@@ -101,9 +111,26 @@ export function showFound(found) {
     if (!found) return [];
     const { job, matches } = found;
     if (!job) return [matches.length ? make("ul", {}, ...matches.map((id) => make("li", {}, jobLink(id)))) : make("p", {}, dim("No job has that in its id."))];
-    const facts = [job.status, counted(job.size, "node"), `priority ${job.priority}`, job.tenant && `tenant ${job.tenant}`].filter(Boolean);
+    const facts = [job.status, counted(...job.size), ...amounts(job.resources).map((one) => `${one} on each`), `priority ${job.priority}`, job.tenant && `tenant ${job.tenant}`].filter(Boolean);
     const slices = job.slices.map(([names, node], index) => make("li", {}, dim(`slice ${index} `), link(names, { node })));
     if (job.slice_count > slices.length) slices.push(make("li", {}, dim(`and ${counted(job.slice_count - slices.length, "more slice")}`)));
-    return [make("p", {}, make("b", {}, job.id), ` ${facts.join(", ")}`), make("p", {}, dim(job.reason)), make("ul", {}, ...slices)];
+    const beside = job.beside ? [`, in a ${job.beside[1]} with `, jobLink(job.beside[0])] : [];
+    const rows = make("ul", {}, ...slices, ...job.roles.flatMap(roleRows));
+    return [make("p", {}, make("b", {}, job.id), ` ${facts.join(", ")}`, ...beside), make("p", {}, dim(job.reason)), rows];
+  });
+}
+
+export function showNode(node) {
+  byId("node").hidden = !node;
+  fill("node", node, () => {
+    if (!node) return [];
+    const gpus = node.gpus ? `${node.idle_gpus} of ${counted(node.gpus, "GPU")} idle` : "no GPUs";
+    const idle = node.resources.map(([name, left, all]) => `${name} ${left} of ${all}`), used = amounts(node.used);
+    const facts = [idle.length && `Idle: ${idle.join(", ")}`, used.length && `Used outside rackfit: ${used.join(", ")}`].filter(Boolean);
+    const jobs = node.jobs.map((job) => {
+      const has = [job.role && counted(job.pods, "pod"), gpuCount(job.gpus), job.status !== "held" && job.status].filter(Boolean);
+      return make("li", {}, jobLink(job.id), job.role ? ` ${job.role} ` : " ", dim(has.join(", ")));
+    });
+    return [make("h2", {}, node.name, make("b", {}, gpus)), ...facts.map((fact) => make("p", {}, dim(fact))), make("ul", {}, ...jobs)];
   });
 }
