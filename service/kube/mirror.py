@@ -54,6 +54,7 @@ class Mirror:
             name: (rack.path, kind.gpus, kind.gpu_type)
             for rack in topology.racks
             for name, kind in zip(rack.names, rack.kinds, strict=True)
+            if kind.gpus  # no gang goes on the others, which are left as they are
         }
         self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
         self._health = dict(zip(topology.all_names(), cluster.health.tolist(), strict=True))

@@ -95,6 +95,8 @@ def test_a_submitter_has_only_its_own_tenant(secured):
             lambda: vision.place_batch([Job(id="y", nodes=1), Job(id="x", nodes=1, priority=6)]),
             lambda: vision.update_job("mine", priority=6),
             lambda: vision.update_job("theirs", priority=-1),
+            lambda: vision.place(Job(id="x", nodes=1, beside={"job": "theirs", "level": "rack"}), dry_run=True),
+            lambda: vision.place_batch([Job(id="x", nodes=1, beside={"job": "theirs", "level": "rack"})]),
             lambda: vision.job("theirs"),
             lambda: vision.release("theirs"),
             lambda: vision.release_batch(["mine", "theirs"]),
@@ -108,6 +110,7 @@ def test_a_submitter_has_only_its_own_tenant(secured):
             vision.cancel_plan,
         ]
         assert set(map(refusal, forbidden)) == {"PERMISSION_DENIED"}
+        assert vision.place(Job(id="x", nodes=1, beside={"job": "mine", "level": "block"}), dry_run=True).slices
         assert [job.id for job in vision.jobs()] == ["mine"]
         assert [job.id for job in ops.jobs()] == ["theirs", "mine"]
         assert ops.release_batch(["theirs", "mine"]) == [True, True]

@@ -22,6 +22,11 @@ def placing(**fields):
     return lambda scheduler: scheduler.place(Job(id="x", nodes=1, **fields), dry_run=True)
 
 
+def placing_roles(count=1, **fields):
+    roles = [{"name": f"r{i}", "pods": 1, "gpus": 1} | fields for i in range(count)]
+    return lambda scheduler: scheduler.place(Job(id="x", roles=roles), dry_run=True)
+
+
 def adding(**fields):
     return lambda scheduler: scheduler.update_nodes([Nodes(**{"names": "x", "path": ["b0", "r1"]} | fields)])
 
@@ -32,6 +37,14 @@ TOO_LARGE = [
     (placing(selector={"a" * 318: ""}), "selector: the name .* must be at most 317 bytes"),
     (placing(exclude=NAMES), "exclude: the hostlist has at least 65,545 names; the limit is 65,544"),
     (placing(exclude=RANGES), "exclude: the hostlist has at least 70,000 names; the limit is 65,544"),
+    (placing(resources=labels(65, 1)), 'job "x": resources names 65 resources; the limit is 64'),
+    (placing_roles(65), 'job "x": roles must list 1 to 64, not 65'),
+    (placing_roles(layers=[{"level": "rack", "size": 1}] * 5), 'role "r0": layers must list 0 to 4, not 5'),
+    (placing_roles(resources=labels(65, 1)), 'role "r0": resources names 65 resources; the limit is 64'),
+    (placing_roles(selector=labels(257)), 'job "x": role "r0": selector has 257 labels; the limit is 256'),
+    (placing_roles(exclude=RANGES), 'role "r0": exclude: the hostlist has at least 70,000 names'),
+    (adding(resources=labels(65, 1)), r"nodes\[0\]: resources names 65 resources; the limit is 64"),
+    (adding(used=labels(65, 1)), r"nodes\[0\]: used names 65 resources; the limit is 64"),
     (adding(labels=labels(1025)), r"nodes\[0\]: labels has 1,025 labels; the limit is 1,024"),
     (adding(labels=labels(200, "v" * 1000)), r"nodes\[0\]: labels has 200,690 bytes of text; the limit is 131,072"),
     (adding(names="x[0-40000]"), "the limit is 32,767"),
@@ -42,6 +55,7 @@ TOO_LARGE = [
 ]
 TOO_LARGE_FOR_A_SERVER = [
     (lambda client: client.report_nodes(up=" " * 17_000_000), "up: the hostlist has 17,000,000 characters"),
+    (placing_roles(64, exclude="x[1-65536],y"), "excludes have over 4,194,304 names in all"),
     (lambda client: client.release_batch(["a"] * 100_001), "the batch has 100,001 jobs"),
     (lambda client: client.plan(jobs=[Job(id="x", nodes=1, selector=labels(257))]), "selector has 257 labels"),
     (

@@ -6,8 +6,11 @@ from support.kubernetes import BLOCK, RACK, node
 from rackfit.cluster import load
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
-from rackfit.service.kube.mirror import levels_of
+from rackfit.service.kube.mirror import Mirror, levels_of
+from rackfit.service.kube.notes import Notes
 from rackfit.service.kube.objects import slim_node
+from rackfit.service.kube.view import View
+from rackfit.service.kube.work import Work
 
 GPU = "nvidia.com/gpu"
 EIGHT = {GPU: "8"}
@@ -116,3 +119,13 @@ def test_whole_gpus_beside_parts_still_count(write, capacity, labels):
 def test_a_level_that_the_server_lacks_is_dropped_unless_the_servers_racks_are_its_domains(write, rack, levels):
     cluster = load(write({"nodes": [{"names": "odd", "path": [rack]}]}))
     assert levels_of([slim_node(odd_node())], None, cluster) == levels
+
+
+def test_the_controller_leaves_alone_a_servers_nodes_that_have_no_gpus(serve):
+    client = serve({"nodes": [{"names": "odd,elsewhere", "path": ["b0", "c"], "gpus": 0, "resources": {"cpu": 8}}]})
+    before, view = client.nodes(), View(Work())
+    view.put_node("1", slim_node(odd_node({"cpu": "8"})))
+    mirror = Mirror(view, client, Notes(api=None), {"block": BLOCK, "rack": RACK}, client.snapshot())
+    mirror.sync()
+    assert client.nodes() == before
+    assert 0 not in mirror.widths  # or a pod that claims its GPUs would be sent to these

@@ -112,6 +112,14 @@ def test_metrics_show_room_spares_repairs_latency_and_the_planners_gap(serve):
     assert {name: figures[name] for name in expected} == expected
 
 
+def test_metrics_count_nodes_with_no_gpus_apart_and_pods_with_none_as_no_use(serve):
+    nodes = [{"names": "g[0-3]", "path": ["g"]}, {"names": "c[0-3]", "path": ["c"], "gpus": 0}]
+    job = {"id": "a", "roles": [{"name": "r", "pods": 2, "gpus": 0}], "ranks": [{"role": "r", "nodes": "c0,g0"}]}
+    serve({"slice": 4, "nodes": nodes, "jobs": [job]}, "--http", port := free_port())
+    figures = scrape(port)
+    assert [figures[name] for name in ("nodes cpu", "nodes free", "slots", "fragmentation_ratio")] == [4, 4, 1, 0]
+
+
 def test_a_page_from_elsewhere_cannot_read_a_loopback_server(serve):
     serve(CLUSTER, "--http", port := free_port())
     with pytest.raises(urllib.error.HTTPError, match="403"):

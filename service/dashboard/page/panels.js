@@ -47,8 +47,9 @@ function swatch(look) {
 
 export function showLegend(panels, fleet, colourBy) {
   const tenants = colourBy === "tenant" ? [...new Set(fleet.jobs.flatMap((job) => job.tenant))].sort().slice(0, 12) : [];
+  const looks = Object.entries(LOOKS).filter(([name]) => name !== "cpu" || panels.nodes.cpu);
   fill("legend", [panels.nodes, tenants], () => [
-    ...Object.entries(LOOKS).map(([name, look]) => make("li", {}, swatch(look), `${look.words ?? name} `, dim(number(panels.nodes[name])))),
+    ...looks.map(([name, look]) => make("li", {}, swatch(look), `${look.words ?? name} `, dim(number(panels.nodes[name])))),
     ...tenants.map((tenant) => make("li", {}, swatch({ colour: fleet.colourOfTenant(tenant) }), tenant || "no tenant")),
   ]);
 }
