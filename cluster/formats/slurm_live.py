@@ -40,6 +40,9 @@ def live_snapshot(
         "GPUs of several types are counted together, as a type such as a+b",
         warn,
     )
+    for resource in ("cpu", "memory"):
+        unread = [name for name, node in everything.items() if resource in node.unread]
+        _name(unread, f"{resource} is left out, as sinfo's figure is not a whole number", warn)
     _name(cut_off, "drained, as none of their partitions takes jobs", warn)
     _name(unexplained, "drained, as what runs there is hidden, or has no count of whole GPUs", warn)
 

@@ -52,6 +52,7 @@ class SlurmNode:
     oddity: str = ""  # why the node can't be used, if it can't
     resources: dict[str, str] = field(default_factory=dict)  # cpu and memory, as far as they are shown
     used: dict[str, str] = field(default_factory=dict)  # of those, by all of Slurm's jobs
+    unread: list[str] = field(default_factory=list)  # resources that are shown, but not as a whole number
 
     @property
     def gpus(self) -> int:
@@ -117,6 +118,8 @@ def _read_resources(node: SlurmNode, row: Row, nodes_in_row: int) -> None:
             used = _COUNT.fullmatch(used_text) or (total if node.state in (NodeState.MIXED, NodeState.FULL) else None)
             if used and int(used[1]):
                 node.used[name] = used[1] + unit
+        elif total_text:
+            node.unread.append(name)
 
 
 def _state(text: str) -> NodeState:

@@ -234,6 +234,11 @@ def test_cpus_and_memory_and_how_much_of_them_is_in_use(headings, row, resources
     assert [list(entry.get(key, {}).values()) for key in ("resources", "used")] == [resources, used]
 
 
+def test_a_figure_that_cannot_be_read_draws_a_warning():
+    warnings = live("NODELIST STATE MEMORY\na[1-4],b[1-3] idle 8192\nb4 idle 8,192")[1]
+    assert warnings == ['memory is left out, as sinfo\'s figure is not a whole number: "b4"']
+
+
 def test_nodes_with_only_cpus_are_kept_but_hold_no_job():
     sinfo = "NODELIST|STATE|GRES|CPUS\na[1-2]|alloc|gpu:4|8\nb[1-3]|alloc|(null)|4\nb4|down|(null)|4"
     squeue = "JOBID ST NODELIST REQUEUE BATCH_FLAG\n1 R a1 1 1\n2 R a2,b1 1 1\n3 R b[2-3] 1 1"
