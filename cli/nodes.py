@@ -5,7 +5,8 @@ from itertools import groupby
 
 from rackfit.cli import output
 from rackfit.cli.source import Source
-from rackfit.cluster.resources import ONE, amounts_of
+from rackfit.cluster.limits import MAX_PODS_PER_NODE
+from rackfit.cluster.resources import ONE, PODS, amounts_of
 from rackfit.engine import NodeState, Occupant
 
 _ALWAYS_SHOWN = ("cpu", "memory")
@@ -23,8 +24,10 @@ def _occupant(alike: list[Occupant]) -> str:
 def _idle_resources(node: NodeState) -> str:
     """CPU and memory, and any other of which some is in use."""
     stated, idle = (dict(amounts_of("resources", one)) for one in (node.resources, node.idle))
+    if PODS in stated:
+        stated[PODS] = min(stated[PODS], MAX_PODS_PER_NODE * ONE)
     return ", ".join(
-        f"{output.amount_text(idle[name] / ONE)}/{output.amount_text(amount / ONE)} {name}"
+        f"{name} {output.amount_text(idle[name] / ONE)}/{output.amount_text(amount / ONE)}"
         for name, amount in stated.items()
         if name in _ALWAYS_SHOWN or idle[name] < amount
     )

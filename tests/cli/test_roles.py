@@ -54,9 +54,9 @@ def test_jobs_and_explain_show_each_role_with_its_nodes(source, printed):
 def test_nodes_show_their_pods_and_what_is_idle(source, printed):
     nodes.run(source, "r0n[0-1],r1n2,c", False, False)
     assert printed()[1:] == [
-        "r0n[0-1] r0 4 0 2.5/64 cpu, 512Gi/512Gi memory, 108/110 pods up serve (decode x2; GPU 0,1,2,3)",
+        "r0n[0-1] r0 4 0 cpu 2.5/64, memory 512Gi/512Gi, pods 108/110 up serve (decode x2; GPU 0,1,2,3)",
         "r1n2 r1 4 3 up (1 GPU used outside rackfit)",
-        "c service 0 0 6/8 cpu up serve (router)",
+        "c service 0 0 cpu 6/8 up serve (router)",
     ]
 
 
