@@ -282,6 +282,8 @@ def generate(
     nodes_per_rack: Annotated[int, Option(min=1)] = 18,
     gpus_per_node: Annotated[int, Option(min=1)] = 4,
     racks_per_block: Annotated[int, Option(min=1)] = 64,
+    cpu: Annotated[str | None, Option(metavar="N", help="CPUs on each node. Default: nodes state none.")] = None,
+    memory: Annotated[str | None, Option(metavar="BYTES", help="Memory on each node, such as 900Gi.")] = None,
     spares: Annotated[str, Option(metavar="POLICY", help="none, per-rack:N, pooled:N or pooled.")] = "none",
     seed: Annotated[int, Option(help="The same seed gives the same jobs.")] = 0,
     out: Annotated[Path | None, Option(metavar="FILE", help="JSON if it ends in .json. Default: print it.")] = None,
@@ -303,6 +305,7 @@ def generate(
         fill=fill,
         spares=spares,
         seed=seed,
+        resources={name: amount for name, amount in (("cpu", cpu), ("memory", memory)) if amount is not None},
     )
     write_snapshot(cluster, out, json)
 

@@ -13,6 +13,7 @@ from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.job import Job, Specs
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.record import Record
+from rackfit.cluster.resources import Quantities, amounts_of, quantities_of
 from rackfit.cluster.settings import Spares
 from rackfit.cluster.state import Cluster
 
@@ -28,11 +29,13 @@ def generate(
     fill: float = 0.0,
     spares: str = "none",
     seed: int = 0,
+    resources: Quantities | None = None,
 ) -> Cluster:
     """Racks in blocks, with about `fill` of the nodes in use. The same arguments give the same cluster.
 
     Every rack is first filled with jobs of one slice or less. Then some racks are emptied, and some single jobs
     ended, at random. The jobs are movable, with priorities from 0 to 2 and restarts from 30 to 900 s.
+    Every node has the `resources`, and no job takes any.
     """
     checks.whole("nodes_per_rack", nodes_per_rack, 1, MAX_RACK_NODES)
     checks.whole("racks", racks, 1, MAX_NODES // nodes_per_rack)
@@ -42,10 +45,12 @@ def generate(
     if not 0 <= fill <= 1:
         raise InputError(f"fill must be a fraction from 0 to 1, not {fill}")
     digits = max(2, len(str(nodes_per_rack - 1)))
+    stated = {"resources": quantities_of(amounts_of("resources", resources))} if resources else {}
     document: dict[str, Any] = {
         "gpus_per_node": gpus_per_node,
         "nodes": [
             {"names": f"r{r}n[{0:0{digits}}-{nodes_per_rack - 1}]", "path": [f"b{r // racks_per_block}", f"r{r}"]}
+            | stated
             for r in range(racks)
         ],
     }
