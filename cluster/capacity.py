@@ -65,10 +65,7 @@ def only_beside(state: State, beside: BesideSpec, found: NodeFilter, is_running:
 def requests_for(
     state: State, spec: Spec, holds: int = 0, types: list[int] | None = None, owner: int = NO_JOB
 ) -> list[Request]:
-    """One for each GPU type that the job may use, since it never mixes them.
-
-    It respects `holds`; and also the standbys and the spares, unless it is a borrower.
-    """
+    """For a job without roles: one for each GPU type that it may use, since it never mixes them."""
     assert not spec.roles
     topology, nodes = state.topology, filter_for(state, spec)
     if spec.beside:
@@ -77,21 +74,31 @@ def requests_for(
         return []
     if types is None:
         types = [topology.type_codes[name] for name in topology.gpu_types if spec.gpu_type in (None, name)]
-    return [
-        Request(
-            gpu_type=code,
-            node_gpus=spec.node_gpus,
-            shared_gpus=spec.gpus_per_node,
-            spares=0 if spec.borrow else state.settings.spares.per_rack,
-            holds=holds if spec.borrow else holds | FOR_STANDBY,
-            exclusive=spec.exclusive,
-            owner=owner,
-            allowed=nodes.allowed,
-            allowed_in=nodes.allowed_in,
-            amounts=amounts,
-        )
-        for code in types
-    ]
+    return [request_for(state, spec, code, holds, owner, nodes, amounts) for code in types]
+
+
+def request_for(
+    state: State,
+    spec: Spec,
+    gpu_type: int,
+    holds: int,
+    owner: int,
+    nodes: NodeFilter = _NO_FILTER,
+    amounts: Int64s = NO_AMOUNTS,
+) -> Request:
+    """It respects `holds`; and also the standbys and the spares, unless it is a borrower."""
+    return Request(
+        gpu_type=gpu_type,
+        node_gpus=spec.node_gpus,
+        shared_gpus=spec.gpus_per_node,
+        spares=0 if spec.borrow else state.settings.spares.per_rack,
+        holds=holds if spec.borrow else holds | FOR_STANDBY,
+        exclusive=spec.exclusive,
+        owner=owner,
+        allowed=nodes.allowed,
+        allowed_in=nodes.allowed_in,
+        amounts=amounts,
+    )
 
 
 def plain_request(state: State, gpu_type: str | None = None, holds: int = FOR_STANDBY) -> Request:

@@ -58,3 +58,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word[:80].lower(), by_lower, n=1):
         return f"Did you mean {quote(by_lower[near[0]])}?"
     return f"Use one of: {', '.join(choices[:30])}." if choices else "There are none."
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

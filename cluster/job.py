@@ -208,6 +208,8 @@ class Specs:
                 is_short = hostlist.length(job.exclude or "") <= _MOST_BYTES_OF_A_KEY
                 if nested is not None and is_short and names <= MAX_SHARED_EXCLUDE:
                     self._known[key] = spec
+            if spec.beside and spec.beside.job == job.id:
+                raise InputError("beside: a job can't be beside itself", "beside", "job")
             if job.duration_s is None:
                 return spec
             duration_s = checks.seconds("duration_s", job.duration_s)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from numbers import Integral, Real
 
 from rackfit.cluster import checks
-from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.errors import InputError, quote, shortened
 from rackfit.cluster.limits import MAX_QUANTITY, MAX_RESOURCES
 
 Quantity = int | float | str  # a number, or a Kubernetes quantity such as 1500m or 900Gi
@@ -72,6 +72,11 @@ def quantity_of(amount: int) -> int | str:
 
 def quantities_of(amounts: Amounts) -> dict[str, int | str]:
     return {name: quantity_of(amount) for name, amount in amounts}
+
+
+def listed(amounts: Amounts) -> str:
+    """For a sentence."""
+    return ", ".join(f"{shortened(name)} {quantity_of(amount)}" for name, amount in amounts)
 
 
 def asked_of_a_node(quantities: object) -> Amounts:

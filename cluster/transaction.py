@@ -26,6 +26,9 @@ class Transaction:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.undo()
+
+    def undo(self) -> None:
         if self._originals:
             self._state.put(list(self._originals.values()))
         if self._has_gathered:

@@ -5,18 +5,16 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rackfit.cluster.allocation import LOST, Allocation, joined
+from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
 from rackfit.cluster.job import Spec
-from rackfit.cluster.kernel.capacity import Request
 from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering_for, room_for_head
-from rackfit.engine.handovers import give_notices, with_nodes
+from rackfit.engine.handovers import give_notices, may_have_to_wait
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.waiting import stay_s
-from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside
-from rackfit.heuristics.fit import most_slices, respecting, shape_of
+from rackfit.heuristics.demand import Demand, demand_of
 from rackfit.heuristics.place import pack
 from rackfit.heuristics.rights import preempt, rights_of
 from rackfit.heuristics.victims import Preemption, Shortfall
@@ -37,46 +35,35 @@ def decide(
     A queued job is about to pass only if it would otherwise start. A new one always is: its caller gives `gather`,
     which marks the room for good or, in a dry run, tentatively.
     """
-    head, requests = head_before(ledger, job_id, spec), requests_for(ledger.state, spec, FOR_PLAN)
+    head, demand = head_before(ledger, job_id, spec), demand_of(ledger.state, spec, ledger.policy, FOR_PLAN)
     if head and not is_gathering_for(ledger, head.id):
-        if not gather and isinstance(unhindered := _decide(ledger, job_id, spec, requests, False), Shortfall):
+        if not gather and isinstance(unhindered := _decide(ledger, job_id, spec, demand, False), Shortfall):
             return unhindered
         (gather or ledger.gather)(room_for_head(ledger, head))
-    return _decide(ledger, job_id, spec, requests, head is not None)
+    return _decide(ledger, job_id, spec, demand, head is not None)
 
 
-def _decide(
-    ledger: Ledger, job_id: str, spec: Spec, anywhere: list[Request], behind_head: bool
-) -> Decision | Shortfall:
+def _decide(ledger: Ledger, job_id: str, spec: Spec, anywhere: Demand, behind_head: bool) -> Decision | Shortfall:
     state = ledger.state
-    requests = respecting(anywhere, FOR_QUEUE_HEAD) if behind_head else anywhere
-    if allocation := on_free_room(ledger, spec, requests):
+    demand = anywhere.respecting(FOR_QUEUE_HEAD) if behind_head else anywhere
+    if allocation := demand.on_free_room():
         return Decision(allocation, behind_head)
     may_backfill = behind_head and state.gathering and stay_s(spec) <= max(state.gathering.until - state.now, 0)
-    if may_backfill and (allocation := on_free_room(ledger, spec, anywhere)):
+    if may_backfill and (allocation := anywhere.on_free_room()):
         return Decision(allocation, behind_head, backfilled=True)
-    shape, head = shape_of(state, spec, spec.min_nodes), ledger.queue.head()
-    rights = rights_of(state, spec, spec.min_nodes, head=head is not None and head.id == job_id)
-    found = preempt(state, ledger.policy.choose_victims, requests, shape, rights)
+    head = ledger.queue.head()
+    found = preempt(state, demand, rights_of(state, spec, head=head is not None and head.id == job_id))
     if isinstance(found, Preemption):
         return Decision(found.allocation, behind_head, preemption=found)
     # The shortfall must not be overstated, so it counts the gathered room if the job could be backfilled there.
-    return found._replace(slices=max(found.slices, most_slices(state, anywhere, shape))) if may_backfill else found
-
-
-def on_free_room(ledger: Ledger, spec: Spec, requests: list[Request]) -> Allocation | None:
-    """An elastic job takes as many slices as fit."""
-    shape = shape_of(ledger.state, spec, spec.nodes)
-    if spec.elastic:
-        shape = shape._replace(slices=min(shape.slices, most_slices(ledger.state, requests, shape)))
-    return ledger.policy.place(ledger.state, requests, shape) if shape.nodes >= spec.min_nodes else None
+    return found._replace(slices=max(found.slices, anywhere.most_slices())) if may_backfill else found
 
 
 def start(ledger: Ledger, record: Record, decision: Decision) -> None:
     """`record` holds no nodes yet."""
     state, held = ledger.state, decision.allocation
     evicted, shrunk = give_notices(ledger, decision.preemption, record.id) if decision.preemption else ((), ())
-    awaiting = decision.preemption is not None and state.must_wait(record.id, record.spec, held)
+    awaiting = decision.preemption is not None and may_have_to_wait(ledger, record, held, True)
     started = replace(
         record,
         generation=ledger.generation,
@@ -111,7 +98,13 @@ def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Recor
     """
     state, spec = ledger.state, jobs[0][1]
     is_part_of_a_node = spec.nodes == 1 and spec.gpus_per_node and spec.slice_level == state.topology.rack_level
-    if not is_part_of_a_node or spec.exclusive or not ledger.policy.packs_in_bulk:
+    if (
+        not is_part_of_a_node
+        or spec.exclusive
+        or spec.takes_resources
+        or spec.beside
+        or not ledger.policy.packs_in_bulk
+    ):
         return []
     head = head_before(ledger, "", spec)
     if ledger.queue.list and (state.settings.quota_gpus or not head):  # then each start bears on the next decision
@@ -142,28 +135,3 @@ def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Recor
         ledger.write("placed", records)
         started += records
     return started
-
-
-def grow(ledger: Ledger, record: Record, spec: Spec, *, all_or_none: bool = False) -> bool:
-    """Add as many slices as fit on free room, towards `spec.nodes`. Those it has stay as they are."""
-    state, held, record = ledger.state, record.held, replace(record, spec=spec)
-    assert held
-    shape = shape_beside(state, spec, held, (spec.nodes - len(held.nodes)) // spec.slice, spec.slice)
-    requests = requests_beside(state, record, any_node(held), FOR_PLAN)
-    if not shape.slices or not (slices := most_slices(state, requests, shape)):
-        return False
-    if head := head_before(ledger, record.id, spec):
-        if not is_gathering_for(ledger, head.id):
-            ledger.gather(room_for_head(ledger, head))
-        requests = respecting(requests, FOR_QUEUE_HEAD)
-        slices = most_slices(state, requests, shape)
-    if not slices or (all_or_none and slices < shape.slices):
-        return False
-    present = held.present().nodes
-    near, shape = present.item(-1) if len(present) else LOST, shape._replace(slices=min(slices, shape.slices))
-    more = place_near(state, ledger.policy.place, requests, shape, near)
-    assert more
-    ledger.write("grown", [with_nodes(ledger, record, joined([held, more]), None, "resized")])
-    if not head:
-        give_up_if_taken(ledger, more.nodes)
-    return True

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import checks
-from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.allocation import in_role_order
+from rackfit.cluster.errors import InputError, counted, inside, quote, suggest
 from rackfit.cluster.holds import FOR_QUEUE_HEAD
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Spec
-from rackfit.cluster.limits import MAX_NODES
+from rackfit.cluster.limits import MAX_NODES, MAX_PODS
 from rackfit.cluster.record import Record
-from rackfit.engine.admission import grow
 from rackfit.engine.gathering import is_gathering_for
-from rackfit.engine.handovers import with_nodes, without_slices
+from rackfit.engine.growth import grow
+from rackfit.engine.handovers import running_on, with_nodes, without_slices
 from rackfit.engine.ledger import Ledger
 
 
@@ -25,8 +27,17 @@ def _respecified(ledger: Ledger, record: Record, **fields: object) -> Record:
 
 def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
     """Returns why a rigid job could not grow, or "" if all is well."""
+    failure = (_resize_role if record.spec.roles else _resize_nodes)(ledger, record, nodes, role)
+    if ledger.state.jobs[record.id] is not record and is_gathering_for(ledger, record.id):
+        ledger.gather(None)
+    return failure
+
+
+def _resize_nodes(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
     spec, held = record.spec, record.held
     with inside(f"job {quote(record.id)}"):
+        if role:
+            raise InputError(f"role: it has no roles, so not {quote(role)}", "role")
         if checks.whole("nodes", nodes, 1, MAX_NODES) == spec.nodes:
             return ""
         _check_size(spec, record, nodes)
@@ -34,27 +45,78 @@ def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
         resized = _respecified(ledger, record, **fields)
     if held and len(held.nodes) > nodes:
         dropped = list(range(nodes // spec.slice, len(held.sizes)))
-        resized = without_slices(ledger, resized, dropped, "resized")
-        ledger.write("notice" if resized.handover is not record.handover and resized.handover else "updated", [resized])
+        _write_shrunk(ledger, record, without_slices(ledger, resized, dropped, "resized"))
     elif held and len(held.nodes) < resized.spec.min_nodes:
         if record.status != "placed":
             return f"did not grow: it is {record.status}, and has no min_nodes under which to wait for more"
-        if not grow(ledger, resized, resized.spec, all_or_none=True):
+        if not grow(ledger, resized, resized.spec):
             return f"did not grow: there is no free room for {nodes - len(held.nodes):,} more nodes"
     else:
         if record.moving:
             resized = with_nodes(ledger, resized, held, None, "resized")
         ledger.write("updated", [resized])
-    if is_gathering_for(ledger, record.id):
-        ledger.gather(None)
     return ""
 
 
+def _write_shrunk(ledger: Ledger, before: Record, after: Record) -> None:
+    ledger.write("notice" if after.handover and after.handover is not before.handover else "updated", [after])
+
+
+def _resize_role(ledger: Ledger, record: Record, pods: int, name: str) -> str:
+    spec, held = record.spec, record.held
+    with inside(f"job {quote(record.id)}"):
+        index = _role_to_resize(spec, name)
+        role, written = spec.roles[index], list(spec.given["roles"])
+        if checks.whole("nodes", pods, 1, MAX_PODS) == role.pods:
+            return ""
+        with inside(f"role {quote(role.name)}"):
+            _check_whole_slices("pods", pods, role.step)
+            if "min_pods" in written[index] and pods < role.min_pods:
+                raise InputError(f"pods {pods} is under its min_pods {role.min_pods}")
+        written[index] = {**written[index], "pods": pods}
+        resized = _respecified(ledger, record, roles=written)
+    if not held:
+        ledger.write("updated", [resized])
+        return ""
+    ranks, roles = held.ranks_of_role(index), resized.spec.roles
+    if (lacking := roles[index].min_pods - (ranks.stop - ranks.start)) > 0:
+        if record.status != "placed":
+            return f"did not grow: it is {record.status}, and has no min_pods under which to wait for more"
+        grew = grow(ledger, resized, resized.spec)
+        return "" if grew else f"did not grow: there is no free room for {counted(lacking, 'more pod')}"
+    is_kept = np.ones(len(held.nodes), np.bool_)
+    is_kept[ranks.start + pods : ranks.stop] = False
+    kept = in_role_order(roles, held.only(is_kept))
+    if is_kept.all():
+        ledger.write("updated", [replace(resized, held=kept)])
+    else:
+        leaving = running_on(ledger, record, held.only(~is_kept))
+        _write_shrunk(ledger, record, with_nodes(ledger, resized, kept, leaving, "resized"))
+    return ""
+
+
+def _role_to_resize(spec: Spec, name: str) -> int:
+    names = [role.name for role in spec.roles]
+    if checks.text("role", name):
+        if name not in names:
+            raise InputError(f"role: it has no role {quote(name)}. {suggest(name, names)}", "role")
+        return names.index(name)
+    meant = [i for i, role in enumerate(spec.given["roles"]) if "min_pods" in role] or range(len(names))
+    if len(meant) > 1:
+        raise InputError(f"role: say which to resize. {suggest('', names)}", "role")
+    return meant[0]
+
+
+def _check_whole_slices(field: str, count: int, size: int) -> None:
+    if count % size:
+        below = count - count % size
+        raise InputError(
+            f"{field} {count} is not whole slices of {size}. Use {f'{below} or {below + size}' if below else size}."
+        )
+
+
 def _check_size(spec: Spec, record: Record, nodes: int) -> None:
-    if nodes % spec.slice:
-        below = nodes - nodes % spec.slice
-        choices = f"{below} or {below + spec.slice}" if below else spec.slice
-        raise InputError(f"nodes {nodes} is not whole slices of {spec.slice}. Use {choices}.")
+    _check_whole_slices("nodes", nodes, spec.slice)
     if record.held and set(record.held.sizes) != {spec.slice}:
         raise InputError(f"it can't be resized, as it is not whole slices of {spec.slice}. Give slice when placing it.")
     if "min_nodes" in spec.given and nodes < spec.min_nodes:

@@ -3,18 +3,20 @@
 The head is given the nodes that will be free soonest. They are chosen only when another job is about to pass it.
 """
 
+import dataclasses
 import math
 
+import numpy as np
+
 from rackfit.cluster.arrays import NO_NODES, Int64s
-from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.holds import FOR_QUEUE_HEAD, racks_have_hold
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook
 from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.ledger import Ledger
-from rackfit.heuristics.fit import shape_of
+from rackfit.heuristics.demand import demand_of
 from rackfit.heuristics.kernel.prices import WAITING_TIME
-from rackfit.heuristics.rights import quota_standing
+from rackfit.heuristics.rights import companion_of, quota_standing
 from rackfit.heuristics.victims import Preemption, cheapest_victims
 
 
@@ -23,8 +25,8 @@ def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     state, head = ledger.state, ledger.queue.head()
     if head is None or head.id == job_id or spec.priority > head.spec.priority:
         return None
-    is_within = quota_standing(state, spec, spec.min_nodes) == WITHIN_QUOTA
-    return None if is_within and quota_standing(state, head.spec, head.spec.min_nodes) == OVER_QUOTA else head
+    is_within = quota_standing(state, spec) == WITHIN_QUOTA
+    return None if is_within and quota_standing(state, head.spec) == OVER_QUOTA else head
 
 
 def is_gathering_for(ledger: Ledger, job_id: str) -> bool:
@@ -33,18 +35,17 @@ def is_gathering_for(ledger: Ledger, job_id: str) -> bool:
 
 def room_for_head(ledger: Ledger, head: Record) -> Gathering:
     state, topology = ledger.state, ledger.state.topology
-    requests, shape = requests_for(state, head.spec), shape_of(state, head.spec, head.spec.min_nodes)
+    demand = demand_of(state, head.spec, dataclasses.replace(ledger.policy, choose_victims=cheapest_victims))
     nodes, until = NO_NODES, state.now
-    when_all_have_ended = Outlook(PREEMPTING, state.now, everybody=True)
-    if free := ledger.policy.place(state, requests, shape):
+    when_all_have_ended = Outlook(PREEMPTING, state.now, everybody=True, companion=companion_of(state, head.spec))
+    if free := demand.on_free_room(least=True):
         nodes = free.nodes
-    elif isinstance(
-        found := cheapest_victims(state, requests, shape, when_all_have_ended, WAITING_TIME, math.inf), Preemption
-    ):
+    elif isinstance(found := demand.victims(when_all_have_ended, WAITING_TIME, math.inf), Preemption):
         nodes = found.allocation.nodes
         # A job of unknown length may end at any moment, so only the known ends are sure to be waited for.
         ends = (record.ends_at for record in found.evicts if not record.spec.borrow)
         until = max((at for at in ends if at < math.inf), default=state.now)
+    nodes = np.unique(nodes) if head.spec.roles else nodes
     nodes = topology.nodes_in(topology.racks_of(nodes)) if head.spec.exclusive else topology.in_order(nodes)
     return Gathering(head.id, nodes, until)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from rackfit.cluster.allocation import Allocation, joined
 from rackfit.cluster.record import Cause, Handover, Record
 from rackfit.engine.ledger import Ledger
+from rackfit.heuristics.roles.evicting import Victims
 from rackfit.heuristics.victims import Preemption
 
 
@@ -19,6 +20,11 @@ def running_on(ledger: Ledger, record: Record, nodes: Allocation | None) -> Allo
     if record.awaiting:
         nodes = nodes.only(~ledger.state.blockers(record.id, record.spec, nodes).promised)
     return nodes if len(nodes.nodes) else None
+
+
+def may_have_to_wait(ledger: Ledger, record: Record, held: Allocation, was_promised: bool) -> bool:
+    """Whether resources are promised can't be seen until the claims are written. `review_resource_waits` sees to it."""
+    return (was_promised and record.spec.takes_resources) or ledger.state.must_wait(record.id, record.spec, held)
 
 
 def with_nodes(
@@ -37,7 +43,7 @@ def with_nodes(
         deadline = state.now + record.spec.grace_s
         handover = Handover(cause=cause, leaving=leaving, deadline=deadline, generation=generation, by=by)
     if held:
-        awaiting = state.must_wait(record.id, record.spec, held)
+        awaiting = may_have_to_wait(ledger, record, held, record.awaiting)
         started_at = state.now if record.started_at is None and not awaiting else record.started_at
         return replace(
             record, generation=generation, held=held, handover=handover, awaiting=awaiting, started_at=started_at
@@ -70,7 +76,7 @@ def without_slices(ledger: Ledger, record: Record, slices: list[int], cause: Cau
     return with_nodes(ledger, record, record.held.only_slices(~dropped), leaving, cause, by)
 
 
-def with_notices(ledger: Ledger, preemption: Preemption, by: str) -> list[Record]:
+def with_notices(ledger: Ledger, preemption: Preemption | Victims, by: str) -> list[Record]:
     """The victims' records once they have been told."""
     evicted = [
         with_nodes(
@@ -81,7 +87,7 @@ def with_notices(ledger: Ledger, preemption: Preemption, by: str) -> list[Record
     return evicted + [without_slices(ledger, record, slices, "shrunk", by) for record, slices in preemption.shrinks]
 
 
-def give_notices(ledger: Ledger, preemption: Preemption, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def give_notices(ledger: Ledger, preemption: Preemption | Victims, by: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Tell the victims, in one batch. Returns the ids of those evicted and of those shrunk."""
     if records := with_notices(ledger, preemption, by):
         ledger.write("notice", records)
@@ -118,6 +124,27 @@ def start_if_ready(ledger: Ledger, ids: Iterable[str]) -> None:
         ledger.write("placed", ready)
 
 
+def review_resource_waits(ledger: Ledger) -> None:
+    """A wait for resources depends on all that the node has and runs, and not only on those who were told to leave."""
+    state, waiters = ledger.state, ledger.promises.for_resources
+    start_if_ready(ledger, list(waiters))
+    for waiter in sorted(map(state.jobs.__getitem__, waiters), key=lambda waiter: waiter.order):
+        if waiter.degraded_until is None and _waits_for_ever(ledger, waiter):
+            _give_up_waiting(ledger, waiter)
+
+
+def _waits_for_ever(ledger: Ledger, waiter: Record) -> bool:
+    return bool(waiter.held and ledger.state.blockers(waiter.id, waiter.spec, waiter.held).never_coming.any())
+
+
+def _give_up_waiting(ledger: Ledger, waiter: Record) -> None:
+    if waiter.started_at is None:
+        evict(ledger, waiter, "preempted")
+    else:
+        ledger.damaged.add(waiter.id)
+        ledger.needs_pass = True
+
+
 def expire(ledger: Ledger, record: Record) -> None:
     """At its deadline a job is told to kill. If it still does not answer, its nodes are set aside.
 
@@ -132,8 +159,5 @@ def expire(ledger: Ledger, record: Record) -> None:
     ledger.write("set_aside", [replace(record, handover=replace(handover, stage="set_aside"))])
     waiters = map(state.jobs.__getitem__, ledger.promises.waiters.get(record.id, ()))
     for waiter in sorted(waiters, key=lambda waiter: waiter.order):
-        if waiter.started_at is None:
-            evict(ledger, waiter, "preempted")
-        else:
-            ledger.damaged.add(waiter.id)
-            ledger.needs_pass = True
+        if _waits_for_ever(ledger, waiter):
+            _give_up_waiting(ledger, waiter)

@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster.allocation import LOST, Allocation, some
-from rackfit.cluster.arrays import NO_NODES
+from rackfit.cluster.arrays import NO_NODES, Int64s
 from rackfit.cluster.record import Cause, Record
 from rackfit.cluster.transaction import Transaction
 from rackfit.engine import pools
@@ -47,6 +47,7 @@ class _Mending:
             before, nodes=before.nodes.copy(), gpus=None if before.gpus is None else before.gpus.copy()
         )
         self._leaving: list[Allocation | None] = []
+        self._was_promised = record.awaiting
         self.damaged = self._damaged_slices()
 
     def _damaged_slices(self) -> dict[int, slice]:
@@ -84,6 +85,7 @@ class _Mending:
                 if not for_real and remedy.preemption:
                     transaction.put(with_notices(ledger, remedy.preemption, job_id))
                 evicts, shrinks = make_way(ledger, self._record, remedy) if for_real else ((), ())
+                self._was_promised |= remedy.preemption is not None
                 is_last = len(done) + 1 == len(self.damaged)  # then no later remedy need see this one
                 self._replace_nodes(span, remedy, None if is_last else transaction)
                 gpus = None if held.gpus is None else held.gpus[span]
@@ -126,7 +128,8 @@ class _Mending:
         if replaced or dropped:
             leaving = some([*self._leaving, *(self._survivors(self.damaged[mended.slice]) for mended in dropped)])
             cause: Cause = "shrunk" if dropped else "moved"
-            record = with_nodes(self._ledger, self._record, self.without(dropped), leaving, cause)
+            record = replace(self._record, awaiting=self._was_promised)
+            record = with_nodes(self._ledger, record, self.without(dropped), leaving, cause)
             self._ledger.write_repairs(record, replaced + dropped[::-1])  # so each index means what it did
 
 
@@ -134,7 +137,12 @@ def make_way(ledger: Ledger, record: Record, remedy: Remedy) -> tuple[tuple[str,
     """Tell the remedy's victims, and lift the holds on its nodes. Returns the ids of those evicted and shrunk."""
     assert remedy.nodes
     victims = give_notices(ledger, remedy.preemption, record.id) if remedy.preemption else ((), ())
-    if not record.spec.borrow:
-        pools.give_up(ledger, remedy.nodes.nodes)
-    give_up_if_taken(ledger, remedy.nodes.nodes)
+    lift_holds(ledger, record, remedy.nodes.nodes)
     return victims
+
+
+def lift_holds(ledger: Ledger, record: Record, nodes: Int64s) -> None:
+    """From the nodes that a repair takes."""
+    if not record.spec.borrow:
+        pools.give_up(ledger, nodes)
+    give_up_if_taken(ledger, nodes)

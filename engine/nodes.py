@@ -152,5 +152,6 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     pools.size_again(ledger)
     ledger.needs_pass = True
     ledger.queue.nodes_changed(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
-    if state.settings.quota_gpus and not (before.even_gpus and before.even_gpus == after.even_gpus):
+    sizes_changed = (before.most_gpus, before.even_gpus) != (after.most_gpus, after.even_gpus)
+    if sizes_changed or (state.settings.quota_gpus and not after.even_gpus):
         ledger.queue.count_gpus_again()

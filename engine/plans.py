@@ -12,7 +12,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import Job, checks, hostlist, new_input
-from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
 from rackfit.cluster.plan import Applying, Plan, Reserve, Step
@@ -21,7 +20,7 @@ from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import pools
-from rackfit.engine.admission import Decision, on_free_room
+from rackfit.engine.admission import Decision
 from rackfit.engine.admission import start as start_job
 from rackfit.engine.answers import names_of
 from rackfit.engine.events import PlanChanged
@@ -29,6 +28,7 @@ from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import refusal_now
+from rackfit.heuristics.demand import demand_of
 from rackfit.heuristics.steps import move_cost, rehearse, target_of
 from rackfit.solver.requests import Wish
 
@@ -127,9 +127,7 @@ def carry_on(ledger: Ledger) -> None:
         if reserves is not None:
             _hold_back(ledger, reserves)
         for record in filter(None, map(state.jobs.get, for_jobs)):  # before anybody else sees the room
-            if record.status == "queued" and (
-                nodes := on_free_room(ledger, record.spec, requests_for(state, record.spec))
-            ):
+            if record.status == "queued" and (nodes := demand_of(state, record.spec, ledger.policy).on_free_room()):
                 start_job(ledger, record, Decision(nodes))
 
 

@@ -2,6 +2,8 @@
 
 import heapq
 
+from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.arrays import Bools
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
@@ -24,7 +26,7 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority)
     if (refused := known.get(key)) is None:
         refused = refusal(state, spec)
-        if len(spec.exclude) <= MAX_SHARED_EXCLUDE:
+        if len(spec.exclude) + sum(len(role.exclude) for role in spec.roles) <= MAX_SHARED_EXCLUDE:
             known[key] = refused
     return refused
 
@@ -57,10 +59,8 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
     if not is_current and (record.degraded_until is not None or record.awaiting):
         return Refusal("it has changed while it was being listed")
     if record.degraded_until is not None:
-        slices = sorted(set(held.slice_of()[failed_ranks(state, record)].tolist()))
-        named = [str(index) for index in slices[:_NAMED]]
         return Refusal(
-            f"there is no remedy for slice {_some(named, len(slices))}; it keeps its nodes for "
+            f"there is no remedy for {_damage(record, held, failed_ranks(state, record))}; it keeps its nodes for "
             f"{max(record.degraded_until - state.now, 0):,.0f} s more, and then queues again"
         )
     if record.awaiting:
@@ -68,8 +68,22 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
         named = [quote(leaver) for leaver in heapq.nsmallest(_NAMED, leavers)]
         return Refusal(f"it waits for {_some(named, len(leavers))} to vacate")
     if len(held.nodes) < record.spec.nodes:
-        return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} nodes, and grows when there is room")
+        ranks = "pods" if record.spec.roles else "nodes"
+        return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} {ranks}, and grows when there is room")
     return Refusal("")
+
+
+def _damage(record: Record, held: Allocation, failed: Bools) -> str:
+    if not record.spec.roles:
+        slices = sorted(set(held.slice_of()[failed].tolist()))
+        return f"slice {_some([str(index) for index in slices[:_NAMED]], len(slices))}"
+    by_role = {role.name: failed[held.ranks_of_role(i)].nonzero()[0] for i, role in enumerate(record.spec.roles)}
+    named = [
+        f"rank {_some([str(rank) for rank in ranks[:_NAMED]], len(ranks))} of role {quote(name)}"
+        for name, ranks in by_role.items()
+        if len(ranks)
+    ]
+    return _some(named[:_NAMED], len(named))
 
 
 def _some(names: list[str], total: int) -> str:

@@ -1,6 +1,7 @@
 """Repairing damaged jobs: higher priorities first, and among equals those already degraded.
 
 mending.py sees to a job's slices. If one has no remedy, the job moves whole to another domain, or else is degraded.
+mending_roles.py does all but the last for a job with roles.
 """
 
 from itertools import groupby
@@ -12,6 +13,7 @@ from rackfit.engine.events import Mended
 from rackfit.engine.handovers import evict, running_on, with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.mending import make_way, mend_slices
+from rackfit.engine.mending_roles import mend_roles
 from rackfit.engine.waiting import repair_order
 from rackfit.engine.waitlist import Key
 from rackfit.heuristics.repair import Remedy, another_home, failed_ranks
@@ -51,7 +53,7 @@ def _repair(ledger: Ledger, record: Record, since: int) -> list[Mended]:
     if not record.held:
         return []
     state = ledger.state
-    done, home = mend_slices(ledger, record, since)
+    done, home = (mend_roles(ledger, record), None) if record.spec.roles else mend_slices(ledger, record, since)
     is_stuck = any(mended.action == "degraded" for mended in done)
     if is_stuck and (remedy := home or another_home(state, ledger.policy, state.jobs[record.id])):
         done = [mended for mended in done if mended.action != "degraded"]
@@ -74,6 +76,7 @@ def _move_whole(ledger: Ledger, record: Record, remedy: Remedy) -> list[Mended]:
     )
     done = [Mended(index, "move", one.nodes, gpus=one.gpus) for index, one in enumerate(slices)]
     done[0] = done[0]._replace(action=remedy.action, evicts=evicts, shrinks=shrinks)
+    record = replace(record, awaiting=record.awaiting or remedy.preemption is not None)
     ledger.write_repairs(with_nodes(ledger, record, new, leaving, "moved"), done)
     return done
 

@@ -1,7 +1,9 @@
 """Giving room to those who wait: damaged jobs, the plan being applied, the pools, and then the queue."""
 
 from rackfit.engine import plans, pools
-from rackfit.engine.admission import Decision, decide, grow, start
+from rackfit.engine.admission import Decision, decide, start
+from rackfit.engine.growth import grow
+from rackfit.engine.handovers import review_resource_waits
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.repairs import repair_damaged
 from rackfit.engine.waitlist import Key
@@ -15,6 +17,8 @@ def schedule(ledger: Ledger) -> None:
     state, queue = ledger.state, ledger.queue
     while ledger.is_unsettled():
         ledger.needs_pass, ledger.passed_at = False, state.clock
+        if ledger.promises.for_resources:
+            review_resource_waits(ledger)
         if ledger.damaged or ledger.degraded.list:
             repair_damaged(ledger)
         if state.applying:

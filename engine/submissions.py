@@ -44,7 +44,10 @@ def _same(known: Record, spec: Spec) -> bool:
     if known.spec == spec or not known.origin:
         return known.spec == spec
     nodes, min_nodes, priority = known.origin
-    return dataclasses.replace(known.spec, nodes=nodes, min_nodes=min_nodes, priority=priority) == spec
+    pairs = zip(known.spec.roles, spec.roles, strict=False)
+    roles = tuple(role._replace(pods=asked.pods, min_pods=asked.min_pods) for role, asked in pairs)
+    as_submitted = dataclasses.replace(known.spec, nodes=nodes, min_nodes=min_nodes, priority=priority, roles=roles)
+    return len(roles) == len(known.spec.roles) and as_submitted == spec
 
 
 def admit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> bool:

@@ -5,7 +5,9 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from rackfit.cluster.allocation import LOST
+import numpy as np
+
+from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.holds import FOR_PLAN, FOR_STANDBY
@@ -15,12 +17,13 @@ from rackfit.cluster.kernel.tables import NO_JOB, NO_TENANT
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.engine.waitlist import Key, Waitlist, allows_any, as_bitmap
+from rackfit.heuristics.demand import can_fit
 from rackfit.heuristics.extend import any_node
-from rackfit.heuristics.fit import can_fit
 from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
 from rackfit.heuristics.policy import QueueOrder
 from rackfit.heuristics.repair import failed_ranks, may_change_home, rights_in_repair
-from rackfit.heuristics.rights import gpus_per_node, quota_standing
+from rackfit.heuristics.rights import least_gpus, quota_standing
+from rackfit.heuristics.roles.outline import Outline, outline_of, outline_of_growth
 
 
 def stay_s(spec: Spec) -> float:
@@ -37,14 +40,15 @@ class _Alike(NamedTuple):
     remainder: int
     tenant: int
     running: bool
+    shared_gpus: int
 
 
-def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike, Waiter]:
+def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: int) -> tuple[_Alike, Waiter]:
     """For `nodes` in slices of `size`, on ordinary room and with the rights of a queued job."""
     spec, topology, running = record.spec, state.topology, record.held is not None
     tenant = state.tenant_numbers.get(spec.tenant, NO_TENANT)
     anchor = any_node(record.held)
-    alike = _Alike(spec.constraints, spec.pod, size, nodes % size, tenant, running)
+    alike = _Alike(spec.constraints, spec.pod, size, nodes % size, tenant, running, shared_gpus)
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,
@@ -55,7 +59,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         priority=spec.priority,
         preempts_below=spec.preempts_below,
         stay_s=math.inf if running else stay_s(spec),
-        gpus=nodes * gpus_per_node(state, spec) if tenant != NO_TENANT else 0,
+        gpus=least_gpus(state, spec) if tenant != NO_TENANT else 0,
         tenant=tenant,
         alike=0,
         filter=0,
@@ -67,7 +71,7 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         gpu_type=ANY_TYPE if running or spec.gpu_type is None else topology.type_codes.get(spec.gpu_type, ANY_TYPE),
         spares=0 if spec.borrow else state.settings.spares.per_rack,
         within=spec.within,
-        shared_gpus=spec.gpus_per_node,
+        shared_gpus=shared_gpus,
         holds=FOR_PLAN if spec.borrow else FOR_PLAN | FOR_STANDBY,
         exclusive=spec.exclusive,
         spans_racks=spec.slice_level < topology.rack_level,
@@ -76,6 +80,29 @@ def _asking(state: State, record: Record, nodes: int, size: int) -> tuple[_Alike
         preempts=True,
         repairing=False,
     )
+
+
+def _asking_in_outline(state: State, record: Record, outline: Outline | None) -> tuple[_Alike, Waiter]:
+    """For a job with roles. Without an outline, anything may help it."""
+    slices, size, shared_gpus = (outline.slices, outline.size, outline.shared_gpus) if outline else (0, 1, 0)
+    alike, waiter = _asking(state, record, slices * size, size, shared_gpus)
+    waiter.has_roles, waiter.spans_racks, waiter.gpu_type = True, False, ANY_TYPE
+    return alike, waiter
+
+
+def _asking_to_start(state: State, record: Record) -> tuple[_Alike, Waiter]:
+    spec = record.spec
+    if spec.roles:
+        return _asking_in_outline(state, record, outline_of(state.topology, spec))
+    return _asking(state, record, spec.min_nodes, min(spec.slice, spec.min_nodes), spec.gpus_per_node)
+
+
+def _asking_to_grow(state: State, record: Record, held: Allocation) -> tuple[_Alike, Waiter]:
+    spec = record.spec
+    if held.roles is None:
+        return _asking(state, record, spec.slice, spec.slice, spec.gpus_per_node)
+    lacking = [role for role, pods in zip(spec.roles, np.bincount(held.roles), strict=True) if pods < role.pods]
+    return _asking_in_outline(state, record, outline_of_growth(state.topology, lacking))
 
 
 class Queue:
@@ -87,7 +114,7 @@ class Queue:
         self._growing: list[Key] = []  # in order
         self._head: Record | None = None
         self._head_from: Key | None = ()  # the head must be looked for, and is not before this. None: it is known.
-        self._too_many_slices: dict[_Alike, int] = {}  # so many would not fit even if all other jobs ended
+        self._too_many_slices: dict[Hashable, int] = {}  # so many would not fit even if all other jobs ended
         self._last_turn = (NO_JOB, NO_QUOTA)  # the head's number and standing
         self._rights_changed_at = 0
 
@@ -97,13 +124,13 @@ class Queue:
         return len(self.list) - len(self._growing)
 
     def add(self, record: Record) -> None:
-        spec, key = record.spec, (*self._order(record), record.order)
+        key = (*self._order(record), record.order)
         if record.held:
-            alike, waiter = _asking(self._state, record, spec.slice, spec.slice)
-            waiter.preempts, waiter.gpus = False, waiter.gpus // spec.slice * spec.min_nodes
+            alike, waiter = _asking_to_grow(self._state, record, record.held)
+            waiter.preempts = False
             insort(self._growing, key)
         else:
-            alike, waiter = _asking(self._state, record, spec.min_nodes, min(spec.slice, spec.min_nodes))
+            alike, waiter = _asking_to_start(self._state, record)
             if not self._head or key < self.list.key_of[self._head.id]:
                 self._look_for_head(key)
         self.list.add(record, key, alike, waiter)
@@ -119,6 +146,12 @@ class Queue:
         if alike not in self.list.alikes.uses:
             self._too_many_slices.pop(alike, None)
 
+    def reconsider(self, record: Record) -> None:
+        """Forget all that is known of what it could get."""
+        self._too_many_slices.pop(self.list.alike_of[record.id], None)
+        self.remove(record.id)
+        self.add(record)
+
     def ahead_of(self, job_id: str) -> int:
         """How many queued jobs come before it."""
         key = self.list.key_of[job_id]
@@ -133,16 +166,19 @@ class Queue:
             self._look_for_head(self.list.key_of[self._head.id])
         if self._too_many_slices and len(gained):
             nodes = as_bitmap(gained)
-            for alike in [alike for alike in self._too_many_slices if allows_any(self._state, alike.pod, nodes)]:
-                del self._too_many_slices[alike]
-                self._look_for_head(())
+            for alike in list(self._too_many_slices):
+                if isinstance(alike, _Alike) and allows_any(self._state, alike.pod, nodes):
+                    del self._too_many_slices[alike]
+                    self._look_for_head(())
 
     def count_gpus_again(self) -> None:
-        """What a job would add to its tenant's use depends on the sizes of the nodes that it could get."""
-        state, waiters = self._state, self.list.waiters
-        for record in map(self.list.record_at, range(len(self.list))):
-            if record.spec.tenant in state.tenant_numbers:
-                waiters["gpus"][state.number_of[record.id]] = record.spec.min_nodes * gpus_per_node(state, record.spec)
+        """What a job would add to its tenant's use depends on the sizes of nodes, and so does an outline."""
+        state = self._state
+        for record in list(map(self.list.record_at, range(len(self.list)))):
+            if record.spec.roles:
+                self.reconsider(record)
+            elif record.spec.tenant in state.tenant_numbers:
+                self.list.waiters["gpus"][state.number_of[record.id]] = least_gpus(state, record.spec)
 
     def head(self) -> Record | None:
         """The first queued job that would fit if all others ended. One that would not holds up nobody."""
@@ -166,7 +202,7 @@ class Queue:
         """How the queue stands now. It also wakes those to whom a change at its head gives further rights."""
         state, head = self._state, self.head()
         number = state.number_of[head.id] if head else NO_JOB
-        standing = quota_standing(state, head.spec, head.spec.min_nodes) if head else NO_QUOTA
+        standing = quota_standing(state, head.spec) if head else NO_QUOTA
         if head and any_backfilled and number != self._last_turn[0]:
             self.list.wake(head.id)
         if standing == OVER_QUOTA and (number, standing) != self._last_turn:
@@ -193,20 +229,28 @@ class Degraded:
         """It sleeps until one of its own racks improves, or there may be room for a damaged slice or for all of it."""
         state, held = self._state, record.held
         assert held
+        if record.spec.roles:
+            self.list.add(
+                record, repair_order(record), *self._with_rights(record, *_asking_in_outline(state, record, None))
+            )
+            return
         size, may_move_whole = min(held.sizes), may_change_home(record)
         has_a_choice = size < max(held.sizes) and not may_move_whole
         if has_a_choice and (damaged := held.slice_of()[failed_ranks(state, record)].tolist()):
             size = min(held.sizes[index] for index in damaged)
-        alike, waiter = _asking(state, record, size, size)
-        rights = rights_in_repair(state, record)
-        waiter.preempts_below, waiter.repairing, waiter.tenant = rights.preempts_below, rights.repairing, rights.tenant
-        waiter.gpus = waiter.holds = 0
+        alike, waiter = self._with_rights(record, *_asking(state, record, size, size, record.spec.gpus_per_node))
         waiter.nodes_to_rehouse = len(held.nodes) if may_move_whole else 0
         if len(held.sizes) == 1 or held.has_lost:  # then the slice may be free to go to another domain
             waiter.anchor = LOST
         if waiter.spans_racks:  # then a spare in another rack can stand in
             waiter.spares = 0
         self.list.add(record, repair_order(record), alike, waiter)
+
+    def _with_rights(self, record: Record, alike: _Alike, waiter: Waiter) -> tuple[_Alike, Waiter]:
+        rights = rights_in_repair(self._state, record)
+        waiter.preempts_below, waiter.repairing, waiter.tenant = rights.preempts_below, rights.repairing, rights.tenant
+        waiter.gpus = waiter.holds = 0
+        return alike, waiter
 
     def next_due(self, after: Key = (), before: Key | None = None) -> Record | None:
         if not self.list:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from rackfit.cluster.arrays import Int32s
-from rackfit.cluster.capacity import AS_IT_IS, requests_for
+from rackfit.cluster.capacity import AS_IT_IS
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import Outlook, Request
 from rackfit.cluster.state import State
@@ -56,8 +56,3 @@ def fits(state: State, requests: Sequence[Request], shape: Shape, outlook: Outlo
 def most_slices(state: State, requests: Sequence[Request], shape: Shape, outlook: Outlook = AS_IT_IS) -> int:
     """How many whole slices fit. Counting stops once the whole shape does."""
     return max((count.survey(state.fleet, request, outlook, shape, True)[1] for request in requests), default=0)
-
-
-def can_fit(state: State, spec: Spec, outlook: Outlook = AS_IT_IS) -> bool:
-    """At its least size, and with no regard for the queue or a plan."""
-    return fits(state, requests_for(state, spec), shape_of(state, spec, spec.min_nodes), outlook)

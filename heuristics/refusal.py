@@ -1,18 +1,27 @@
 """Why a job does not fit: what binds, by how much, and what could help."""
 
+import dataclasses
 from typing import NamedTuple
 
-from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, capacity_of, requests_for
-from rackfit.cluster.errors import quote, shortened, suggest
+from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, NO_AMOUNTS, capacity_of, requests_for
+from rackfit.cluster.errors import counted, quote, shortened, suggest
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook, Request
+from rackfit.cluster.kernel.tables import OUTSIDE
 from rackfit.cluster.limits import MAX_PRIORITY
 from rackfit.cluster.racks import Labels
+from rackfit.cluster.resources import PODS, Amounts, listed
+from rackfit.cluster.roles import level_name
 from rackfit.cluster.state import State
-from rackfit.heuristics.fit import fits, respecting, shape_of, survey
+from rackfit.heuristics.demand import Demand, RoleDemand, SliceDemand
+from rackfit.heuristics.fit import fits, shape_of, survey
 from rackfit.heuristics.kernel.count import BestHome
 from rackfit.heuristics.kernel.shape import Shape, covers
+from rackfit.heuristics.policy import Policy
+from rackfit.heuristics.rights import companion_of
+from rackfit.heuristics.roles.obstacles import proven_obstacle
+from rackfit.heuristics.roles.parts import Roles
 
 _NAMED_LABELS = 5
 
@@ -24,37 +33,81 @@ class Refusal(NamedTuple):
 
 
 def refusal(state: State, spec: Spec) -> Refusal:
+    refuse = _of_roles if spec.roles else _of_slices
+    found = refuse(state, spec)
+    if not spec.beside:
+        return found
+    where = f"it must be in the same {level_name(state.topology, spec.beside.level)} as job {quote(spec.beside.job)}"
+    if not found.never:
+        return Refusal(f"{found.reason.rstrip('.')}. Only room beside job {quote(spec.beside.job)} counts.")
+    if (anywhere := refuse(state, dataclasses.replace(spec, beside=None))).never:
+        return anywhere
+    if not (other := state.jobs.get(spec.beside.job)) or not other.held:
+        return Refusal(f"does not fit now: {where}, which {'has no nodes' if other else 'is not known'}.")
+    return Refusal(f"does not fit now: {where}, and would not fit there even if all other jobs ended.")
+
+
+def _of_slices(state: State, spec: Spec) -> Refusal:
     requests, shape = requests_for(state, spec), shape_of(state, spec, spec.min_nodes)
-    needs = _needs(state, spec, shape)
-    could_fit = fits(state, requests, shape, IF_EMPTY)
-    if not could_fit and not fits(state, requests, shape, IF_EMPTY_AND_HEALTHY):
+    needs, demand = _needs(state, spec, shape), SliceDemand(state, Policy(), requests, shape)
+    could_fit = demand.fits(IF_EMPTY)
+    if not could_fit and not demand.fits(IF_EMPTY_AND_HEALTHY):
         return Refusal(f"never fits this cluster: {needs}; {_why_never(state, spec, requests, shape)}", never=True)
     now = f"does not fit now: {needs}"
     homes = [survey(state, request, shape, AS_IT_IS) for request in requests]
     if any(covers(home.slices, home.fits_remainder, shape.slices, shape.remainder > 0) for home in homes):
-        return Refusal(_why_not_on_free_room(state, requests, shape, now))
-    has = _has(state, requests, shape, homes) + _other_free_nodes(state, requests, shape, homes)
+        return Refusal(_why_not_on_free_room(state, demand, now))
+    has = _has(state, requests, shape, homes) + _lacking(state, spec, requests, shape, AS_IT_IS)
+    has += _other_free_nodes(state, requests, shape, homes)
     if not could_fit:
-        return Refusal(f"{now}; {has}. Too many nodes are down or drained: it must wait for some to return.")
-    if spec.borrow:
-        preempting = "a borrower never preempts"
-    elif not spec.may_preempt:
-        preempting = "it preempts only borrowers, as may_preempt is false"
-    elif fits(state, requests, shape, Outlook(PREEMPTING, state.now, spec.preempts_below)):
-        preempting = "lower priorities could make room, but a quota or the queue protects it"
-    elif fits(state, requests, shape, Outlook(PREEMPTING, state.now, MAX_PRIORITY + 1.0)):
-        preempting = "so could a higher priority, by preempting"
-    else:
-        preempting = "preempting could not"
+        return Refusal(f"{now}; {has}. {_why_not_if_empty(state)}")
     scattered = max(home.nodes_anywhere for home in homes) >= shape.nodes
     helps = "Waiting or defragmenting" if scattered else "Waiting"
-    return Refusal(f"{now}; {has}. {helps} could help; {preempting}.", scattered=scattered)
+    return Refusal(f"{now}; {has}. {helps} could help; {_preempting(state, spec, demand)}.", scattered=scattered)
 
 
-def _why_not_on_free_room(state: State, requests: list[Request], shape: Shape, now: str) -> str:
-    if not fits(state, respecting(requests, FOR_PLAN), shape):
+def _of_roles(state: State, spec: Spec) -> Refusal:
+    roles = Roles(state, spec)
+    demand, could_fit = RoleDemand(roles), RoleDemand(roles).fits(IF_EMPTY)
+    if not could_fit and (never := proven_obstacle(roles, IF_EMPTY_AND_HEALTHY)):
+        return Refusal(f"never fits this cluster: even when it is empty, {never}.", never=True)
+    proven = proven_obstacle(roles, AS_IT_IS)
+    if not proven and demand.fits():
+        return Refusal(
+            _why_not_on_free_room(state, demand, f"does not fit now: needs {counted(spec.min_nodes, 'pod')}")
+        )
+    unproven = "each role fits alone, but a bounded search found no way to place them together, though there may be one"
+    now = f"does not fit now: {proven or unproven}."
+    if could_fit:
+        return Refusal(f"{now} Waiting could help; {_preempting(state, spec, demand)}.")
+    if demand.fits(IF_EMPTY_AND_HEALTHY):
+        return Refusal(f"{now} {_why_not_if_empty(state)}")
+    return Refusal(f"{now} A bounded search found no way to place it on the empty cluster either.")
+
+
+def _why_not_if_empty(state: State) -> str:
+    if state.column("outside_gpus").any() or state.fleet.amounts[OUTSIDE].any():
+        return "Too much is down, drained or used outside rackfit: it must wait for some to return."
+    return "Too many nodes are down or drained: it must wait for some to return."
+
+
+def _preempting(state: State, spec: Spec, demand: Demand) -> str:
+    if spec.borrow:
+        return "a borrower never preempts"
+    if not spec.may_preempt:
+        return "it preempts only borrowers, as may_preempt is false"
+    rights = Outlook(PREEMPTING, state.now, spec.preempts_below, companion=companion_of(state, spec))
+    if demand.fits(rights):
+        return "lower priorities could make room, but a quota or the queue protects it"
+    if demand.fits(rights._replace(preempts_below=MAX_PRIORITY + 1.0)):
+        return "so could a higher priority, by preempting"
+    return "preempting could not"
+
+
+def _why_not_on_free_room(state: State, demand: Demand, now: str) -> str:
+    if not demand.respecting(FOR_PLAN).fits():
         return f"{now}; the room for it is in racks that a plan is clearing. Waiting would help."
-    if state.gathering and not fits(state, respecting(requests, FOR_PLAN | FOR_QUEUE_HEAD), shape):
+    if state.gathering and not demand.respecting(FOR_PLAN | FOR_QUEUE_HEAD).fits():
         left_s = max(state.gathering.until - state.now, 0)
         return (
             f"{now}; the room for it is being gathered for job {quote(state.gathering.job)}, at the head of the "
@@ -63,23 +116,38 @@ def _why_not_on_free_room(state: State, requests: list[Request], shape: Shape, n
     return "there is room for it, which it gets when the queue next runs"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def _lacking(state: State, spec: Spec, requests: list[Request], shape: Shape, outlook: Outlook) -> str:
+    """The resources that bind, if the job would fit but for its resources."""
+
+    def fits_with(amounts: Amounts) -> bool:
+        asked = state.amounts.asked(amounts) if amounts else NO_AMOUNTS
+        return fits(
+            state, [request._replace(amounts=asked) for request in requests if asked is not None], shape, outlook
+        )
+
+    if not spec.resources or not fits_with(()):
+        return ""
+    if not fits_with(((spec.resources[0][0], 0),)):
+        return f", for lack of {PODS}"
+    short = [name for name, amount in spec.resources if not fits_with(((name, amount),))]
+    return f", for lack of {' and '.join(short)}" if short else ", as too few nodes have all of that at once"
 
 
 def _needs(state: State, spec: Spec, shape: Shape) -> str:
     levels = state.topology.levels
     text = (
-        f"needs {_count(shape.slices, 'node')}"
+        f"needs {counted(shape.slices, 'node')}"
         if shape.size == 1
-        else f"needs {_count(shape.slices, 'slice')} of {shape.size}"
+        else f"needs {counted(shape.slices, 'slice')} of {shape.size}"
     )
     if shape.remainder:
         text += f" and one of {shape.remainder}"
     if spec.gpus_per_node:
-        text += f" with {_count(spec.gpus_per_node, 'free GPU')} a node"
+        text += f" with {counted(spec.gpus_per_node, 'free GPU')} a node"
     if spec.gpu_type is not None:
         text += f" of type {spec.gpu_type}"
+    if spec.resources:
+        text += f" with {listed(spec.resources)} a node"
     if shape.within >= 0:
         text += f" in one {levels[shape.within]}"
     if shape.level != len(levels) - 1 and shape.size > 1:
@@ -126,7 +194,7 @@ def _other_free_nodes(state: State, requests: list[Request], shape: Shape, homes
         first_rack = topology.first_rack[shape.within].item(home.domain) if shape.within >= 0 else 0
         racks = topology.racks_around(first_rack, shape.within)
         if back := int(capacity_of(state, request._replace(holds=0), AS_IT_IS, racks).open.sum()) - home.nodes:
-            text += f"; {_count(back, 'other free node')} {'is' if back == 1 else 'are'} {' or '.join(causes)}"
+            text += f"; {counted(back, 'other free node')} {'is' if back == 1 else 'are'} {' or '.join(causes)}"
     return text
 
 
@@ -143,19 +211,24 @@ def _why_never(state: State, spec: Spec, requests: list[Request], shape: Shape) 
     topology = state.topology
     if not topology.size:
         return "the cluster has no nodes"
+    if missing := [name for name, _ in spec.resources if name not in topology.resources]:
+        return f"no node has {quote(missing[0])}"
+    if not topology.gpu_types:
+        return "no node has GPUs. For pods without any, give roles."
     if spec.gpu_type is not None and spec.gpu_type not in topology.gpu_types:
         return f"no node has that type. {suggest(spec.gpu_type, filter(None, topology.gpu_types))}"
     if not (sizes := state.specs.node_sizes(spec.gpu_type, spec.selector)):
         return f"no such node has the labels {_some_labels(spec.selector)}"
     if max(sizes) < spec.gpus_per_node:
-        return f"no such node has more than {_count(max(sizes), 'GPU')}"
-    beside = f", beside {_count(requests[0].spares, 'spare')} a rack" if requests[0].spares else ""
+        return f"no such node has more than {counted(max(sizes), 'GPU')}"
+    beside = f", beside {counted(requests[0].spares, 'spare')} a rack" if requests[0].spares else ""
     if _leaves_standbys(state, requests[0]):
         beside += ", beside the standbys"
+    beside += _lacking(state, spec, requests, shape, IF_EMPTY_AND_HEALTHY)
     one_domain = shape._replace(size=1, remainder=0, within=shape.level, per_rack=0)
     widest = max(survey(state, request, one_domain, IF_EMPTY_AND_HEALTHY).nodes for request in requests)
     if widest < shape.size:
         advice = " Use a smaller slice, or a higher slice_level." if widest else ""
-        return f"no {topology.levels[shape.level]} has more than {_count(widest, 'node')} for it{beside}.{advice}"
+        return f"no {topology.levels[shape.level]} has more than {counted(widest, 'node')} for it{beside}.{advice}"
     homes = [survey(state, request, shape, IF_EMPTY_AND_HEALTHY) for request in requests]
     return f"even when empty, {_has(state, requests, shape, homes)}{beside}."

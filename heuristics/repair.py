@@ -15,10 +15,11 @@ from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
+from rackfit.heuristics.demand import SliceDemand
 from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside, stand_ins_for
 from rackfit.heuristics.fit import shape_of
 from rackfit.heuristics.policy import Policy
-from rackfit.heuristics.rights import preempt, rights_of
+from rackfit.heuristics.rights import companion_of, preempt, rights_of
 from rackfit.heuristics.victims import Preemption
 
 Action = Literal["swap", "reclaim", "move", "preempt", "shrink", "degraded"]
@@ -59,8 +60,12 @@ def rights_in_repair(state: State, record: Record) -> Outlook:
     remedies, spec = state.settings.remedies, record.spec
     reclaims = "reclaim" in remedies and not spec.borrow
     if "preempt" in remedies:
-        return rights_of(state, spec, 0, repairing=reclaims)
-    return Outlook(PREEMPTING, state.now, repairing=reclaims)
+        return rights_of(state, spec, running=True, repairing=reclaims)
+    return Outlook(PREEMPTING, state.now, repairing=reclaims, companion=companion_of(state, spec))
+
+
+def loss_of_shrinking(state: State, record: Record, dropped_gpus: float) -> float:
+    return dropped_gpus * state.settings.timing.regrow_s + state.held_gpus(record) * record.spec.restart_s
 
 
 def may_change_home(record: Record) -> bool:
@@ -69,7 +74,7 @@ def may_change_home(record: Record) -> bool:
     assert held
     spec, size = record.spec, held.sizes[0]
     has_several_slices = max(len(held.nodes), spec.nodes) > size  # or had, before it shrank
-    may_move = spec.within >= 0 and record.started_at is not None and has_several_slices
+    may_move = spec.within >= 0 and not spec.roles and record.started_at is not None and has_several_slices
     return may_move and held.sizes == cut(len(held.nodes), size)
 
 
@@ -86,7 +91,7 @@ def another_home(state: State, policy: Policy, record: Record) -> Remedy | None:
     for requests in (ordinary, with_standbys) if "move" in allowed else ():
         if nodes := policy.place(state, requests, shape):
             return Remedy("move", ranks, nodes)
-    found = preempt(state, policy.choose_victims, with_standbys, shape, rights_in_repair(state, record))
+    found = preempt(state, SliceDemand(state, policy, with_standbys, shape), rights_in_repair(state, record))
     if not isinstance(found, Preemption):
         return None
     action: Action = "move" if all(victim.spec.borrow for victim in found.victims) else "preempt"
@@ -113,7 +118,7 @@ class Mender:
             self._ask()
         own = [node for node in self._held.nodes[span].tolist() if node != LOST]
         ranks, size, stand_ins = failed.nonzero()[0] + span.start, span.stop - span.start, None
-        with_spares = [self._ordinary[0]._replace(spares=0, holds=0)] if own else []
+        with_spares = [request._replace(spares=0, holds=0) for request in self._ordinary]
         if own and try_in_place:
             stand_ins = stand_ins_for(state, spec, own[0], len(ranks))
             if "swap" in allowed and (nodes := policy.place(state, with_spares, stand_ins)):
@@ -132,16 +137,18 @@ class Mender:
 
         options, rights = [_NO_REMEDY], rights_in_repair(state, self._record)
         if size <= self.droppable_nodes and "shrink" in allowed:
-            gpus, part = state.held_gpus(self._record), size / len(self._held.nodes)
-            loss = gpus * part * state.settings.timing.regrow_s + gpus * spec.restart_s
+            loss = loss_of_shrinking(
+                state, self._record, state.held_gpus(self._record) * (size / len(self._held.nodes))
+            )
             options.append(_Option(loss, _SHRINK, Remedy("shrink", whole)))
         if stand_ins and isinstance(
-            found := preempt(state, policy.choose_victims, with_spares, stand_ins, rights), Preemption
+            found := preempt(state, SliceDemand(state, policy, with_spares, stand_ins), rights), Preemption
         ):
             options.append(self._option(found, ranks, in_place=True))
         if slot and ("move" in allowed or "preempt" in allowed):
             ceiling = min(option.loss_gpu_s for option in options) + 1
-            if isinstance(found := preempt(state, policy.choose_victims, requests, slot, rights, ceiling), Preemption):
+            found = preempt(state, SliceDemand(state, policy, requests, slot), rights, ceiling)
+            if isinstance(found, Preemption):
                 options.append(self._option(found, whole, in_place=False))
             elif ceiling == math.inf and not slot.per_rack and spec.within < 0:
                 self._no_slot_of.add(size)  # every slice of this size would search the same racks

@@ -17,7 +17,7 @@ from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.settings import REMEDIES, Settings, Spares
 from rackfit.cluster.state import State
 from rackfit.engine.api import with_standbys
-from rackfit.heuristics.fit import can_fit
+from rackfit.heuristics.demand import can_fit
 from rackfit.heuristics.refusal import refusal
 from rackfit.sim import faults
 from rackfit.sim.faults import DAY_S, Outage

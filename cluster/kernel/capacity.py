@@ -2,7 +2,7 @@
 
 A Request says which nodes the job may use. An Outlook says which jobs to suppose gone. A node is open if it suits the
 request and has the GPUs and resources. A rack's room is its open nodes, less what the spare rule and exclusive jobs
-keep back. pods.py applies the same rules to the pods of a role.
+keep back. heuristics/kernel/pods.py applies the same rules to the pods of a role.
 
 tables.py explains the fields of the rows. `+ 0` widens a narrow field to the 64 bits that the compiler expects there.
 """

@@ -198,7 +198,8 @@ def strength_of(fleet: Fleet, outlook: Outlook) -> tuple[int, float]:
 
 
 @inlined
-def _has_the_priority(fleet: Fleet, outlook: Outlook, number: int, nodes: int) -> bool:
+def has_the_priority(fleet: Fleet, outlook: Outlook, number: int, nodes: int) -> bool:
+    """To get so many whole nodes of the rack; or for 0 nodes, to make anybody there leave."""
     if not fleet.has_bounds[number]:
         work_out_bounds(fleet, number, outlook.now)
     sort, priority = strength_of(fleet, outlook)
@@ -215,8 +216,8 @@ def room_at_most_now(fleet: Fleet, request: Request, number: int) -> int:
 def may_give(fleet: Fleet, request: Request, outlook: Outlook, number: int, nodes: int) -> bool:
     """False if the rack can't give that many nodes, even when all have left who must give way."""
     if is_ordinary(fleet, request):
-        return _has_the_priority(fleet, outlook, number, nodes)
-    return _has_the_priority(fleet, outlook, number, 0) or room_at_most_now(fleet, request, number) >= nodes
+        return has_the_priority(fleet, outlook, number, nodes)
+    return has_the_priority(fleet, outlook, number, 0) or room_at_most_now(fleet, request, number) >= nodes
 
 
 @inlined
@@ -224,10 +225,10 @@ def room_at_most(fleet: Fleet, request: Request, outlook: Outlook, number: int) 
     """No less than the rack's room under the outlook, which is NOW or PREEMPTING."""
     if is_ruled_out(fleet, request, number):
         return 0
-    if outlook.kind == NOW or not _has_the_priority(fleet, outlook, number, 0):
+    if outlook.kind == NOW or not has_the_priority(fleet, outlook, number, 0):
         return room_at_most_now(fleet, request, number)
     rack = fleet.racks[number]
     nodes = min(rack.healthy_nodes, rack.width - (0 if rack.holds & ~request.holds else rack.held_nodes))
-    while nodes > 0 and is_ordinary(fleet, request) and not _has_the_priority(fleet, outlook, number, nodes):
+    while nodes > 0 and is_ordinary(fleet, request) and not has_the_priority(fleet, outlook, number, nodes):
         nodes = min(nodes, BOUNDED_NODES) - 1
     return nodes

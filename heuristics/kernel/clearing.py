@@ -22,7 +22,7 @@ from rackfit.cluster.kernel.capacity import (
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int32, Row, Table
 from rackfit.cluster.kernel.tables import NO_NODE, NO_ROLE, ClaimRow, Fleet
-from rackfit.heuristics.kernel.prices import LOST_WORK, WAITING_TIME, price_for
+from rackfit.heuristics.kernel.prices import LOST_WORK, WAITING_TIME, price_for, ranks_to_spare
 from rackfit.heuristics.kernel.shape import Shape, covers, slices_in
 from rackfit.heuristics.kernel.sorting import set_key
 
@@ -202,14 +202,8 @@ def spare_if_needless(problem: Problem, victim: Victim) -> None:
 
 @inlined
 def can_drop_a_slice(problem: Problem, claim: ClaimRow) -> bool:
-    """Whether the claim's job can spare its slice, besides those that it has dropped already."""
-    fleet = problem.fleet
-    if claim.role == NO_ROLE:
-        to_spare = fleet.jobs[claim.job].droppable_nodes - fleet.chains[claim.job].dropped_nodes
-    else:
-        role = fleet.roles[role_row(fleet, claim)]
-        to_spare = role.droppable_pods - role.dropped_pods
-    return problem.objective != WAITING_TIME and slice_size(fleet, claim) <= to_spare
+    is_enough = slice_size(problem.fleet, claim) <= ranks_to_spare(problem.fleet, claim)
+    return is_enough and problem.objective != WAITING_TIME
 
 
 @inner

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from rackfit.cluster.kernel.capacity import Outlook
+from rackfit.cluster.kernel.capacity import Outlook, role_row
 from rackfit.cluster.kernel.compiling import inlined
-from rackfit.cluster.kernel.tables import JobRow
+from rackfit.cluster.kernel.tables import NO_ROLE, ClaimRow, Fleet, JobRow
 
 # What a search makes least.
 LOST_WORK = 0
@@ -49,6 +49,15 @@ def wait_for(job: JobRow, now: float) -> float:
     if job.yields_to_head:
         return 0.0
     return job.ends_at - now if now < job.ends_at < math.inf else UNKNOWN_WAIT_S
+
+
+@inlined
+def ranks_to_spare(fleet: Fleet, claim: ClaimRow) -> int:
+    """How many the claim's role, or else its job, can lose by shrinking, besides any that a search has dropped."""
+    if claim.role == NO_ROLE:
+        return fleet.jobs[claim.job].droppable_nodes - fleet.chains[claim.job].dropped_nodes
+    role = fleet.roles[role_row(fleet, claim)]
+    return role.droppable_pods - role.dropped_pods
 
 
 @inlined

@@ -1,0 +1,47 @@
+"""Giving a job that runs more slices, on free room. Those that it has stay as they are."""
+
+from msgspec.structs import replace
+
+from rackfit.cluster.allocation import LOST, Allocation, in_role_order, joined
+from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
+from rackfit.cluster.job import Spec
+from rackfit.cluster.record import Record
+from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering_for, room_for_head
+from rackfit.engine.handovers import with_nodes
+from rackfit.engine.ledger import Ledger
+from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside
+from rackfit.heuristics.fit import most_slices
+from rackfit.heuristics.roles.parts import Roles
+from rackfit.heuristics.roles.place import more_pods
+
+
+def grow(ledger: Ledger, record: Record, spec: Spec) -> bool:
+    """By as many slices as fit, towards the size in `spec`; but not at all, unless it then has the least size there."""
+    held, record = record.held, replace(record, spec=spec)
+    assert held
+    head = head_before(ledger, record.id, spec)
+    if head and not is_gathering_for(ledger, head.id):
+        if not _more(ledger, record, held, FOR_PLAN):
+            return False
+        ledger.gather(room_for_head(ledger, head))
+    if not (more := _more(ledger, record, held, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN)):
+        return False
+    grown = in_role_order(spec.roles, joined([held, more])) if spec.roles else joined([held, more])
+    ledger.write("grown", [with_nodes(ledger, record, grown, None, "resized")])
+    if not head:
+        give_up_if_taken(ledger, more.nodes)
+    return True
+
+
+def _more(ledger: Ledger, record: Record, held: Allocation, holds: int) -> Allocation | None:
+    state, spec = ledger.state, record.spec
+    if spec.roles:
+        return more_pods(Roles(state, spec, holds, state.number_of[record.id]), held)
+    shape = shape_beside(state, spec, held, (spec.nodes - len(held.nodes)) // spec.slice, spec.slice)
+    requests = requests_beside(state, record, any_node(held), holds)
+    slices = min(most_slices(state, requests, shape), shape.slices)
+    if not slices or len(held.nodes) + slices * spec.slice < spec.min_nodes:
+        return None
+    present = held.present().nodes
+    near = present.item(-1) if len(present) else LOST
+    return place_near(state, ledger.policy.place, requests, shape._replace(slices=slices), near)

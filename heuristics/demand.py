@@ -1,0 +1,115 @@
+"""What a job asks for, in one form whether it has roles or not: all that admission and preemption need to know."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from rackfit.cluster.allocation import Allocation
+from rackfit.cluster.capacity import AS_IT_IS, requests_for
+from rackfit.cluster.job import Spec
+from rackfit.cluster.kernel.capacity import Outlook, Request
+from rackfit.cluster.state import State
+from rackfit.heuristics import fit
+from rackfit.heuristics.kernel.shape import Shape
+from rackfit.heuristics.policy import Policy
+from rackfit.heuristics.roles import place as place_roles
+from rackfit.heuristics.roles.outline import outline_of, requests_and_shape
+from rackfit.heuristics.roles.parts import Roles
+from rackfit.heuristics.roles.victims import cheapest_victims
+from rackfit.heuristics.victims import Preemption, Shortfall
+
+_BUILT_IN = Policy()
+
+
+class Demand(Protocol):
+    """It holds only until the state changes. All but `on_free_room` are about the job's least size."""
+
+    def respecting(self, holds: int) -> "Demand":
+        """The same, but keeping off these sorts of hold as well."""
+
+    def fits(self, outlook: Outlook = AS_IT_IS) -> bool: ...
+
+    def most_slices(self, outlook: Outlook = AS_IT_IS) -> int:
+        """As in a Shortfall. Counting stops once they are enough."""
+
+    def on_free_room(self, *, least: bool = False) -> Allocation | None:
+        """An elastic job takes as many slices as fit, unless only the `least` is wanted."""
+
+    def victims(self, rights: Outlook, objective: int, ceiling: float) -> Preemption | Shortfall:
+        """As from a VictimChoice."""
+
+
+@dataclass(slots=True)
+class SliceDemand:
+    """Of a job without roles, or of some of its slices."""
+
+    state: State
+    policy: Policy
+    requests: list[Request]
+    shape: Shape
+    slices_if_elastic: int = 0  # the most that it wants
+
+    def respecting(self, holds: int) -> "SliceDemand":
+        requests = fit.respecting(self.requests, holds)
+        return SliceDemand(self.state, self.policy, requests, self.shape, self.slices_if_elastic)
+
+    def fits(self, outlook: Outlook = AS_IT_IS) -> bool:
+        return fit.fits(self.state, self.requests, self.shape, outlook)
+
+    def most_slices(self, outlook: Outlook = AS_IT_IS) -> int:
+        return fit.most_slices(self.state, self.requests, self.shape, outlook)
+
+    def on_free_room(self, *, least: bool = False) -> Allocation | None:
+        shape = self.shape
+        if (most := self.slices_if_elastic) and not least:
+            slices = min(most, fit.most_slices(self.state, self.requests, shape._replace(slices=most)))
+            if slices < shape.slices:
+                return None
+            shape = shape._replace(slices=slices)
+        return self.policy.place(self.state, self.requests, shape)
+
+    def victims(self, rights: Outlook, objective: int, ceiling: float) -> Preemption | Shortfall:
+        return self.policy.choose_victims(self.state, self.requests, self.shape, rights, objective, ceiling)
+
+
+@dataclass(slots=True)
+class RoleDemand:
+    """Its slices are those of its outline. Where they don't fit, no search is made."""
+
+    roles: Roles
+
+    def respecting(self, holds: int) -> "RoleDemand":
+        return RoleDemand(self.roles.varied(holds=self.roles.request.holds | holds))
+
+    def _count(self, outlook: Outlook) -> tuple[int, bool]:
+        """The slices that fit, and whether they are enough."""
+        roles = self.roles
+        if not (outline := outline_of(roles.state.topology, roles.spec)):
+            return 0, True
+        slices = fit.most_slices(roles.state, *requests_and_shape(roles, outline), outlook)
+        return slices, slices >= outline.slices
+
+    def fits(self, outlook: Outlook = AS_IT_IS) -> bool:
+        return self._count(outlook)[1] and place_roles.fits(self.roles, outlook)
+
+    def most_slices(self, outlook: Outlook = AS_IT_IS) -> int:
+        return self._count(outlook)[0]
+
+    def on_free_room(self, *, least: bool = False) -> Allocation | None:
+        return place_roles.place(self.roles, least=least) if self._count(AS_IT_IS)[1] else None
+
+    def victims(self, rights: Outlook, objective: int, ceiling: float) -> Preemption | Shortfall:
+        slices, may_fit = self._count(rights)
+        return (cheapest_victims(self.roles, rights, objective, ceiling) if may_fit else None) or Shortfall(slices)
+
+
+def demand_of(state: State, spec: Spec, policy: Policy = _BUILT_IN, holds: int = 0) -> Demand:
+    """For a job that has no nodes. A policy has no say in where one with roles goes."""
+    if spec.roles:
+        return RoleDemand(Roles(state, spec, holds))
+    requests, shape = requests_for(state, spec, holds), fit.shape_of(state, spec, spec.min_nodes)
+    return SliceDemand(state, policy, requests, shape, spec.nodes // spec.slice if spec.elastic else 0)
+
+
+def can_fit(state: State, spec: Spec, outlook: Outlook = AS_IT_IS) -> bool:
+    """At its least size, and with no regard for the queue or a plan."""
+    return demand_of(state, spec).fits(outlook)

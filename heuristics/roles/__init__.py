@@ -1,0 +1,1 @@
+"""Jobs with roles: placing them, choosing their victims, growing and repairing them. search.py is the heart."""
