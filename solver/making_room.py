@@ -23,6 +23,7 @@ from rackfit.heuristics.defrag.greedy import greedy
 from rackfit.heuristics.defrag.naming import step_of
 from rackfit.heuristics.defrag.options import Goal, Options
 from rackfit.heuristics.defrag.scene import Scene, companions, is_ending
+from rackfit.heuristics.demand import demand_of
 from rackfit.heuristics.extend import place_near, requests_beside, shape_beside, stand_ins_for
 from rackfit.heuristics.fit import fits, inside, shape_of
 from rackfit.heuristics.kernel.shape import Shape
@@ -189,7 +190,7 @@ def _place_in_order(state: State, wanted: dict[str, Spec]) -> dict[str, Allocati
     """Up to the first that does not fit."""
     placed = {}
     for job_id, spec in wanted.items():
-        if not (held := place_best(state, requests_for(state, spec), shape_of(state, spec, spec.min_nodes))):
+        if not (held := demand_of(state, spec).on_free_room(least=True)):
             break
         if job_id in state.jobs:
             state.remove([job_id])
