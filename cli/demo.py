@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from rackfit.cli.output import as_hostlist, console, count, victims, where
+from rackfit.cli.output import as_hostlist, console, count, roles_text, victims, where
 from rackfit.cli.plan_report import compared, gpu_hours
 from rackfit.cluster import Job, generate, save
 from rackfit.cluster.kernel import compiling
@@ -17,6 +17,17 @@ from rackfit.service import Client
 from rackfit.service.process import running_server
 
 T = TypeVar("T")
+
+_SERVER = Job(
+    id="serve",
+    within="block",
+    priority=5,
+    roles=[
+        {"name": "router", "pods": 1, "gpus": 0, "resources": {"cpu": 8}},
+        {"name": "prefill", "pods": 8, "gpus": 2, "resources": {"cpu": 30, "memory": "200Gi"}, "within": "rack"},
+        {"name": "decode", "pods": 32, "gpus": 4, "resources": {"cpu": 120}, "layers": [{"level": "rack", "size": 16}]},
+    ],
+)
 
 
 def _timed(call: Callable[[], T]) -> tuple[T, float]:
@@ -38,7 +49,7 @@ def run(racks: int) -> None:
     console.print(f"A cluster of {racks * 72:,} GPUs: {racks:,} NVL72 racks, 2 spare nodes in each", style="bold")
     with tempfile.TemporaryDirectory() as folder:
         path, start = Path(folder, "cluster.json"), time.perf_counter()
-        save(generate(racks, spares="per-rack:2"), path)
+        save(generate(racks, spares="per-rack:2", resources={"cpu": 144, "memory": "900Gi"}), path)
         with running_server(path) as (address, _), Client(address) as client:
             _say(time.perf_counter() - start, f"made it, and started a server on {address}")
             _place(client, racks)
@@ -56,6 +67,8 @@ def _place(client: Client, racks: int) -> None:
     _say(statistics.median(times), "one slice of 64 GPUs (the median of 21)", where(client.job("small-0").slices))
     job, seconds = _timed(lambda: client.place(Job(id="finetune", nodes=256, within="block", priority=5)))
     _say(seconds, "1,024 GPUs inside one block", where(job.slices))
+    job, seconds = _timed(lambda: client.place(_SERVER))
+    _say(seconds, "a server of three roles in one block, each pod with its CPUs and memory", roles_text(job.roles))
     sandboxes = [Job(id=f"sandbox-{i}", gpus=1) for i in range(min(1000, racks))]
     jobs, seconds = _timed(lambda: client.place_batch(sandboxes))
     nodes = {job.slices[0].nodes[0] for job in jobs}

@@ -7,7 +7,7 @@ from pathlib import Path
 from rackfit.cli import output
 from rackfit.cli.output import print_json, print_table
 from rackfit.cli.source import Source, check_output
-from rackfit.cluster import InputError, Job
+from rackfit.cluster import InputError
 from rackfit.cluster.files import jobs_in
 from rackfit.engine import JobState, Repair
 
@@ -67,9 +67,7 @@ def resize(source: Source, job_id: str, size: int, role: str, as_json: bool) -> 
     with source.opened(changing=True) as scheduler:
         job = scheduler.resize(job_id, size, role=role)
     _print_jobs([job], as_json)
-    request = job.request or Job(id=job_id)
-    sizes = [one["pods"] for one in request.roles or () if role in ("", one["name"])] or [job.nodes]
-    return int(size not in sizes and job.request is not None)
+    return int(job.reason.startswith("did not grow"))
 
 
 def _repair_row(repair: Repair) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ def run(server: str, after: int | None, as_json: bool) -> None:
                 output.print_json(_as_json(event))
             else:
                 clock = time.strftime("%H:%M:%S", time.localtime(event.at))
-                print(f"{event.revision:>6} {clock} {event.kind:10} {_as_text(event)}".rstrip(), flush=True)
+                print(f"{event.revision:>6} {clock} {event.kind:10} {as_text(event)}".rstrip(), flush=True)
 
 
 def _as_json(event: Event) -> dict[str, Any]:
@@ -34,7 +34,7 @@ def _as_json(event: Event) -> dict[str, Any]:
     } | {name: output.as_hostlist(getattr(event, name)) for name in _LISTS}
 
 
-def _as_text(event: Event) -> str:
+def as_text(event: Event) -> str:
     job, repair = event.job, event.repair
     if job is None:
         lists = [f"{name} {output.as_hostlist(getattr(event, name))}" for name in _LISTS if getattr(event, name)]

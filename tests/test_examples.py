@@ -5,7 +5,9 @@ import sys
 
 from support.pictures import snapshot
 
-from rackfit.cluster import Job
+from rackfit.cluster import Job, load, load_jobs
+from rackfit.cluster.invariants import check
+from rackfit.engine import Engine
 
 
 def exists(pid):
@@ -51,3 +53,20 @@ def test_the_orchestrator_stops_its_processes_when_nobody_reads_its_output(root,
         finally:
             orchestrator.terminate()
     assert (orchestrator.returncode, list(filter(exists, pids))) == (0, [])
+
+
+def test_the_training_job_and_the_server_fit_their_cluster_together(root):
+    engine = Engine(load(root / "examples" / "roles-cluster.yaml"))
+    jobs = [job for name in ("training", "serving") for job in load_jobs(root / "examples" / f"{name}.yaml")]
+    train, serve = engine.place_batch(jobs)
+    check(engine.view.state)
+    path_of = {node.name: tuple(node.path) for node in engine.nodes()}
+
+    def racks_of_runs(nodes, size):
+        return [len({path_of[node] for node in nodes[i : i + size]}) for i in range(0, len(nodes), size)]
+
+    assert racks_of_runs(train.roles["worker"], 64) == [1, 1]
+    assert racks_of_runs(serve.roles["prefill"], 8) + racks_of_runs(serve.roles["decode"], 4) == [1] * 7
+    assert len(set(serve.roles["router"])) == 2
+    for job in (train, serve):
+        assert len({path_of[node][0] for nodes in job.roles.values() for node in nodes}) == 1

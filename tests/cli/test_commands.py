@@ -76,14 +76,22 @@ def test_a_server_that_has_gone_is_a_clear_error(rackfit, serve):
 
 
 def test_generate_writes_what_status_reads(rackfit):
-    rackfit("generate", "--gpus", 10_000, "--fill", 0.5, "--out", "made.yaml")
-    assert rackfit("status", "made.yaml", "--json").json["racks"] == 139
+    rackfit("generate", "--gpus", 10_000, "--fill", 0.5, "--cpu", 2, "--out", "made.yaml")
+    figures = rackfit("status", "made.yaml", "--json").json
+    assert (figures["racks"], figures["resources"]) == (139, {"cpu": {"total": 5004, "idle": 5004}})
     assert "Each mark is a rack" in rackfit("status", "made.yaml").stdout
 
 
 def test_the_demo_runs_to_its_end(rackfit):
     printed = rackfit("demo", "--racks", 256).stdout
-    for outcome in ("64 slices in", "swap: slice 1", "move: slice 1", "urgent is placed", "research is placed"):
+    for outcome in (
+        "64 slices in",
+        "; decode: r",
+        "swap: slice 1",
+        "move: slice 1",
+        "urgent is placed",
+        "research is placed",
+    ):
         assert outcome in printed
 
 

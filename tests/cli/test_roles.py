@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rackfit.cli import jobs, nodes, rack_map, status
+from rackfit.cli import jobs, nodes, rack_map, status, watch
 from rackfit.cli.source import Source
 from rackfit.cluster.state import State
 
@@ -70,3 +70,23 @@ def test_status_counts_and_draws_nodes_with_no_gpus_apart(source, printed):
     } <= set(printed())
     rack_map.print_overview(State(source.read()))
     assert printed()[0] == "r0 #6c"
+
+
+def test_a_role_is_resized_on_a_server_and_a_watcher_hears_of_its_pods(rackfit, serve, write):
+    client = serve(write(CLUSTER))
+    events = client.watch()
+    resized = rackfit("resize", f"grpc://{client.address}", "serve", 4, "--role", "decode", "--json")
+    (job,) = resized.json["jobs"]
+    assert (len(job["roles"]["decode"]), job["notice"]["roles"]["decode"]) == (4, ["r1n0", "r1n0"])
+    assert watch.as_text(next(events)) == "serve must leave r1n0 with 2 pods of decode (resized)"
+
+
+def test_a_job_that_cannot_grow_at_once_exits_with_1(write, printed):
+    source = Source(str(write("nodes: [{names: 'n[0-1]', path: [r]}]\njobs: [{id: a, slice: 1, slices: [n0]}]")))
+    assert [jobs.resize(source, "a", size, "", False) for size in (2, 3)] == [0, 1]
+    assert "did not grow" in printed()[-1]
+
+
+def test_a_repair_names_the_role_and_its_ranks(source, printed):
+    assert jobs.fail(source, "r1n0", False) == 0
+    assert printed() == ["job pods action nodes", "serve decode ranks 4-5 swap r1n1 x2"]

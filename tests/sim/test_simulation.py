@@ -132,3 +132,30 @@ def test_a_job_waits_for_the_cpus_beside_another(write):
 def test_a_bad_job_in_a_jobs_file_is_named(write, job, message):
     with pytest.raises(InputError, match=message):
         run_jobs(write, f"jobs:\n- {{id: a, nodes: 1, duration_s: 1}}\n- {job}")
+
+
+TRAIN = """
+- id: train
+  duration_s: 14400
+  roles:
+    - {name: launcher, pods: 1, gpus: 0, resources: {cpu: 16}, exclude: "r[0-1]n[0-1]"}
+    - {name: worker, pods: 12, gpus: 1, layers: [{level: node, size: 4}], %s}
+"""
+
+
+def test_a_job_with_roles_is_booked_by_its_gpus_and_one_with_none_still_runs(write):
+    etl = "- {id: etl, duration_s: 18000, roles: [{name: p, pods: 3, gpus: 0, resources: {cpu: 9}, exclude: c}]}"
+    outcome, gpu_hours = run_jobs(write, TRAIN % "" + etl)
+    assert (outcome.finished, gpu_hours) == (2, {"useful": 48, "no_demand": 27})
+
+
+def test_an_elastic_role_goes_on_more_slowly_after_a_fault(write):
+    outcome, gpu_hours = run_jobs(write, TRAIN % "min_pods: 8", "r0n0,9000,1e9")
+    # Two hours are kept, and half of one is lost. After a restart, the other two take three on 8 of 12 GPUs.
+    assert (outcome.repairs["shrink"], outcome.days * 24) == (1, pytest.approx(6))
+    assert (gpu_hours["useful"], gpu_hours["lost"], gpu_hours["down"]) == (48, 10, 14)
+
+
+def test_the_failure_of_its_launchers_node_stops_a_job(write):
+    outcome, gpu_hours = run_jobs(write, TRAIN % "", "c,3600,3960")
+    assert (outcome.finished, gpu_hours["degraded"], gpu_hours["lost"]) == (1, 1.2, 6)
