@@ -18,7 +18,7 @@ import numpy as np
 from msgspec.structs import astuple, fields
 
 from rackfit.cluster import hostlist
-from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.allocation import LOST, Allocation, gpu_columns
 from rackfit.cluster.arrays import Int64s, ranges, run_lengths, run_starts
 from rackfit.cluster.job import BesideSpec, Spec
 from rackfit.cluster.racks import Kind, Rack, natural
@@ -64,11 +64,16 @@ def _of_allocation(topology: Topology, one: Allocation) -> Any:
     return {name: pods.of_array(array) for name, array in arrays.items()}
 
 
-def _allocation(topology: Topology, value: Any) -> Allocation:
+def _allocation(topology: Topology, value: Any, spec: Spec | None = None) -> Allocation:
+    """A notice whose nodes have all left the cluster has no row of GPUs, so only its `spec` says how long one is."""
     if type(value) is dict:
         places, sizes, indices, roles = (pods.array(value[name]) for name in ("nodes", "sizes", "gpus", "roles"))
-        return Allocation(topology.nodes_at(places), tuple(sizes.tolist()), indices, LOST in places, roles)
+        assert spec
+        rows = indices.reshape(-1, gpu_columns(spec.roles))
+        return Allocation(topology.nodes_at(places), tuple(sizes.tolist()), rows, LOST in places, roles)
     places, sizes, indices, has_lost = value
+    if spec and indices == []:
+        indices = np.empty((0, spec.gpus_per_node))
     return Allocation(nodes(topology, places), tuple(sizes), gpus(indices), has_lost)
 
 
@@ -122,12 +127,12 @@ def of_record(topology: Topology, one: Record) -> Any:
 
 def record(topology: Topology, value: Any) -> Record:
     named = version_1.named_record(value) if type(value) is list else value
-    named["spec"] = _spec(named["spec"])
+    named["spec"] = spec = _spec(named["spec"])
     if "held" in named:
-        named["held"] = _allocation(topology, named["held"])
+        named["held"] = _allocation(topology, named["held"], spec)
     if handover := named.get("handover"):
         allocations = {
-            name: _allocation(topology, handover[name]) for name in ("leaving", "target") if name in handover
+            name: _allocation(topology, handover[name], spec) for name in ("leaving", "target") if name in handover
         }
         named["handover"] = Handover(**handover | allocations)
     named = {name: tuple(value) if type(value) is list else value for name, value in named.items()}

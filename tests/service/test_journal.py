@@ -22,6 +22,7 @@ from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
 from rackfit.cluster.job import Specs
 from rackfit.cluster.record import Record
+from rackfit.engine import Engine
 from rackfit.engine.answers import event_of
 from rackfit.engine.events import JobChanged, Mended
 from rackfit.proto import scheduler_pb2 as pb
@@ -120,6 +121,19 @@ def test_a_job_with_roles_and_its_repair_are_kept_exactly_and_in_little_room(pod
     ):
         assert type(read) is type(written) and np.array_equal(read, written)
     assert len(text) < 1000 + pods // 5
+
+
+@pytest.mark.parametrize(
+    "size",
+    [{"nodes": 2, "slice": 1, "gpus_per_node": 3}, {"roles": [{"name": "r", "pods": 2, "gpus": 3, "min_pods": 1}]}],
+)
+def test_a_notice_whose_nodes_have_all_left_can_be_added_to_after_a_restart(size):
+    engine = racks("..")
+    engine.place(Job(id="a", **size))
+    engine.update_nodes(remove=engine.resize("a", 1).notice.nodes)
+    engine = Engine(images.cluster_of(images.image_of(engine.snapshot())))
+    engine.place(Job(id="urgent", nodes=1, priority=1))
+    assert engine.job("a").notice.nodes == ["r0n0"]
 
 
 def test_an_image_keeps_what_nodes_have_and_what_is_used_there():
