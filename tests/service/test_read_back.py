@@ -21,6 +21,8 @@ TEXTS = [
     *("", " ", "<<", "null", "~", "no", "007", "1e3", "NaN", "lost", "*a", "a: b", "#", "```", "SwitchName=s"),
     *('"', "\\", "é", "\n", "\0", "\x85", "\u2028", "\ufeff", "\U0001f600" * 253, '"' * 253, "9" * 253, "x" * 2000),
 ]
+QUANTITIES = [0, 1, 0.1, 5e-324, 2**50, 2**50 + 1, -1, math.inf, math.nan, "1n", "1Pi", "1e3", "007", "1.10", "+.5", ""]
+RESOURCES = [{"cpu": quantity} for quantity in QUANTITIES] + [{"pods": 1}, {"gpus": 1}, {}]
 JOB_VALUES = {
     **dict.fromkeys(("grace_s", "restart_s", "duration_s"), NUMBERS),
     **dict.fromkeys(("priority", "slice", "min_nodes", "gpus_per_node", "max_slices_per_rack"), WHOLES),
@@ -28,6 +30,16 @@ JOB_VALUES = {
     **dict.fromkeys(("borrow", "exclusive", "may_preempt"), (True, False)),
     "exclude": ["", "r0n0", "r0n[0,0,1]", ["r1n0", "", "r0n1"]],
     "selector": [{text: "a"} for text in TEXTS] + [{"a": text} for text in TEXTS],
+    "resources": RESOURCES,
+    "beside": [{"job": job, "level": level} for job in ("j1", "any", *TEXTS) for level in ("block", "node")],
+}
+ROLE_VALUES = {
+    **dict.fromkeys(("pods", "gpus", "min_pods", "max_per_node"), (*WHOLES, 2**21 - 2)),
+    **dict.fromkeys(("name", "group", "gpu_type"), TEXTS),
+    **dict.fromkeys(("balanced", "compact"), (True, False)),
+    **{name: JOB_VALUES[name] for name in ("exclude", "selector", "resources")},
+    "within": ["", "block", "rack", "node"],
+    "layers": [[], [{"level": "node", "size": 1}], [{"level": "block", "size": 2}, {"level": "rack", "size": 1}]],
 }
 LONGEST = dict.fromkeys(("min_run_s", "borrower_grace_s", "kill_s", "degraded_s", "flap_window_s", "flap_hold_s"), 1e11)
 CLUSTER = snapshot(
@@ -36,6 +48,7 @@ CLUSTER = snapshot(
     timing=LONGEST | {"min_run_s": 0, "flap_failures": 1},
     planning={"mode": "off", "step_timeout_s": 1e11, "moves_in_flight": 1},
 )
+CLUSTER["nodes"] = [entry | {"resources": {"cpu": "1Pi", "pods": 8}} for entry in CLUSTER["nodes"]]
 
 
 class ExtremeCaller:
@@ -46,7 +59,8 @@ class ExtremeCaller:
         self.pick = self.random.choice
 
     def run(self, count):
-        calls = [self.place] * 3 + [self.update, self.resize, self.report, self.add_node, self.plan, self.end]
+        calls = [self.place, self.place_roles] * 2
+        calls += [self.update, self.resize, self.report, self.add_node, self.plan, self.end]
         for _ in range(count):
             call = self.pick(calls)
             try:
@@ -69,13 +83,22 @@ class ExtremeCaller:
         usual = {"id": self.text(f"j{self.random.randrange(99)}"), "priority": self.random.randrange(3)}
         self.scheduler.place(Job(nodes=self.pick([1, 1, 2, 4, 2**22]), **usual | fields), queue=True)
 
+    def place_roles(self):
+        roles = [{"name": "a", "pods": 2, "gpus": 0}, {"name": "b", "pods": 2, "min_pods": 1, "gpus": 1}]
+        for name in self.random.sample(list(ROLE_VALUES), 2):
+            self.pick(roles)[name] = self.pick(ROLE_VALUES[name])
+        name = self.pick(list(JOB_VALUES))
+        fields = {"priority": self.random.randrange(3), name: self.pick(JOB_VALUES[name])}
+        self.scheduler.place(Job(id=f"j{self.random.randrange(99)}", roles=roles, **fields), queue=True)
+
     def update(self):
         values = {"priority": WHOLES, "checkpoint_at": NUMBERS, "exclude": JOB_VALUES["exclude"]}
         name = self.pick(list(values))
         self.scheduler.update_job(self.job().id, **{name: self.pick(values[name])})
 
     def resize(self):
-        self.scheduler.resize(self.job().id, self.pick([*WHOLES, 4, 8]))
+        job = self.job()
+        self.scheduler.resize(job.id, self.pick([*WHOLES, 4, 8]), role=self.pick(["", *job.roles]))
 
     def report(self):
         self.scheduler.report_nodes(**{self.pick(["down", "up", "up"]): self.node()})
@@ -84,7 +107,9 @@ class ExtremeCaller:
         nodes = Nodes(
             names=self.text(self.node()),
             path=[self.text("b0"), self.text("r0")],
-            gpus=self.pick([4, 4, 1, 64, 65]),
+            gpus=self.pick([4, 4, 0, 1, 64, 65]),
+            resources={"cpu": 8, self.text("memory"): self.pick([1, self.pick(QUANTITIES)])},
+            used=self.pick([{}, {}, {"gpus": 1}, self.pick(RESOURCES)]),
             gpu_type=self.text(""),
             labels={self.text("a"): self.text("b")},
         )
@@ -145,7 +170,7 @@ def test_after_any_accepted_calls_a_server_restarts_and_backs_up(serve, rackfit,
         client.process.wait()
         client = serve(None, "--state", tmp_path / "state")
         assert saved(client.snapshot(), tmp_path / "a.json") == before
-    assert len(accepted) == 7
+    assert len(accepted) == 8
     assert "holds" in rackfit("backup", tmp_path / "state", tmp_path / "backup").stdout
 
 
