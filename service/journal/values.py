@@ -64,17 +64,15 @@ def _of_allocation(topology: Topology, one: Allocation) -> Any:
     return {name: pods.of_array(array) for name, array in arrays.items()}
 
 
-def _allocation(topology: Topology, value: Any, spec: Spec | None = None) -> Allocation:
-    """A notice whose nodes have all left the cluster has no row of GPUs, so only its `spec` says how long one is."""
+def _allocation(topology: Topology, value: Any, columns: int = 0) -> Allocation:
+    """`columns` is the length of a row of GPUs. A notice whose nodes have all left the cluster has no row to tell."""
     if type(value) is dict:
         places, sizes, indices, roles = (pods.array(value[name]) for name in ("nodes", "sizes", "gpus", "roles"))
-        assert spec
-        rows = indices.reshape(-1, gpu_columns(spec.roles))
+        rows = indices.reshape(-1, columns)
         return Allocation(topology.nodes_at(places), tuple(sizes.tolist()), rows, LOST in places, roles)
-    places, sizes, indices, has_lost = value
-    if spec and indices == []:
-        indices = np.empty((0, spec.gpus_per_node))
-    return Allocation(nodes(topology, places), tuple(sizes), gpus(indices), has_lost)
+    places, sizes, lists, has_lost = value
+    gpu_rows = np.empty((0, columns), np.int64) if lists == [] else gpus(lists)
+    return Allocation(nodes(topology, places), tuple(sizes), gpu_rows, has_lost)
 
 
 def gpus(value: Any) -> Int64s | None:
@@ -128,11 +126,12 @@ def of_record(topology: Topology, one: Record) -> Any:
 def record(topology: Topology, value: Any) -> Record:
     named = version_1.named_record(value) if type(value) is list else value
     named["spec"] = spec = _spec(named["spec"])
+    columns = gpu_columns(spec.roles) if spec.roles else spec.gpus_per_node
     if "held" in named:
-        named["held"] = _allocation(topology, named["held"], spec)
+        named["held"] = _allocation(topology, named["held"], columns)
     if handover := named.get("handover"):
         allocations = {
-            name: _allocation(topology, handover[name], spec) for name in ("leaving", "target") if name in handover
+            name: _allocation(topology, handover[name], columns) for name in ("leaving", "target") if name in handover
         }
         named["handover"] = Handover(**handover | allocations)
     named = {name: tuple(value) if type(value) is list else value for name, value in named.items()}
