@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.pictures import snapshot
 
-from rackfit.cluster import InputError, Job
+from rackfit.cluster import InputError, Job, Nodes
 
 FRAGMENTED = snapshot("a...", "xx..", jobs={"a": {"movable": True}})
 
@@ -45,6 +45,17 @@ def test_by_default_a_blocked_job_brings_advice_and_nothing_moves(serve):
     assert client.job("w").status == "queued"
     client.apply_plan(client.advised_plan())
     assert obey_until(client, events, "placed").job.id == "w"
+
+
+def test_it_plans_around_jobs_with_roles_and_nodes_with_no_gpus(serve):
+    client = serve(FRAGMENTED, "--planner", "apply")
+    client.update_nodes([Nodes(names="c[0-3]", path=["b0", "c"], gpus=0, resources={"cpu": 8})])
+    roles = [{"name": "head", "pods": 1, "gpus": 0, "resources": {"cpu": 1}}, {"name": "rank", "pods": 2, "gpus": 2}]
+    pods = client.place(Job(id="pods", roles=roles, exclude="r0n[0-3]")).roles
+    events = client.watch()
+    client.place(Job(id="w", nodes=4), queue=True)
+    assert obey_until(client, events, "placed").job.id == "w"
+    assert client.job("pods").roles == pods
 
 
 def test_in_apply_mode_a_stale_plan_is_made_again(serve):

@@ -13,6 +13,7 @@ from rackfit.engine import Engine
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client
+from rackfit.service.journal.backup import backup, restore
 from rackfit.service.process import running_server
 
 RESOURCES = {"cpu": 64, "memory": "512Gi", "pods": 16}
@@ -61,13 +62,13 @@ def idle_server():
         yield client
 
 
-def test_a_server_answers_as_the_engine_does_and_so_does_the_one_that_takes_over(write, postgres):
+def test_a_server_answers_as_the_engine_does_and_so_do_its_successor_and_its_backup(write, postgres, tmp_path):
     engine, events = Engine(read_snapshot(CLUSTER)), []
     engine.subscribe(events.append)
     *_, repairs, shrinking = answers = live(engine)
     assert {repair.role for repair in repairs} == {"router", "decode"}
     assert shrinking.notice.role_gpus["decode"] and not shrinking.notice.roles["router"]
-    arguments = write(CLUSTER), "--state", postgres.new_database()
+    arguments = write(CLUSTER), "--state", (url := postgres.new_database())
     with Process(*arguments) as leader, Process(*arguments) as follower:
         with Client(leader.address) as client:
             assert live(client) == answers
@@ -79,16 +80,9 @@ def test_a_server_answers_as_the_engine_does_and_so_does_the_one_that_takes_over
             heard = list(islice(client.watch(0), len(events)))
     assert told(heard) == told(events)
     assert heard[-1].job.notice.roles == shrinking.notice.roles
-
-
-def test_a_backup_keeps_pods_their_notice_and_resources(serve, rackfit, tmp_path):
-    first = serve(CLUSTER, "--state", tmp_path / "state")
-    live(first)
-    rackfit("backup", tmp_path / "state", tmp_path / "backup")
-    rackfit("restore", tmp_path / "backup", tmp_path / "restored")
-    second = serve(None, "--state", tmp_path / "restored")
-    assert [dataclasses.replace(job, revision=first.job("serve").revision) for job in second.jobs()] == first.jobs()
-    assert second.nodes() == first.nodes()
+    backup(url, tmp_path / "backup")
+    restored = Engine(restore(tmp_path / "backup", str(tmp_path / "restored")))
+    assert (restored.nodes(), restored.job("serve").roles) == (engine.nodes(), shrinking.roles)
 
 
 def test_a_caller_with_only_the_proto_runs_roles_on_a_stream(serve):
