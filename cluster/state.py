@@ -81,6 +81,7 @@ class State:
         self.jobs: dict[str, Record] = {}  # oldest first
         self.number_of: dict[str, int] = {}  # a job's number indexes the tables. It is used again after the job ends.
         self.records: list[Record | None] = [None]  # by number
+        self.beside: dict[str, set[str]] = {}  # by id, perhaps of no known job: the jobs that must be beside it
         self._unused_numbers: list[int] = []
         self._row_timers: list[tuple[float, str]] = []  # a heap: when time alone changes a job's row
         # By tenant: its borrowers' GPU-seconds so far, their GPUs now, and since when.
@@ -208,6 +209,8 @@ class State:
             old = self.records[number]
             self.jobs[record.id] = self.records[number] = record
             numbered.append((number, record))
+            if record.spec.beside:
+                self.beside.setdefault(record.spec.beside.job, set()).add(record.id)
             if record.spec.borrow:
                 self._count_lending(record.spec.tenant, old, record)
             if min_run_s or record.backfilled:
@@ -222,6 +225,10 @@ class State:
             self.records[number] = None
             self._unused_numbers.append(number)
             numbered.append((number, Record(id=job_id, spec=old.spec)))
+            if old.spec.beside:
+                self.beside[old.spec.beside.job].remove(job_id)
+                if not self.beside[old.spec.beside.job]:
+                    del self.beside[old.spec.beside.job]
             if old.spec.borrow:
                 self._count_lending(old.spec.tenant, old, None)
         self._write(numbered)

@@ -222,8 +222,11 @@ class ByRole(Mapping[str, T]):
 
     def __getitem__(self, name: str) -> T:
         if name not in self._known:
-            self._known[name] = self._read(self._held.only(np.asarray(self._held.roles) == self._index_of[name]))
+            self._known[name] = self._read(self.pods(name))
         return self._known[name]
+
+    def pods(self, name: str) -> Allocation:
+        return self._held.only(np.asarray(self._held.roles) == self._index_of[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._index_of)

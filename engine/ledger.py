@@ -34,7 +34,6 @@ class Ledger:
         self.queue, self.degraded, self.promises = Queue(state, self.policy.order), Degraded(state), Promises(state)
         self.job_timers: list[tuple[float, str]] = []  # a heap, as is `node_timers`. An entry may be out of date.
         self.backfilled: set[str] = set()
-        self.companions: dict[str, set[str]] = {}  # by id: the jobs that must be beside it
         self.moving: set[str] = set()  # by a plan
         # Those that may have a failed node, and have not been looked at since.
         bereft = (record for record in state.jobs.values() if record.held and record.held.has_lost)
@@ -80,7 +79,7 @@ class Ledger:
                 self._unindex(old, None if kind == "released" else record)
             if kind != "released":
                 self._index(record, old)
-        if self.companions:
+        if state.beside:
             self._wake_those_beside(records)
 
     def write_repairs(self, record: Record, repairs: Sequence[Mended]) -> None:
@@ -92,13 +91,13 @@ class Ledger:
         )
         self._unindex(old, record)
         self._index(record, old)
-        if self.companions:
+        if state.beside:
             self._wake_those_beside([record])
 
     def _wake_those_beside(self, records: Sequence[Record]) -> None:
         """Where they may go has changed with these jobs' nodes."""
         state = self.state
-        for job_id in sorted({job_id for record in records for job_id in self.companions.get(record.id, ())}):
+        for job_id in sorted({job_id for record in records for job_id in state.beside.get(record.id, ())}):
             if job_id in self.queue.list:
                 self.queue.reconsider(state.jobs[job_id])
             if job_id in self.degraded.list:
@@ -120,10 +119,6 @@ class Ledger:
             self.needs_pass = self.needs_pass or new is None or not new.held  # the head may be another now
         if old.degraded_until is not None:
             self.degraded.list.remove(job_id)
-        if old.spec.beside:
-            self.companions[old.spec.beside.job].remove(job_id)
-            if not self.companions[old.spec.beside.job]:
-                del self.companions[old.spec.beside.job]
         if old.backfilled:
             self.backfilled.remove(job_id)
         if old.handover:
@@ -134,8 +129,6 @@ class Ledger:
         if record.awaiting and job_id not in self.promises.blockers:
             self.promises.note(record)
             self.needs_pass = self.needs_pass or record.spec.takes_resources
-        if record.spec.beside:
-            self.companions.setdefault(record.spec.beside.job, set()).add(job_id)
         if record.backfilled:
             self.backfilled.add(job_id)
         if record.degraded_until is not None:

@@ -83,7 +83,7 @@ class RoleDemand:
     def _count(self, outlook: Outlook) -> tuple[int, bool]:
         """The slices that fit, and whether they are enough."""
         roles = self.roles
-        if not (outline := outline_of(roles.state.topology, roles.spec)):
+        if not (outline := outline_of(roles.state.topology, roles.spec, roles.level_of)):
             return 0, True
         slices = fit.most_slices(roles.state, *requests_and_shape(roles, outline), outlook)
         return slices, slices >= outline.slices

@@ -29,6 +29,8 @@ def why_it_stays(state: State, record: Record, *, assume_movable: bool = False) 
         return "it is not movable"
     if record.spec.takes_resources or record.spec.beside:
         return "plans move no job that has roles, resources or beside"
+    if beside := state.beside.get(record.id):
+        return f"job {quote(min(beside))} must be beside it"
     if record.status != "placed" or (record.held and record.held.has_lost):
         return f"it is {record.status}"
     if record.moved_at is not None and state.now < record.moved_at + limits.move_interval_s:
@@ -78,7 +80,7 @@ def _check_nodes(state: State, record: Record, held: Allocation, target: Allocat
     new = target.only(np.array([rank not in has for rank in _gpus_by_rank(target)]))
     nodes, rows = new.nodes, state.fleet.nodes
     if new.gpus is None:
-        is_taken: Bools = rows["claims"][nodes] > 0
+        is_taken: Bools = (rows["idle_gpus"][nodes] < rows["gpus"][nodes]) & (state.health[nodes] == 0)
     else:
         idle = idle_gpu_indices(state.fleet, nodes)
         is_taken = np.array([not set(gpus) <= set(free) for gpus, free in zip(new.gpus.tolist(), idle, strict=True)])

@@ -58,13 +58,14 @@ def read_states(fleet: Fleet, racks: Int64s, states: Int64s, totals: Int64s) -> 
 
 @compiled
 def read_occupants(fleet: Fleet, nodes: Int64s, jobs: Int64s) -> None:
-    """Fill in a job that is on each node now: one that has yet to leave it comes before one that it is promised to."""
+    """Fill in a job that is on each node now: one with GPUs there if any, and one that has yet to leave if any."""
     for i in range(len(nodes)):
-        jobs[i], index = 0, fleet.nodes[nodes[i]].first_claim
+        jobs[i], best, index = 0, -1, fleet.nodes[nodes[i]].first_claim
         while index != NO_CLAIM:
             claim = fleet.claims[index]
-            if claim.leaving or jobs[i] == 0:
-                jobs[i] = claim.job
+            standing = 2 * (claim.gpus != 0) + claim.leaving
+            if standing > best:
+                jobs[i], best = claim.job, standing
             index = claim.next_on_node
 
 

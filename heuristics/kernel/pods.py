@@ -28,7 +28,18 @@ from rackfit.cluster.kernel.capacity import (
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int32, Row, Table
-from rackfit.cluster.kernel.tables import DOWN, IDLE, NO_CLAIM, NO_JOB, NO_NODE, NO_ROLE, OUTSIDE, STATED, Fleet
+from rackfit.cluster.kernel.tables import (
+    DOWN,
+    IDLE,
+    NO_CLAIM,
+    NO_JOB,
+    NO_NODE,
+    NO_ROLE,
+    OUTSIDE,
+    STATED,
+    UNUSUAL,
+    Fleet,
+)
 from rackfit.heuristics.kernel.bounds import has_the_priority
 from rackfit.heuristics.kernel.pick import choose_gpus
 
@@ -220,8 +231,8 @@ def _by_summary(fleet: Fleet, sketch: SketchTables, pod: Pod, outlook: Outlook, 
 
 
 @inlined
-def _offers_nothing(fleet: Fleet, pod: Pod, outlook: Outlook, number: int) -> bool:
-    if pod.request.shared_gpus and outlook.kind == NOW and fleet.glances[number].idle_nodes == 0:
+def _offers_nothing(fleet: Fleet, pod: Pod, outlook: Outlook, number: int, piece: int) -> bool:
+    if outlook.kind == NOW and fleet.racks[number].idle_gpus < piece * pod.request.shared_gpus:
         return True
     has_no_such_nodes = pod.room == NODES_WITHOUT_GPUS and fleet.racks[number].cpu_nodes == 0
     return has_no_such_nodes or is_ruled_out(fleet, pod.request, number)
@@ -242,18 +253,26 @@ def count_racks(
     as_it_is: Outlook,
     racks: Int64s,
     wanted: int,
+    piece: int,
+    most_gpus: int,
     some: Int64s,
     pods: Int64s,
     tightest: Int64s,
 ) -> tuple[int, int]:
-    """List in `some` those of the racks that take any `pods`. Returns their count, and the most that a node takes.
+    """List in `some` those of the racks that take a `piece` or more, with their `pods`.
 
+    Returns their count, and the most that a node of theirs takes.
     `tightest` gets, for each, the least that any of its nodes takes which takes all that are `wanted`; or else 0.
+    No node has more than `most_gpus`.
     """
     count = most = 0
+    needs_idle_gpus = outlook.kind == NOW and pod.request.shared_gpus > 0
+    least_nodes = -(-piece // (most_gpus // pod.request.shared_gpus or 1)) if needs_idle_gpus else 0
     for number in racks:
+        if needs_idle_gpus and fleet.glances[number].idle_nodes < least_nodes:
+            continue
         there = _outlook_in(fleet, outlook, as_it_is, number)
-        if _offers_nothing(fleet, pod, there, number):
+        if _offers_nothing(fleet, pod, there, number, piece):
             continue
         nodes, each = _by_summary(fleet, sketch, pod, there, number)
         total, least = nodes * each, each if each >= wanted else 0
@@ -263,7 +282,7 @@ def count_racks(
             for one in sketch.pods[: fleet.racks[number].width]:
                 total, each = total + one, max(each, one)
                 least = one if one >= wanted and (least == 0 or one < least) else least
-        if total:
+        if total >= piece:
             some[count], pods[count], tightest[count] = number, total, least
             count, most = count + 1, max(most, each)
     return count, most
@@ -291,6 +310,19 @@ def count_nodes(
                 nodes[count], pods[count], rack_at[count] = fleet.members[rack.first + i], sketch.pods[i], at
                 count += 1
     return count
+
+
+@compiled
+def add_up_idle_gpus(fleet: Fleet, racks: Int64s, starts: Int64s, unit: int, idle: Int64s, whole: Int64s) -> None:
+    """For each run of racks: all its `idle` GPUs, and about those on `whole` free nodes, by the `unit` in each rack."""
+    for i in range(len(starts)):
+        all_gpus = whole_gpus = 0
+        for number in racks[starts[i] : starts[i + 1] if i + 1 < len(starts) else len(racks)]:
+            glance = fleet.glances[number]
+            all_gpus += fleet.racks[number].idle_gpus
+            gpus = (glance.free_nodes if glance.usual_room == UNUSUAL else glance.usual_room) * glance.node_gpus
+            whole_gpus += gpus - gpus % unit if gpus >= unit else 0
+        idle[i], whole[i] = all_gpus, whole_gpus
 
 
 @inlined

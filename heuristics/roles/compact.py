@@ -12,7 +12,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import Int64s, ranges, run_lengths, run_starts
 from rackfit.cluster.kernel.capacity import Outlook
-from rackfit.heuristics.kernel.pods import Pod
+from rackfit.heuristics.kernel.pods import LEFTOVERS, Pod
 from rackfit.heuristics.kernel.sharing import EVENLY, IN_ORDER, LAST_TIGHTEST, share_out
 from rackfit.heuristics.roles.parts import Part
 from rackfit.heuristics.roles.rooms import Rooms, rooms_upward
@@ -21,7 +21,7 @@ from rackfit.heuristics.roles.sketch import Pick, RackCounts, Sketch
 
 def pick_compactly(sketch: Sketch, part: Part, pod: Pod, outlook: Outlook, racks: Int64s) -> Pick | None:
     """None only if the part does not fit. The cost is the count of domains at each level, from the top."""
-    topology, counts = sketch.state.topology, sketch.count_racks(pod, outlook, racks, part.pods)
+    topology, counts = sketch.state.topology, sketch.count_racks(part, pod, outlook, racks)
     is_gathered = part.compact or part.balanced
     highest = (
         topology.rack_level if is_gathered else max([-1, *(at for at, n in part.layers.items() if n == part.pods)])
@@ -37,6 +37,8 @@ def pick_compactly(sketch: Sketch, part: Part, pod: Pod, outlook: Outlook, racks
     for home, way in _attempts(part, counts, levels):
         pick = _descend(sketch, part, pod, outlook, levels, home, way)
         best = pick if best is None or pick.cost < best.cost else best
+        if pod.room == LEFTOVERS:  # it only fills gaps, and how many hardly matters
+            break
         if best.cost[-1] * counts.most_on_a_node < part.pods + counts.most_on_a_node and _has_fewest(best, levels):
             break
     return best
@@ -44,7 +46,8 @@ def pick_compactly(sketch: Sketch, part: Part, pod: Pod, outlook: Outlook, racks
 
 def _has_fewest(pick: Pick, levels: Sequence[Rooms]) -> bool:
     """Whether fewer domains would be too few at every level above nodes, even if all were as large as the largest."""
-    return all((pick.cost[rooms.level] - 1) * rooms.pods.max() < pick.part.pods for rooms in levels[1:])
+    open_to_doubt = levels[1:] if len(levels[0].pods) > 1 else levels[2:]  # one home's children are always fewest
+    return all((pick.cost[rooms.level] - 1) * rooms.pods.max() < pick.part.pods for rooms in open_to_doubt)
 
 
 def _attempts(part: Part, counts: RackCounts, levels: Sequence[Rooms]) -> Iterator[tuple[int, int]]:

@@ -62,7 +62,7 @@ def _best_home(sketch: Sketch, part: Part, pod: Pod, outlook: Outlook, level: in
     topology = sketch.state.topology
     layers = {at: size for at, size in part.layers.items() if at > level}
     pod = pod._replace(together=layers.get(topology.rack_level + 1, 1))
-    counts = sketch.count_racks(pod, outlook, everywhere(topology).racks, part.pods)
+    counts = sketch.count_racks(part._replace(layers=layers), pod, outlook, everywhere(topology).racks)
     for rooms in rooms_upward(topology, layers, counts):
         if rooms.level == level:
             return int(rooms.pods.max()), rooms.racks.item(rooms.pods.argmax())
@@ -113,6 +113,8 @@ def _of_a_bond(roles: Roles, bond: Bond, need: Part) -> str:
     lacking = (
         counted(need.pods, "GPU") if need.gpus else f"enough {_name_of(roles, int(need.kinds[0].amounts.argmax()))}"
     )
+    if len(need.layers) > 1:
+        lacking += " in whole slices"
     if not level:
         return f"{who} each fit alone, but the cluster does not have {lacking} for them together"
     return f"{who} must share one {level}, and none has {lacking} for them together"

@@ -13,7 +13,7 @@ from rackfit.cluster.roles import RoleSpec
 from rackfit.cluster.topology import Topology
 from rackfit.heuristics.fit import shape_of
 from rackfit.heuristics.kernel.shape import Shape
-from rackfit.heuristics.roles.parts import Roles, levels_of, pods_per_node
+from rackfit.heuristics.roles.parts import Roles, job_tie, levels_of, pods_per_node
 
 
 class Outline(NamedTuple):
@@ -33,9 +33,9 @@ def _outline(topology: Topology, index: int, role: RoleSpec, pods: int, within: 
     return Outline(index, slices, size, shared_gpus, min(within, topology.rack_level))
 
 
-def outline_of(topology: Topology, spec: Spec) -> Outline | None:
+def outline_of(topology: Topology, spec: Spec, levels: list[int] | None = None) -> Outline | None:
     """That of the role which needs most nodes at its least size. None if no role has GPUs."""
-    levels = levels_of(spec)
+    levels = levels or levels_of(job_tie(spec))
     outlines = (_outline(topology, i, role, role.min_pods, levels[i]) for i, role in enumerate(spec.roles) if role.gpus)
     return max(outlines, key=lambda outline: outline.slices * outline.size, default=None)
 

@@ -130,9 +130,8 @@ def ties_of(job: Tie, index: int) -> list[Tie]:
     return ties
 
 
-def levels_of(spec: Spec) -> list[int]:
+def levels_of(job: Tie) -> list[int]:
     """By role: the lowest level in one domain of which it must sit."""
-    job = job_tie(spec)
     return [max(tie.level for tie in ties_of(job, index)) for index in job.roles]
 
 
@@ -152,7 +151,8 @@ class Roles:
         """The job respects `holds`. `owner` is its number, if it has nodes."""
         self.state, self.spec, self._owner = state, spec, owner
         self.request = self._filtered(request_for(state, spec, ANY_TYPE, holds, owner), spec.pod)
-        self.tie, self.level_of = job_tie(spec), levels_of(spec)
+        self.tie = job_tie(spec)
+        self.level_of = levels_of(self.tie)
         self.kinds = [self._kinds_of(index, role) for index, role in enumerate(spec.roles)]
 
     def varied(self, **fields: Any) -> "Roles":
@@ -225,9 +225,21 @@ def _joint(topology: Topology, bond: Bond, units: int, gpus: int, amounts: Int64
     return Part(NO_INDEX, units, gpus, {bond.level: units}, [pod])
 
 
-def all_gpus(topology: Topology, bond: Bond) -> Part:
-    """Pods of one GPU, as many as the bond needs in all. Where they don't fit, it can't."""
-    return _joint(topology, bond, gpus_in(bond), 1, NO_AMOUNTS)
+def gpus_by_rack(topology: Topology, bond: Bond) -> tuple[int, int]:
+    """How many of its GPUs are in slices that sit in a rack, and the number of which each rack gives a multiple."""
+    sliced = [part for part in bond.parts if part.gpus and topology.rack_level in part.layers]
+    unit = gcd(*(part.gpus * part.layers[topology.rack_level] for part in sliced))
+    return sum(part.gpus * part.pods for part in sliced), unit or 1
+
+
+def all_gpus(topology: Topology, bond: Bond) -> Iterator[Part]:
+    """Pods of one GPU, as many as the bond needs in all, and in its racks' slices. Where they don't fit, it can't."""
+    gpus, (sliced, unit) = gpus_in(bond), gpus_by_rack(topology, bond)
+    if sliced < gpus or bond.level >= topology.rack_level:
+        yield _joint(topology, bond, gpus, 1, NO_AMOUNTS)
+    if sliced and bond.level < topology.rack_level:
+        part = _joint(topology, bond, sliced, 1, NO_AMOUNTS)
+        yield part._replace(layers={**part.layers, topology.rack_level: unit})
 
 
 def all_resources(topology: Topology, bond: Bond) -> Iterator[Part]:

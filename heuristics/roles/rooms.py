@@ -26,12 +26,23 @@ def domains_of(topology: Topology, level: int, racks: Ints) -> Int64s:
     return topology.domain_of[level][racks] if level >= 0 else np.zeros(len(racks), np.int64)
 
 
+def first_racks(topology: Topology, level: int, racks: Int64s) -> Int64s:
+    """Where in `racks` each domain of the level starts."""
+    if level < 0:
+        return np.zeros(min(len(racks), 1), np.int64)
+    return (
+        topology.first_rack[level][:-1]
+        if len(racks) == len(topology.racks)
+        else run_starts(topology.domain_of[level][racks])
+    )
+
+
 def rooms_upward(topology: Topology, layers: dict[int, int], counts: RackCounts) -> Iterator[Rooms]:
     """From the racks to the whole cluster. There are none if no rack takes a pod."""
     racks, pods, loose, first_child = counts.racks, counts.pods, counts.pods, NO_NODES
     for level in range(topology.rack_level, -2, -1) if len(racks) else ():
         if level < topology.rack_level:
-            first_child = run_starts(domains_of(topology, level, racks))
+            first_child = first_racks(topology, level, racks)
             were_alike, racks, pods = pods is loose, racks[first_child], np.add.reduceat(pods, first_child)
             loose = pods if were_alike else np.add.reduceat(loose, first_child)
         if (size := layers.get(level, 1)) > 1:
@@ -44,7 +55,7 @@ def homes_for(sketch: Sketch, part: Part, outlook: Outlook, racks: Int64s, level
     topology = sketch.state.topology
     is_home = np.zeros(topology.domains(level) if level >= 0 else 1, np.bool_)
     for pod in part.kinds:
-        for rooms in rooms_upward(topology, part.layers, sketch.count_racks(pod, outlook, racks, part.pods)):
+        for rooms in rooms_upward(topology, part.layers, sketch.count_racks(part, pod, outlook, racks)):
             if rooms.level == level:
                 is_home[domains_of(topology, level, rooms.racks[rooms.pods >= part.pods])] = True
                 break

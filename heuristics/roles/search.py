@@ -11,16 +11,26 @@ from itertools import islice
 import numpy as np
 
 from rackfit.cluster.allocation import LOST
-from rackfit.cluster.arrays import Floats, Int64s, ranges, run_lengths, run_starts
+from rackfit.cluster.arrays import Floats, Int64s, ranges, run_lengths
 from rackfit.cluster.kernel.capacity import CLEARED, NOW, Outlook
 from rackfit.cluster.kernel.tables import NO_NODE
 from rackfit.cluster.topology import Topology
 from rackfit.heuristics.kernel.pod_prices import add_harm
-from rackfit.heuristics.kernel.pods import ANY_ROOM, LEFTOVERS, NODES_WITHOUT_GPUS, Pod
+from rackfit.heuristics.kernel.pods import ANY_ROOM, LEFTOVERS, NODES_WITHOUT_GPUS, Pod, add_up_idle_gpus
 from rackfit.heuristics.roles.cheapest import pick_cheapest
 from rackfit.heuristics.roles.compact import pick_compactly
-from rackfit.heuristics.roles.parts import Bond, Gang, Part, Scope, all_gpus, all_resources, gpus_in, outward
-from rackfit.heuristics.roles.rooms import domains_of, homes_for
+from rackfit.heuristics.roles.parts import (
+    Bond,
+    Gang,
+    Part,
+    Scope,
+    all_gpus,
+    all_resources,
+    gpus_by_rack,
+    gpus_in,
+    outward,
+)
+from rackfit.heuristics.roles.rooms import domains_of, first_racks, homes_for
 from rackfit.heuristics.roles.sketch import Pick, Sketch
 
 # In units of Sketch.work, not in time, so that the same state always gives the same answer.
@@ -62,7 +72,7 @@ def obstacle(sketch: Sketch, gang: Gang, outlook: Outlook, scope: Scope) -> tupl
 def _needs(topology: Topology, bond: Bond) -> list[Part]:
     """Parts that must each fit in a home by themselves."""
     share_gpus = sum(part.gpus > 0 for part in bond.parts) > 1
-    return [all_gpus(topology, bond), *bond.parts] if share_gpus else list(bond.parts)
+    return [*all_gpus(topology, bond), *bond.parts] if share_gpus else list(bond.parts)
 
 
 class Search:
@@ -143,9 +153,13 @@ class Search:
         if bond.level < 0 or scope.only_node != NO_NODE:
             yield scope
             return
-        level, needs = min(bond.level, topology.rack_level), _needs(topology, bond)
-        starts = run_starts(domains_of(topology, level, racks))
+        level = min(bond.level, topology.rack_level)
+        starts = first_racks(topology, level, racks)
         sizes, order, batch_size = run_lengths(starts, len(racks)), self.ranked(bond, racks, starts), 4
+        if len(order) and bond.level < topology.rack_level:  # a count would cost almost as much as trying
+            yield Scope(racks[starts[order[0]] :][: sizes[order[0]]])
+            order = order[1:]
+        needs = _needs(topology, bond) if len(order) else []
         while len(order):
             batch, order, batch_size = order[:batch_size], order[batch_size:], 6 * batch_size
             in_order = np.sort(batch)
@@ -172,10 +186,16 @@ class Search:
         """The homes worth trying, best first. Home i has the racks from `starts[i]` on."""
         if self.outlook.kind != NOW or not len(racks):
             return np.arange(len(starts))
-        idle = np.add.reduceat(self.sketch.state.fleet.racks["idle_gpus"][racks], starts, dtype=np.int64)
-        enough = (idle >= gpus_in(bond)).nonzero()[0]
-        order: Int64s = enough[idle[enough].argsort(kind="stable")]
-        return order
+        topology, gpus = self.topology, gpus_in(bond)
+        idle, whole = np.empty((2, len(starts)), np.int64)
+        sliced, unit = gpus_by_rack(topology, bond)
+        add_up_idle_gpus(self.sketch.state.fleet, racks, starts, unit if 2 * sliced > gpus else 1, idle, whole)
+        homes = (idle >= gpus).nonzero()[0]
+        if gpus <= topology.widest * topology.most_gpus:
+            return homes[idle[homes].argsort(kind="stable")]
+        # A large bond seldom fits in the scraps. So first come the homes whose free nodes will do, the tightest first.
+        to_spare = whole[homes] - gpus
+        return homes[np.lexsort((np.abs(to_spare), to_spare < 0))]
 
 
 def best_of(picks: Sequence[Pick | None]) -> Pick | None:

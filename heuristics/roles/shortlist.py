@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import Floats, Int64s, ranges, run_lengths, run_starts
+from rackfit.cluster.arrays import Floats, Int64s, ranges, run_lengths
 from rackfit.cluster.kernel.capacity import Outlook, Request
 from rackfit.cluster.state import State
 from rackfit.heuristics.kernel.pod_victims import estimate_racks
 from rackfit.heuristics.kernel.pods import Pod
 from rackfit.heuristics.roles.parts import Part, pods_per_node
-from rackfit.heuristics.roles.rooms import domains_of
+from rackfit.heuristics.roles.rooms import first_racks
 
 _FEW_RACKS = 24  # so many are all priced exactly
 _MARGIN = 1.5
@@ -58,7 +58,7 @@ def shortlist(state: State, part: Part, pod: Pod, rights: Outlook, objective: in
     by_rack = estimate(state, pod.request, rights, objective, racks, 0 if is_small else piece, wanted)
     for level, size in sorted(part.layers.items()):
         if 0 <= level < topology.rack_level:
-            starts = run_starts(domains_of(topology, level, racks))
+            starts = first_racks(topology, level, racks)
             domains = prices_of_domains(by_rack, starts, math.ceil(size / each))
             best = _cheapest(domains, 1 if size == part.pods else wanted * _MARGIN, 1)
             kept = ranges(starts[best], run_lengths(starts, len(racks))[best])

@@ -67,12 +67,14 @@ class Sketch:
             kernel.take(self.state.fleet, self.tables, pick.pod, pick.nodes, pick.counts, -1)
         return undone
 
-    def count_racks(self, pod: Pod, outlook: Outlook, racks: Int64s, wanted: int) -> RackCounts:
+    def count_racks(self, part: Part, pod: Pod, outlook: Outlook, racks: Int64s) -> RackCounts:
+        """Those that can't take one of its slices in a rack are left out."""
         self.work += _WORK_OF_A_COUNT + len(racks)
+        state, topology = self.state, self.state.topology
         some, pods, tightest = np.empty((3, len(racks)), np.int64)
-        fleet = self.state.fleet
+        sizes = part.pods, part.layers.get(topology.rack_level, 1), topology.most_gpus
         count, most = kernel.count_racks(
-            fleet, self.tables, pod, outlook, AS_IT_IS, racks, wanted, some, pods, tightest
+            state.fleet, self.tables, pod, outlook, AS_IT_IS, racks, *sizes, some, pods, tightest
         )
         return RackCounts(some[:count], pods[:count], tightest[:count], most)
 
