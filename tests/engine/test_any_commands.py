@@ -1,5 +1,6 @@
 from collections import Counter
 
+from support.role_story import RoleStory
 from support.story import Story
 
 
@@ -31,3 +32,20 @@ def test_every_rule_holds_with_pooled_spares():
     for seed in range(200, 220):
         seen += Story(seed, plans=True, pooled=True).run(120)
     assert seen.keys() >= {"move", "plan_ended"}
+
+
+def test_every_rule_holds_with_roles_and_resources():
+    seen = Counter()
+    for seed in range(14):
+        seen += RoleStory(seed, quotas=0).run(100)
+    remedies = {f"{action} of pods" for action in ("swap", "reclaim", "move", "preempt", "shrink")} | {"degraded"}
+    others = {"beside", "evicted for pods", "shrunk for pods", "grown by pods", "resized", "set_aside", "recovered"}
+    assert seen.keys() >= remedies | others, "the stories reach every case"
+    assert seen["missed"] <= 0.01 * seen["found"]
+
+
+def test_every_rule_holds_with_roles_amid_plans_quotas_and_pools():
+    seen = Counter()
+    for seed in range(100, 106):
+        seen += RoleStory(seed, plans=True, pooled=seed % 2 == 1, quotas=0.5).run(100)
+    assert seen.keys() >= {"step_started", "evicted for pods", "move of pods"}

@@ -28,7 +28,7 @@ class Story:
         planning = {"moves_in_flight": 2, "move_interval_s": 20, "step_timeout_s": 60, "cost_per_hour_gpu_s": 60_000}
         size = random.choice([{"standby": 1}, {"target": 0.9, "down_fraction": 0.02}])
         spares = {"spares": {"policy": "pooled"} | size} if pooled else {}
-        self.engine = random_engine(random, timing=timing, tenants=quotas, planning=planning, **spares)
+        self.engine = self.new_engine(timing=timing, tenants=quotas, planning=planning, **spares)
         self.state = self.engine.view.state
         self.twins = Twins(self.engine)
         self.engine.advance(self.engine.now)
@@ -44,6 +44,12 @@ class Story:
         if plans:
             self.commands |= {self.apply_plan: 5, self.refuse: 1, self.release: 7, self.vacate: 9, self.fail: 2}
 
+    def new_engine(self, **settings):
+        return random_engine(self.random, **settings)
+
+    def new_job(self, job_id, **fields):
+        return random_job(self.random, self.engine, job_id, **fields)
+
     def run(self, steps):
         for _ in range(steps):
             self.random.choices(list(self.commands), list(self.commands.values()))[0]()
@@ -57,9 +63,7 @@ class Story:
     def place(self):
         random, state = self.random, self.state
         self.submitted += 1
-        job = random_job(
-            random,
-            self.engine,
+        job = self.new_job(
             f"j{self.submitted}",
             elastic=random.random() < 0.25,
             priority=random.choice([0, 0, 1, 2]),
@@ -74,11 +78,14 @@ class Story:
         rehearsed = self.twins.place(job, queue=queue, dry_run=True)
         assert snapshot_of(self.engine.snapshot()) == before, "a dry run changes nothing"
         if not self.engine.view.head() and not state.settings.quota_gpus and not state.plan_holds.needs:
-            self.check_answer(state.specs.of(job), rehearsed)
+            self.check_answer(job, rehearsed)
         told = self.twins.place(job, queue=queue)
         is_taken_back = state.settings.quota_gpus and told.notice  # its start put its tenant over quota
         if rehearsed.status == "placed" and not state.gathering and not is_taken_back:
-            assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
+            self.check_rehearsal(rehearsed, told)
+
+    def check_rehearsal(self, rehearsed, told):
+        assert (told.status, told.slices[: len(rehearsed.slices)]) == ("placed", rehearsed.slices[:])
 
     def evictable(self, spec, repair=False):
         def outranks(record):
@@ -97,9 +104,9 @@ class Story:
 
         return {record.id for record in self.state.jobs.values() if gives_way(record)}, answered
 
-    def check_answer(self, spec, told):
+    def check_answer(self, job, told):
         """With no queue or quota in the way: it starts if it can, and every job that it evicts was needed."""
-        state = self.state
+        state, spec = self.state, self.state.specs.of(job)
         everyone, answered = self.evictable(spec)
 
         def fits(gone):
@@ -204,10 +211,8 @@ class Story:
         wakeups.check_no_wakeup_is_missed(self.engine)
         for record in state.jobs.values():
             if record.held:
-                brute.check_constraints(state, record)
                 assert failed_ranks(state, record).any() == (record.degraded_until is not None)
-            if not state.settings.quota_gpus:
-                self.check_nothing_left_to_do(record)
+        self.check_jobs()
         self.check_events()
         document = snapshot_of(self.engine.snapshot())
         if self.random.random() < 0.2:
@@ -217,6 +222,13 @@ class Story:
             assert snapshot_of(loaded.frozen()) == document, "a snapshot holds everything"
             if not self.twins.twin or self.random.random() < 0.2:
                 self.twins.reload(loaded.frozen())
+
+    def check_jobs(self):
+        for record in self.state.jobs.values():
+            if record.held:
+                brute.check_constraints(self.state, record)
+            if not self.state.settings.quota_gpus:
+                self.check_nothing_left_to_do(record)
 
     def check_nothing_left_to_do(self, record):
         state, spec = self.state, record.spec
