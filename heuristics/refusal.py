@@ -86,7 +86,8 @@ def _of_roles(state: State, spec: Spec) -> Refusal:
 
 
 def _why_not_if_empty(state: State) -> str:
-    if state.column("outside_gpus").any() or state.fleet.amounts[OUTSIDE].any():
+    nodes = state.topology.members  # the tables also have rows for nodes that have left
+    if state.column("outside_gpus")[nodes].any() or state.fleet.amounts[OUTSIDE][:, nodes].any():
         return "Too much is down, drained or used outside rackfit: it must wait for some to return."
     return "Too many nodes are down or drained: it must wait for some to return."
 

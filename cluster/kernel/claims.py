@@ -144,6 +144,8 @@ def _prices_differ(old: JobRow, new: JobRow) -> bool:
         or old.ends_at != new.ends_at
         or old.restart_s != new.restart_s
         or old.gpus != new.gpus
+        or old.nodes != new.nodes
+        or old.slice_nodes != new.slice_nodes
         or old.droppable_nodes != new.droppable_nodes
         or old.steady != new.steady
         or old.yields_to_head != new.yields_to_head

@@ -148,8 +148,7 @@ class _Mender:
         """`scope` is None if the nodes that would tell it have all left the cluster."""
         role, ranks, is_mended = self._record.spec.roles[index], self._ranks_of(index), True
         like, to_spare = any_node(self._held.only(ranks)), len(ranks) - role.min_pods
-        rack_level = self._state.topology.rack_level
-        wide = [layer for layer in role.layers if self.roles.level_of[index] < layer.level <= rack_level]
+        wide = [layer for layer in role.layers if layer.level <= self._state.topology.rack_level]
 
         def mend(some: Int64s, may_preempt: bool) -> bool:
             is_known = scope is not None and (like != LOST or not role.gpus)

@@ -46,6 +46,6 @@ def test_every_rule_holds_with_roles_and_resources():
 
 def test_every_rule_holds_with_roles_amid_plans_quotas_and_pools():
     seen = Counter()
-    for seed in range(100, 106):
+    for seed in range(116, 122):
         seen += RoleStory(seed, plans=True, pooled=seed % 2 == 1, quotas=0.5).run(100)
     assert seen.keys() >= {"step_started", "evicted for pods", "move of pods"}

@@ -49,6 +49,12 @@ def check_balance(site, told):
             assert any(left[fewer][name] < step * amount for name, amount in takes.items()), counts
 
 
+def nodes_without_gpus(site, job):
+    """The site with only those open, if the job fits there. Keeping off GPUs' nodes counts for more than compactness."""
+    site = site.with_unhealthy({name for name, node in site.nodes.items() if node.gpus})
+    return site if fits(site, job) else None
+
+
 def place_single_roles(seed):
     """Returns how many were placed compactly, and how many of those on the fewest domains at every level."""
     random, seen = Random(seed), Counter()
@@ -67,9 +73,10 @@ def place_single_roles(seed):
         if role.get("balanced") and role["min_pods"] == role["pods"]:
             check_balance(site, told)
         if role.get("compact", True) and role["min_pods"] == role["pods"]:
-            ours, fewest = site.domain_counts(names), fewest_domains(site, job)
-            assert ours[0] == fewest[0], job
-            seen.update(compact=1, fewest=ours == fewest)
+            if offered := site if role["gpus"] != 0 else nodes_without_gpus(site, job):
+                ours, fewest = site.domain_counts(names), fewest_domains(offered, job)
+                assert ours[0] == fewest[0] and not offered.unhealthy & set(names), job
+                seen.update(compact=1, fewest=ours == fewest)
         elif role["min_pods"] < role["pods"] and fits(site, job, [role["pods"]]):
             assert len(names) == role["pods"], job
         check(engine.view.state)

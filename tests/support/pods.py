@@ -82,6 +82,9 @@ class Site:
     def with_pods(self, pods):
         return self._with(pods=pods)
 
+    def with_unhealthy(self, names):
+        return self._with(unhealthy=self.unhealthy | names)
+
     def after(self, event):
         """As a watcher would know it."""
         unhealthy = self.unhealthy - {*event.up} | {*event.down, *event.drained}
