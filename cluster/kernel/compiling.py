@@ -61,7 +61,7 @@ def _load(function: Function) -> Function:
     with _lock:
         if function not in _loaded:
             if (compilation := caching.fetch(function, _CHECKED)) is None:
-                caching.say_once("compiling rackfit's kernel for this machine. It takes about half a minute, once.")
+                caching.say_once("compiling rackfit's kernel for this machine. It takes about a minute, once.")
                 compilation = machine_code.compile_entry(_linked(function), _CHECKED)
                 caching.keep(function, _CHECKED, compilation)
             _loaded[function] = (

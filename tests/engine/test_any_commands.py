@@ -36,7 +36,7 @@ def test_every_rule_holds_with_pooled_spares():
 
 def test_every_rule_holds_with_roles_and_resources():
     seen = Counter()
-    for seed in range(14):
+    for seed in range(20):
         seen += RoleStory(seed, quotas=0).run(100)
     remedies = {f"{action} of pods" for action in ("swap", "reclaim", "move", "preempt", "shrink")} | {"degraded"}
     others = {"beside", "evicted for pods", "shrunk for pods", "grown by pods", "resized", "set_aside", "recovered"}

@@ -3,7 +3,6 @@ from dataclasses import replace
 from itertools import combinations, count, permutations
 from random import Random
 
-import pytest
 from support.brute_repairs import can_replace, failed_ranks, widenings
 from support.brute_roles import fewest_domains, fits
 from support.chance import random_job_with_roles, random_nodes, some_nodes
@@ -50,7 +49,7 @@ def check_balance(site, told):
 
 
 def nodes_without_gpus(site, job):
-    """The site with only those open, if the job fits there. Keeping off GPUs' nodes counts for more than compactness."""
+    """The site with only those open, if the job fits there. They are preferred to a more compact place."""
     site = site.with_unhealthy({name for name, node in site.nodes.items() if node.gpus})
     return site if fits(site, job) else None
 
