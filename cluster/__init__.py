@@ -6,6 +6,7 @@ from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
 from rackfit.cluster.plan import Plan, Reserve, Step
 from rackfit.cluster.racks import Nodes
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.roles import Beside, Layer, Role
 from rackfit.cluster.state import Cluster
 
@@ -18,6 +19,7 @@ __all__ = [
     "Layer",
     "Nodes",
     "Plan",
+    "Reservation",
     "Reserve",
     "Role",
     "Step",

@@ -56,6 +56,10 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
             return self.gpus.size if self.roles is None else int(np.count_nonzero(self.gpus != NO_GPU))
         return len(self.nodes) * topology.even_gpus or int(topology.gpus[self.nodes].sum())
 
+    def shut_gpus(self, topology: Topology) -> int:
+        """All that its racks have."""
+        return int(topology.gpus[topology.nodes_in(topology.racks_of(self.present().nodes))].sum())
+
     def present(self) -> "Allocation":
         return self.only(self.nodes != LOST) if self.has_lost else self
 

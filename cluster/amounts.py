@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -87,10 +88,15 @@ class AmountTables:
             fleet = self._with_room(fleet, [name for amounts in each for name, _ in amounts])
             fleet.asks[rows.start : rows.stop] = np.array([self.asked(amounts) for amounts in each])
         sizes, droppable = [spec.slice], [max(len(held.nodes) - spec.min_nodes, 0) if held else 0]
+        first_extra = [spec.min_nodes // spec.slice]
         if spec.roles:
             pods = np.bincount(held.roles, minlength=len(each)) if held and held.roles is not None else [0] * len(each)
             sizes = [role.step if role.elastic else role.pods for role in spec.roles]
             droppable = [max(count - role.min_pods, 0) for role, count in zip(spec.roles, pods, strict=True)]
+            if spec.elastic:
+                ends = accumulate(count // size for count, size in zip(pods, sizes, strict=True))
+                first_extra = [end - spare // size for end, spare, size in zip(ends, droppable, sizes, strict=True)]
+        fleet.roles["first_extra_slice"][rows.start : rows.stop] = first_extra
         fleet.roles["slice_pods"][rows.start : rows.stop] = sizes
         fleet.roles["droppable_pods"][rows.start : rows.stop] = droppable
         return fleet, rows.start - 1

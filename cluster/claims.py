@@ -1,7 +1,7 @@
 """Who has what: from jobs' records to the kernel's rows, and the questions that those rows answer."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from rackfit.cluster.fleet import with_room_for_jobs
 from rackfit.cluster.kernel import claims as kernel
 from rackfit.cluster.kernel.census import read_busy_gpus
 from rackfit.cluster.kernel.rows import table_of
-from rackfit.cluster.kernel.tables import NO_ROWS, NO_TENANT, Fleet, JobRow
+from rackfit.cluster.kernel.tables import NO_ROWS, Fleet, JobRow
 from rackfit.cluster.record import Record
 from rackfit.cluster.topology import Topology
 
@@ -23,7 +23,6 @@ class RowContext(NamedTuple):
     """What a job's row depends on, besides its record."""
 
     topology: Topology
-    tenant_numbers: Mapping[str, int]
     now: float
     min_run_s: float
     amounts: AmountTables
@@ -37,7 +36,7 @@ def staying_on(record: Record) -> Allocation | None:
 
 def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowContext, job_numbers: int) -> Fleet:
     """Make the tables agree with these records, by job number. Returns the tables, which may have had to grow."""
-    topology, tenant_numbers, now, min_run_s, amounts = context
+    topology, now, min_run_s, amounts = context
     rows, nodes, gpus, roles, count = [], [], [], [], 0
     for number, record in jobs:
         spec, held, handover = record.spec, record.held, record.handover
@@ -58,13 +57,13 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
                     roles.append(np.ones_like(claimed.nodes) if claimed.roles is None else claimed.roles + 1)
         row = JobRow(
             number=number,
-            tenant=tenant_numbers.get(spec.tenant, NO_TENANT),
             shared_gpus=shared_gpus,
             slice_nodes=slice_nodes,
             roles_after=roles_after,
             order=record.order,
             priority=spec.priority,
             restart_s=spec.restart_s,
+            grace_s=spec.grace_s,
             borrower=spec.borrow,
             exclusive=spec.exclusive,
         )

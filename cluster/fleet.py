@@ -1,6 +1,6 @@
 """Making the kernel's tables for a topology, and carrying them over to the next one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from rackfit.cluster.kernel.tables import (
     RackRow,
     RackTimes,
     RoleRow,
-    TenantRow,
+    Standing,
     Totals,
 )
 from rackfit.cluster.racks import Rack
@@ -29,9 +29,9 @@ from rackfit.cluster.topology import ABSENT, RackChange, Topology
 _SORTS_OF_BOUND = 2
 
 
-def new_fleet(topology: Topology, spares: int, quotas: Iterable[int], amounts: AmountTables) -> Fleet:
-    """With no jobs or holds, and all nodes healthy. Tenants are numbered from 1, in the order of `quotas`."""
-    racks, quota_gpus = len(topology.racks), [0, *quotas]
+def new_fleet(topology: Topology, spares: int, amounts: AmountTables) -> Fleet:
+    """With no jobs or holds, and all nodes healthy."""
+    racks = len(topology.racks)
     domain_of, first_rack = _domains(topology)
     fleet = Fleet(
         nodes=new_table(NodeRow, len(topology.ids.names)),  # with slack, for nodes to come
@@ -45,7 +45,7 @@ def new_fleet(topology: Topology, spares: int, quotas: Iterable[int], amounts: A
         roles=new_table(RoleRow, 0),
         asks=np.zeros((0, 0), np.int64),
         amounts=np.zeros((3, 0, 0), np.int64),
-        tenants=new_table(TenantRow, len(quota_gpus)),
+        standings=new_table(Standing, 64),
         totals=new_table(Totals, 1),
         members=topology.members,
         domain_of=domain_of,
@@ -60,7 +60,6 @@ def new_fleet(topology: Topology, spares: int, quotas: Iterable[int], amounts: A
         prices=new_table(RackPrices, racks),
         drafts=np.zeros((2, 2 * _SORTS_OF_BOUND, BOUNDED_NODES + 1)),
     )
-    fleet.tenants["quota_gpus"][:] = quota_gpus
     return _describe(fleet, topology, topology.racks, topology.members.astype(np.int64), amounts)
 
 
@@ -72,6 +71,7 @@ def with_room_for_jobs(fleet: Fleet, jobs: int, claims: int) -> Fleet:
         claims=with_room_for(fleet.claims, claims + 1),
         jobs=rows,
         chains=with_room_for(fleet.chains, jobs),
+        standings=with_room_for(fleet.standings, jobs),
         found=np.zeros(len(rows), np.int32),
     )
 

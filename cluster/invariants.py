@@ -29,9 +29,6 @@ def check(state: State) -> None:
     for record in state.jobs.values():
         assert state.records[state.number_of[record.id]] is record
         _check_shape(state, record)
-    for tenant in state.settings.quota_gpus:
-        theirs = (record for record in state.jobs.values() if record.spec.tenant == tenant)
-        assert state.used_gpus(tenant) == sum(len(_gpus(state, record.held)) for record in theirs), "quota use"
 
 
 def _check_topology(topology: Topology) -> None:
@@ -130,7 +127,7 @@ def _check_against_a_fresh_state(state: State) -> None:
     assert (kept.amounts[:, POD_SLOTS, members] == made.amounts[:, POD_SLOTS, members]).all(), "the slots for pods"
     for field in RackRow.__struct_fields__:
         assert (kept.racks[field] == made.racks[field]).all(), f"racks' {field}"
-    for field in ("claims", "leaving_claims", "exclusive_jobs", "tenants_over_quota"):
+    for field in ("claims", "leaving_claims", "exclusive_jobs"):
         assert kept.totals[field] == made.totals[field], f"the total of {field}"
     assert np.array_equal(kept.domain_of, made.domain_of) and np.array_equal(kept.first_rack, made.first_rack)
     assert (state.failed_at[members] == fresh.failed_at[members]).all()

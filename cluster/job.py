@@ -65,6 +65,7 @@ class Job:
     resources: Quantities | None = None
     roles: Sequence[Role] | None = None
     beside: Beside | None = None
+    reservation: str | None = None
 
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
@@ -127,6 +128,7 @@ class Spec:
     resources: Amounts  # for each node of a job without roles
     roles: tuple[RoleSpec, ...]
     beside: BesideSpec | None
+    reservation: str  # the id of one that it may use
     given: Mapping[str, Any] = field(compare=False)  # the fields as written, for snapshots
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -274,6 +276,7 @@ class Specs:
             resources=resources,
             roles=roles,
             beside=beside,
+            reservation=checks.text("reservation", get("reservation", "")),
             given=_pinned(given, nodes, shared, node_gpus, selector, exclude),
         )
 

@@ -9,7 +9,7 @@ from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.job import Spec
 
 Status = Literal["queued", "preempting", "placed", "degraded", "vacating", "unplaced"]
-Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]
+Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan", "reserved"]
 Stage = Literal["grace", "kill", "set_aside"]
 
 
@@ -43,6 +43,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     shrinks: tuple[str, ...] = ()
     origin: tuple[int, int, int] | None = None  # nodes, min_nodes and priority as submitted, once one has changed
     moved_at: float | None = None  # when a plan last told it to move
+    evicted_from: str = ""  # a hostlist: the nodes that it had when failures there cost it all, until it next starts
+    most_shut_gpus: int = 0  # for an exclusive job: the most that the racks which it has shut ever had
 
     @property
     def status(self) -> Status:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from rackfit.cluster import checks
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.limits import MAX_NODES, MAX_RACK_NODES
+from rackfit.cluster.tenants import Tenants
 
 DEFAULT_SLICE = 16
 DEFAULT_GPUS_PER_NODE = 4
@@ -73,7 +74,8 @@ class Settings:
     timing: Timing = Timing()
     planning: Planning = Planning()
     defaults: Mapping[str, Any] = field(default_factory=dict)  # by job field
-    quota_gpus: Mapping[str, int] = field(default_factory=dict)  # by tenant
+    tenants: Tenants = field(default_factory=dict)
+    half_life_s: float = 0.0  # of the use that fair shares go by. 0: there are none.
     remedies: tuple[str, ...] = REMEDIES
 
 

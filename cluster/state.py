@@ -6,6 +6,7 @@ step. Each write costs in proportion to what it changes.
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -28,9 +29,11 @@ from rackfit.cluster.labels import LabelIndex
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.racks import Kind, Path, Rack
 from rackfit.cluster.record import Flaps, Gathering, Record
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.standbys import Pool, Standby, Standbys
 from rackfit.cluster.topology import RackChange, Topology
+from rackfit.cluster.usage import Meter, Usage
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -48,6 +51,8 @@ class Cluster:
     records: tuple[Record, ...] = ()  # oldest first
     flaps: Mapping[str, Flaps] = field(default_factory=dict)
     lent_gpu_s: Mapping[str, float] = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+    reservations: tuple[Reservation, ...] = ()
     gathering: Gathering | None = None
     applying: Applying | None = None
     spent: tuple[tuple[float, float], ...] = ()
@@ -65,10 +70,8 @@ class State:
         self.topology, self.settings = cluster.topology, cluster.settings
         self.now, self.revision = cluster.now, cluster.revision
         self.specs = Specs(self.topology, self.settings, self.labels)
-        quotas = self.settings.quota_gpus
-        self.tenant_numbers = {tenant: number for number, tenant in enumerate(quotas, 1)}
         self.amounts = AmountTables()
-        self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, quotas.values(), self.amounts)
+        self.fleet = new_fleet(self.topology, self.settings.spares.per_rack, self.amounts)
         # `fleet` is replaced whenever a table grows, so nobody may keep it. Only `totals` always stays the same array.
         self._clock, self._helpful_at = self.fleet.totals["clock"], self.fleet.totals["helpful_at"]
 
@@ -82,11 +85,13 @@ class State:
         self.number_of: dict[str, int] = {}  # a job's number indexes the tables. It is used again after the job ends.
         self.records: list[Record | None] = [None]  # by number
         self.beside: dict[str, set[str]] = {}  # by id, perhaps of no known job: the jobs that must be beside it
+        self.graces = Counter[float]()  # how many jobs have each `grace_s`
         self._unused_numbers: list[int] = []
         self._row_timers: list[tuple[float, str]] = []  # a heap: when time alone changes a job's row
-        # By tenant: its borrowers' GPU-seconds so far, their GPUs now, and since when.
-        self._lent = {tenant: (gpu_s, 0, self.now) for tenant, gpu_s in cluster.lent_gpu_s.items()}
+        self._lent, self._used = Meter(cluster.lent_gpu_s, self.now), Meter(cluster.usage.recent_gpu_s, self.now)
+        self.aged_at, self.decayed_gpu_s = cluster.usage.aged_at, cluster.usage.decayed_gpu_s  # see Usage
         self.put(cluster.records)
+        self.reservations = {one.id: one for one in cluster.reservations}
 
         self.gathering: Gathering | None = None
         self.gather(cluster.gathering)
@@ -108,6 +113,8 @@ class State:
             records=tuple(self.jobs.values()),
             flaps=dict(self.flaps),
             lent_gpu_s=self.lent_gpu_s(),
+            usage=self.usage(),
+            reservations=tuple(self.reservations.values()),
             gathering=self.gathering,
             applying=self.applying,
             spent=tuple(self.spent),
@@ -152,12 +159,17 @@ class State:
     def held_gpus(self, record: Record | None) -> int:
         return record.held.gpu_count(self.topology) if record and record.held else 0
 
-    def used_gpus(self, tenant: str) -> int:
-        """Only for a tenant that has a quota."""
-        return int(self.fleet.tenants["used_gpus"][self.tenant_numbers[tenant]])
-
     def lent_gpu_s(self) -> dict[str, float]:
-        return {tenant: gpu_s + gpus * (self.now - since) for tenant, (gpu_s, gpus, since) in self._lent.items()}
+        return self._lent.read(self.now)
+
+    def usage(self) -> Usage:
+        recent = {tenant: gpu_s for tenant, gpu_s in self._used.read(self.now).items() if gpu_s}
+        return Usage(self.aged_at, self.decayed_gpu_s, recent)
+
+    def charged_gpus(self, record: Record) -> int:
+        """What it holds; or if it is exclusive, all that the racks have which it shuts."""
+        held = record.held
+        return held.shut_gpus(self.topology) if held and record.spec.exclusive else self.held_gpus(record)
 
     def next_row_change(self) -> float:
         """When a minimum run time next ends, or a backfilled job's time is up."""
@@ -178,6 +190,9 @@ class State:
         """A time that is later than all so far."""
         self._clock += 1
         return self.clock
+
+    def note_change_of_rights(self) -> None:
+        self._helpful_at[0] = self.fleet.totals["rights_changed_at"][0] = self.tick()
 
     def improved_racks(self, since: int = -1) -> Int32s:
         """Those that have improved since then, and since `forget_improvements`."""
@@ -209,10 +224,13 @@ class State:
             old = self.records[number]
             self.jobs[record.id] = self.records[number] = record
             numbered.append((number, record))
+            if not old or old.spec is not record.spec:
+                self.graces[record.spec.grace_s] += 1
+                self._forget_grace(old)
             if record.spec.beside:
                 self.beside.setdefault(record.spec.beside.job, set()).add(record.id)
-            if record.spec.borrow:
-                self._count_lending(record.spec.tenant, old, record)
+            if record.spec.borrow or self.settings.half_life_s:
+                self._count_use(record.spec, old, record)
             if min_run_s or record.backfilled:
                 for at in set(self._row_changes(record)).difference(self._row_changes(old)):
                     heapq.heappush(self._row_timers, (at, record.id))
@@ -225,20 +243,27 @@ class State:
             self.records[number] = None
             self._unused_numbers.append(number)
             numbered.append((number, Record(id=job_id, spec=old.spec)))
+            self._forget_grace(old)
             if old.spec.beside:
                 self.beside[old.spec.beside.job].remove(job_id)
                 if not self.beside[old.spec.beside.job]:
                     del self.beside[old.spec.beside.job]
-            if old.spec.borrow:
-                self._count_lending(old.spec.tenant, old, None)
+            if old.spec.borrow or self.settings.half_life_s:
+                self._count_use(old.spec, old, None)
         self._write(numbered)
         for number, _ in numbered:
             self.amounts.forget(number)
 
     def _write(self, numbered: Sequence[tuple[int, Record]]) -> None:
         min_run_s = self.settings.timing.min_run_s
-        context = claims.RowContext(self.topology, self.tenant_numbers, self.now, min_run_s, self.amounts)
+        context = claims.RowContext(self.topology, self.now, min_run_s, self.amounts)
         self.fleet = claims.write_jobs(self.fleet, numbered, context, len(self.records))
+
+    def _forget_grace(self, record: Record | None) -> None:
+        if record:
+            self.graces[record.spec.grace_s] -= 1
+            if not self.graces[record.spec.grace_s]:
+                del self.graces[record.spec.grace_s]
 
     def _new_number(self, job_id: str) -> int:
         if not self._unused_numbers:
@@ -253,10 +278,22 @@ class State:
         times = (record.started_at + self.settings.timing.min_run_s, record.ends_at if record.backfilled else math.inf)
         return [at for at in times if self.now < at < math.inf]
 
-    def _count_lending(self, tenant: str, old: Record | None, new: Record | None) -> None:
-        if change := self._running_gpus(new) - self._running_gpus(old):
-            gpu_s, gpus, since = self._lent.get(tenant, (0.0, 0, self.now))
-            self._lent[tenant] = (gpu_s + gpus * (self.now - since), gpus + change, self.now)
+    def _count_use(self, spec: Spec, old: Record | None, new: Record | None) -> None:
+        change = self._running_gpus(new) - self._running_gpus(old)
+        if spec.borrow:
+            self._lent.change(spec.tenant, change, self.now)
+        if self.settings.half_life_s:
+            if spec.exclusive:
+                was, now = (
+                    max(self._running_gpus(one), one.most_shut_gpus) if one and one.held else 0 for one in (old, new)
+                )
+                change = now - was
+            self._used.change(spec.tenant, change, self.now)
+
+    def age_usage(self, decayed_gpu_s: Mapping[str, float]) -> None:
+        """`decayed_gpu_s` takes in all use until now."""
+        self.aged_at, self.decayed_gpu_s = self.now, decayed_gpu_s
+        self._used.reset(self.now)
 
     def _running_gpus(self, record: Record | None) -> int:
         if record is None or record.started_at is None:
@@ -276,6 +313,12 @@ class State:
         for standby in standbys:
             self.standbys.change(standby, held)
             set_hold(self.fleet, FOR_STANDBY, standby.nodes, held)
+
+    def set_reservation(self, reservation: Reservation, stands: bool) -> None:
+        if stands:
+            self.reservations[reservation.id] = reservation
+        else:
+            del self.reservations[reservation.id]
 
     def set_plan(self, applying: Applying | None) -> None:
         for plan, held in ((self.applying, False), (applying, True)):
@@ -320,9 +363,16 @@ class State:
                 del self.flaps[name]
 
     def set_settings(self, settings: Settings) -> None:
-        """Not those from which a job's Spec is worked out. Tables, job numbers and the clock start anew."""
-        self.settings = settings
-        self._load(self.frozen())
+        """Jobs keep their Specs. If `rebuilds_tables`, then the tables, job numbers and the clock start anew."""
+        old, self.settings = self.settings, settings
+        if not settings.half_life_s:
+            self.aged_at, self.decayed_gpu_s, self._used = 0.0, {}, Meter({}, self.now)
+        elif not old.half_life_s:
+            self.aged_at = self.now
+        if rebuilds_tables(old, settings):
+            self._load(self.frozen())
+        else:
+            self.specs = Specs(self.topology, settings, self.labels)
 
     def lost_in(self, change: RackChange) -> Int64s:
         """The nodes that the change takes from their jobs: those that leave, move to another rack or get other GPUs."""
@@ -355,6 +405,11 @@ class State:
             old_labels, new_labels = (side[name][1].labels if name in side else () for side in (old, new))
             if old_labels != new_labels:
                 self.labels().relabel(topology.ids.id_of[name], old_labels, new_labels)
+
+
+def rebuilds_tables(old: Settings, new: Settings) -> bool:
+    before, after = ((one.spares.per_rack, one.timing.min_run_s, one.half_life_s > 0) for one in (old, new))
+    return before != after
 
 
 def _by_name(racks: Iterable[Rack]) -> dict[str, tuple[Path, Kind]]:

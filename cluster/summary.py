@@ -12,6 +12,7 @@ from rackfit.cluster.kernel.tables import DRAINED, IDLE, STATED
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.resources import ONE, PODS
 from rackfit.cluster.state import State
+from rackfit.cluster.tenants import UNLISTED
 
 
 def slots_by_rack(state: State, size: int) -> Int64s:
@@ -105,10 +106,10 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         "tenants": {
             tenant: {
                 "gpus": used.get(tenant, 0),
-                "quota_gpus": settings.quota_gpus.get(tenant),
+                "quota_gpus": settings.tenants.get(tenant, UNLISTED).quota_gpus,
                 "lent_gpu_hours": lent.get(tenant, 0) / 3600,
             }
-            for tenant in sorted({*used, *lent, *settings.quota_gpus})
+            for tenant in sorted({*used, *lent, *settings.tenants})
         },
         "revision": state.revision,
     }

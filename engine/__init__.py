@@ -2,5 +2,6 @@
 
 from rackfit.engine.answers import Event, JobState, NodeState, Notice, Occupant, Repair, Slice
 from rackfit.engine.api import Engine
+from rackfit.engine.sharing.listing import TenantState
 
-__all__ = ["Engine", "Event", "JobState", "NodeState", "Notice", "Occupant", "Repair", "Slice"]
+__all__ = ["Engine", "Event", "JobState", "NodeState", "Notice", "Occupant", "Repair", "Slice", "TenantState"]

@@ -1,6 +1,8 @@
 """Deciding where a job starts, and starting it: on free room, backfilled on gathered room, or by preempting."""
 
+import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,14 +11,16 @@ from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.capacity import requests_for
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
 from rackfit.cluster.job import Spec
+from rackfit.cluster.kernel.capacity import WITHIN_QUOTA, Outlook
 from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering_for, room_for_head
 from rackfit.engine.handovers import give_notices, may_have_to_wait
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.sharing.charges import least_gpus
 from rackfit.engine.waiting import stay_s
 from rackfit.heuristics.demand import Demand, demand_of
 from rackfit.heuristics.place import pack
-from rackfit.heuristics.rights import preempt, rights_of
+from rackfit.heuristics.rights import preempt, rights_by_priority, taking_nodes_back
 from rackfit.heuristics.victims import Preemption, Shortfall
 
 
@@ -27,36 +31,55 @@ class Decision(NamedTuple):
     preemption: Preemption | None = None
 
 
-def decide(
-    ledger: Ledger, job_id: str, spec: Spec, gather: Callable[[Gathering], None] | None = None
-) -> Decision | Shortfall:
+def decide(ledger: Ledger, record: Record, gather: Callable[[Gathering], None] | None = None) -> Decision | Shortfall:
     """For a job that has no nodes. If it is about to pass the head of the queue, room is first gathered for that.
 
     A queued job is about to pass only if it would otherwise start. A new one always is: its caller gives `gather`,
     which marks the room for good or, in a dry run, tentatively.
     """
-    head, demand = head_before(ledger, job_id, spec), demand_of(ledger.state, spec, ledger.policy, FOR_PLAN)
+    state, spec, terms = ledger.state, record.spec, ledger.quotas.terms_of(record.spec)
+    headroom = terms.headroom()
+    if terms.least_gpus > max(headroom, 0):
+        return Shortfall(blocked_by_quota=True)
+    # An elastic job that may not have all that it asks for starts at its least size, and then grows.
+    least = spec.elastic and headroom < (math.inf if spec.exclusive else terms.least_gpus + terms.extra_gpus)
+    head, demand = head_before(ledger, record.id, spec), demand_of(state, spec, ledger.policy, FOR_PLAN)
     if head and not is_gathering_for(ledger, head.id):
-        if not gather and isinstance(unhindered := _decide(ledger, job_id, spec, demand, False), Shortfall):
+        if not gather and isinstance(unhindered := _decide(ledger, record, demand, None, least), Shortfall):
             return unhindered
         (gather or ledger.gather)(room_for_head(ledger, head))
-    return _decide(ledger, job_id, spec, demand, head is not None)
+    decision = _decide(ledger, record, demand, head, least)
+    if spec.exclusive and isinstance(decision, Decision) and decision.allocation.shut_gpus(state.topology) > headroom:
+        return Shortfall(blocked_by_quota=True)
+    return decision
 
 
-def _decide(ledger: Ledger, job_id: str, spec: Spec, anywhere: Demand, behind_head: bool) -> Decision | Shortfall:
-    state = ledger.state
-    demand = anywhere.respecting(FOR_QUEUE_HEAD) if behind_head else anywhere
-    if allocation := demand.on_free_room():
+def _decide(ledger: Ledger, record: Record, anywhere: Demand, head: Record | None, least: bool) -> Decision | Shortfall:
+    state, behind_head = ledger.state, head is not None
+    demand = anywhere.respecting(FOR_QUEUE_HEAD) if head else anywhere
+    if allocation := demand.on_free_room(least=least):
         return Decision(allocation, behind_head)
-    may_backfill = behind_head and state.gathering and stay_s(spec) <= max(state.gathering.until - state.now, 0)
-    if may_backfill and (allocation := anywhere.on_free_room()):
-        return Decision(allocation, behind_head, backfilled=True)
-    head = ledger.queue.head()
-    found = preempt(state, demand, rights_of(state, spec, head=head is not None and head.id == job_id))
+    rights = _rights_of(ledger, record)
+    may_pass = head and rights.quota == WITHIN_QUOTA and ledger.queue.is_over_quota(head)
+    may_backfill = head and state.gathering and stay_s(record.spec) <= max(state.gathering.until - state.now, 0)
+    if (may_pass or may_backfill) and (allocation := anywhere.on_free_room(least=least)):
+        return Decision(allocation, behind_head=not may_pass, backfilled=not may_pass)
+    with taking_nodes_back(state, record, rights) if record.evicted_from else nullcontext(rights) as rights:
+        found = preempt(state, anywhere if may_pass else demand, rights, least_gpus(state, record.spec))
     if isinstance(found, Preemption):
-        return Decision(found.allocation, behind_head, preemption=found)
+        return Decision(found.allocation, behind_head and not may_pass, preemption=found)
     # The shortfall must not be overstated, so it counts the gathered room if the job could be backfilled there.
     return found._replace(slices=max(found.slices, anywhere.most_slices())) if may_backfill else found
+
+
+def _rights_of(ledger: Ledger, record: Record) -> Outlook:
+    state, spec, quotas, head = ledger.state, record.spec, ledger.quotas, ledger.queue.head()
+    rights = rights_by_priority(state, spec)
+    if head and head.id == record.id:
+        rights = rights._replace(head_of_queue=True)
+    if (account := quotas.terms_of(spec).account) and not spec.borrow:
+        rights = rights._replace(owner=account.owner, quota=quotas.standing_of(record))
+    return rights._replace(share_rank=float(quotas.share_ranks[spec.tenant])) if state.settings.half_life_s else rights
 
 
 def start(ledger: Ledger, record: Record, decision: Decision) -> None:
@@ -74,6 +97,7 @@ def start(ledger: Ledger, record: Record, decision: Decision) -> None:
         backfilled=decision.backfilled,
         preempts=evicted,
         shrinks=shrunk,
+        evicted_from="",
     )
     ledger.write("preempting" if awaiting else "placed", [started])
     if is_gathering_for(ledger, record.id):
@@ -88,7 +112,7 @@ def packs_with(spec: Spec, other: Spec) -> bool:
 
 
 def _packing(spec: Spec) -> tuple[object, ...]:
-    return spec.constraints, spec.nodes, spec.priority
+    return spec.constraints, spec.nodes, spec.priority, spec.tenant, spec.preemptible
 
 
 def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Record]:
@@ -103,11 +127,12 @@ def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Recor
         or spec.exclusive
         or spec.takes_resources
         or spec.beside
+        or ledger.quotas.terms_of(spec).headroom() < len(jobs) * spec.gpus_per_node
         or not ledger.policy.packs_in_bulk
     ):
         return []
     head = head_before(ledger, "", spec)
-    if ledger.queue.list and (state.settings.quota_gpus or not head):  # then each start bears on the next decision
+    if ledger.queue.list and (ledger.quotas.matter or not head):  # then each start bears on the next decision
         return []
     if head and not is_gathering_for(ledger, head.id):
         ledger.gather(room_for_head(ledger, head))

@@ -21,8 +21,10 @@ from rackfit.engine.events import (
     NodesChanged,
     PlanChanged,
     PoolsSized,
+    ReservationChanged,
     SettingsChanged,
     StandbysChanged,
+    UsageAged,
 )
 
 T = TypeVar("T")
@@ -327,6 +329,10 @@ def event_of(change: Change) -> Event:
         event.nodes = [name for standby in change.standbys for name in names_of(change.topology, standby.nodes)]
     elif isinstance(change, SettingsChanged):
         event.kind = "settings"
+    elif isinstance(change, UsageAged):
+        event.kind = "shares"
+    elif isinstance(change, ReservationChanged):
+        event.kind, event.detail = change.kind, change.reservation.id
     elif isinstance(change, PlanChanged):
         event.kind, event.detail = change.kind, change.detail
     else:

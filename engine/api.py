@@ -3,8 +3,10 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from rackfit.cluster import checks
+from rackfit.cluster.formats.settings_reader import changed_settings
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel import compiling
@@ -12,14 +14,15 @@ from rackfit.cluster.plan import Plan
 from rackfit.cluster.racks import Nodes
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
-from rackfit.engine import changes, handovers, plans, pools, submissions, timers
+from rackfit.engine import changes, configuration, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, JobState, NodeState, Repair, event_of, repair_of
-from rackfit.engine.events import Change, SettingsChanged
+from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
 from rackfit.engine.repairs import repair_damaged
 from rackfit.engine.schedule import schedule
+from rackfit.engine.sharing.listing import TenantState, tenant_states
 from rackfit.engine.view import View
 from rackfit.heuristics.kernel.bounds import catch_up_on_bounds
 from rackfit.heuristics.policy import Policy
@@ -128,6 +131,24 @@ class Engine:
         node_commands.update(self._ledger, nodes, remove, levels)
         return self._repairs()
 
+    def update_settings(
+        self,
+        *,
+        tenants: Mapping[str, Mapping[str, Any]] | None = None,
+        remove_tenants: Sequence[str] = (),
+        fair_share: Mapping[str, Any] | None = None,
+        spares: Mapping[str, Any] | None = None,
+        timing: Mapping[str, Any] | None = None,
+        planning: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Each is as in a snapshot. A tenant named is replaced whole; in `timing` and `planning`, each key is."""
+        given = {"tenants": tenants, "fair_share": fair_share, "spares": spares, "timing": timing, "planning": planning}
+        document = {name: value for name, value in given.items() if value is not None}
+        state = self._ledger.state
+        settings = changed_settings(state.settings, state.topology, {**document, "remove_tenants": remove_tenants})
+        configuration.change(self._ledger, settings)
+        schedule(self._ledger)
+
     def apply_plan(self, plan: Plan) -> None:
         """Check a plan and start it, in place of any other. Each step comes as a notice, and ends with `vacate`."""
         plans.check(self.snapshot(), plan)
@@ -161,6 +182,10 @@ class Engine:
         """In the order of their paths and names: all, those named, or only those that are down or drained."""
         state = self._ledger.state
         return list(NodeList(state, places_of(state, ids_of(state.topology, "names", names), unhealthy)))
+
+    def tenants(self) -> list[TenantState]:
+        """Those that the settings name, and those that have jobs or past use."""
+        return tenant_states(self.snapshot())
 
     def snapshot(self) -> Cluster:
         return self._ledger.state.frozen()
@@ -226,16 +251,8 @@ def start_plan(engine: Engine, plan: Plan) -> None:
 
 
 def reconfigure(engine: Engine, settings: Settings) -> None:
-    """Another spare policy ends any plan, and starts its pools afresh."""
-    ledger = engine._ledger
-    state = ledger.state
-    if settings == state.settings:
-        return
-    if settings.spares != state.settings.spares:
-        plans.cancel(ledger, "the spare policy has changed")
-        pools.resize(ledger, {}, planned=False)
-    ledger.commit([SettingsChanged(ledger.generation, state.now, settings)])
-    ledger.reindex()
+    """Waiting jobs go on at the next command."""
+    configuration.change(engine._ledger, settings)
 
 
 def with_standbys(cluster: Cluster) -> Cluster:

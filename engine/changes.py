@@ -1,5 +1,6 @@
 """Changes that a job's owner asks for: its size, its terms, the nodes that it avoids, its checkpoint."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -22,7 +23,9 @@ from rackfit.engine.ledger import Ledger
 def _respecified(ledger: Ledger, record: Record, **fields: object) -> Record:
     spec = record.spec
     origin = record.origin or (spec.nodes, spec.min_nodes, spec.priority)
-    return replace(record, spec=ledger.state.specs.resolve({**spec.given, **fields}), origin=origin)
+    most_shut_gpus = 0 if fields.keys() & {"nodes", "roles"} else record.most_shut_gpus
+    spec = ledger.state.specs.resolve({**spec.given, **fields})
+    return replace(record, spec=spec, origin=origin, most_shut_gpus=most_shut_gpus)
 
 
 def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
@@ -49,13 +52,20 @@ def _resize_nodes(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
     elif held and len(held.nodes) < resized.spec.min_nodes:
         if record.status != "placed":
             return f"did not grow: it is {record.status}, and has no min_nodes under which to wait for more"
-        if not grow(ledger, resized, resized.spec):
-            return f"did not grow: there is no free room for {nodes - len(held.nodes):,} more nodes"
+        if grow(ledger, resized, resized.spec):
+            return _no_room(ledger, spec, f"{nodes - len(held.nodes):,} more nodes")
     else:
         if record.moving:
             resized = with_nodes(ledger, resized, held, None, "resized")
         ledger.write("updated", [resized])
     return ""
+
+
+def _no_room(ledger: Ledger, spec: Spec, more: str) -> str:
+    why, headroom = f"did not grow: there is no free room for {more}", ledger.quotas.terms_of(spec).headroom()
+    if headroom == math.inf:
+        return why
+    return f"{why} within the {counted(int(max(headroom, 0)), 'GPU')} that its tenant may still take"
 
 
 def _write_shrunk(ledger: Ledger, before: Record, after: Record) -> None:
@@ -82,8 +92,7 @@ def _resize_role(ledger: Ledger, record: Record, pods: int, name: str) -> str:
     if (lacking := roles[index].min_pods - (ranks.stop - ranks.start)) > 0:
         if record.status != "placed":
             return f"did not grow: it is {record.status}, and has no min_pods under which to wait for more"
-        grew = grow(ledger, resized, resized.spec)
-        return "" if grew else f"did not grow: there is no free room for {counted(lacking, 'more pod')}"
+        return _no_room(ledger, spec, counted(lacking, "more pod")) if grow(ledger, resized, resized.spec) else ""
     is_kept = np.ones(len(held.nodes), np.bool_)
     is_kept[ranks.start + pods : ranks.stop] = False
     kept = in_role_order(roles, held.only(is_kept))
@@ -133,6 +142,7 @@ def update(
             if (respecified := _respecified(ledger, record, **given)).spec != record.spec:
                 updated = respecified
             _check_backfill(ledger, record, updated.spec)
+            _check_protection(ledger, record, updated.spec)
         if exclude is not None:
             with inside("exclude"):
                 names = ledger.state.topology.names[ledger.state.topology.nodes_named(exclude)].tolist()
@@ -161,4 +171,15 @@ def _check_backfill(ledger: Ledger, record: Record, spec: Spec) -> None:
             f"duration_s can't be raised from {record.spec.duration_s:g}: the job was backfilled on room that is kept "
             "for the head of the queue, because it ends by then",
             "duration_s",
+        )
+
+
+def _check_protection(ledger: Ledger, record: Record, spec: Spec) -> None:
+    """Or a tenant could go over its quota, and then keep the excess."""
+    account = ledger.quotas.terms_of(spec).account
+    gains_protection = record.spec.preemptible and not spec.preemptible and ledger.state.held_gpus(record)
+    if gains_protection and account and (account.used_gpus > account.gpus or account.gpu_type == ""):
+        raise InputError(
+            f"preemptible can't become false, as it is not within the quota of tenant {quote(account.tenant)}",
+            "preemptible",
         )

@@ -8,6 +8,7 @@ import msgspec
 from rackfit.cluster.arrays import Int64s, Ints
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Flaps, Gathering, Record
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import State
@@ -102,6 +103,19 @@ class SettingsChanged(NamedTuple):
     settings: Settings
 
 
+class UsageAged(NamedTuple):
+    revision: int
+    at: float
+    decayed_gpu_s: dict[str, float]  # by tenant
+
+
+class ReservationChanged(NamedTuple):
+    revision: int
+    at: float
+    kind: Literal["reserved", "reservation_mended", "reservation_ended"]
+    reservation: Reservation  # as it is afterwards; if it has ended, as it last was
+
+
 Change = (
     JobChanged
     | HealthChanged
@@ -111,6 +125,8 @@ Change = (
     | PoolsSized
     | StandbysChanged
     | SettingsChanged
+    | UsageAged
+    | ReservationChanged
 )
 
 
@@ -141,6 +157,10 @@ def apply(state: State, events: Sequence[Change]) -> None:
         state.hold_standbys(first.standbys, first.held)
     elif isinstance(first, SettingsChanged):
         state.set_settings(first.settings)
+    elif isinstance(first, UsageAged):
+        state.age_usage(first.decayed_gpu_s)
+    elif isinstance(first, ReservationChanged):
+        state.set_reservation(first.reservation, first.kind != "reservation_ended")
     elif first.kind == "step_started":
         state.start_step(first.cost)
     elif first.kind == "step_ended":

@@ -11,22 +11,19 @@ import numpy as np
 from rackfit.cluster.arrays import NO_NODES, Int64s
 from rackfit.cluster.holds import FOR_QUEUE_HEAD, racks_have_hold
 from rackfit.cluster.job import Spec
-from rackfit.cluster.kernel.capacity import OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook
+from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
 from rackfit.cluster.record import Gathering, Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.demand import demand_of
 from rackfit.heuristics.kernel.prices import WAITING_TIME
-from rackfit.heuristics.rights import companion_of, quota_standing
+from rackfit.heuristics.rights import companion_of
 from rackfit.heuristics.victims import Preemption, cheapest_victims
 
 
 def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     """The head of the queue, if this job must leave room for it."""
-    state, head = ledger.state, ledger.queue.head()
-    if head is None or head.id == job_id or spec.priority > head.spec.priority:
-        return None
-    is_within = quota_standing(state, spec) == WITHIN_QUOTA
-    return None if is_within and quota_standing(state, head.spec) == OVER_QUOTA else head
+    head = ledger.queue.head()
+    return None if head is None or head.id == job_id or spec.priority > head.spec.priority else head
 
 
 def is_gathering_for(ledger: Ledger, job_id: str) -> bool:

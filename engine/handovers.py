@@ -64,6 +64,8 @@ def with_nodes(
 
 def evict(ledger: Ledger, record: Record, cause: Cause) -> None:
     """Take all of a job's nodes. It queues again once it has left them."""
+    if cause == "degraded" and record.held and record.started_at is not None:
+        record = replace(record, evicted_from=ledger.state.topology.hostlist(np.unique(record.held.present().nodes)))
     record = with_nodes(ledger, record, None, running_on(ledger, record, record.held), cause)
     ledger.write("notice" if record.handover else "queued", [record])
 

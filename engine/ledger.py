@@ -8,12 +8,15 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from itertools import chain
 
+from msgspec.structs import replace
+
 from rackfit.cluster.errors import UnknownJobError, quote
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Gathering, Record
 from rackfit.cluster.state import State
 from rackfit.engine.events import Change, JobChanged, JobKind, Mended, RoomGathered, apply
 from rackfit.engine.promises import Promises
+from rackfit.engine.sharing.quotas import Quotas
 from rackfit.engine.waiting import Degraded, Queue
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.refusal import Refusal
@@ -31,7 +34,8 @@ class Ledger:
 
     def reindex(self) -> None:
         state = self.state
-        self.queue, self.degraded, self.promises = Queue(state, self.policy.order), Degraded(state), Promises(state)
+        self.quotas, self.promises = Quotas(state), Promises(state)
+        self.queue, self.degraded = Queue(state, self.policy.order, self.quotas), Degraded(state, self.quotas)
         self.job_timers: list[tuple[float, str]] = []  # a heap, as is `node_timers`. An entry may be out of date.
         self.backfilled: set[str] = set()
         self.moving: set[str] = set()  # by a plan
@@ -73,7 +77,11 @@ class Ledger:
         """One event for each record. They must be of distinct jobs."""
         state = self.state
         now, topology, olds = state.now, state.topology, [state.jobs.get(record.id) for record in records]
+        if tenants_matter := self.quotas.matter:
+            records = list(map(self._with_racks_shut, records, olds))
         self.commit([JobChanged(i, now, kind, one, topology) for i, one in enumerate(records, self.generation)])
+        if tenants_matter:
+            self.quotas.update(*(((), records) if kind == "released" else (records, ())))
         for record, old in zip(records, olds, strict=True):
             if old:
                 self._unindex(old, None if kind == "released" else record)
@@ -86,13 +94,23 @@ class Ledger:
         """One change to the job's record, and one event for each slice."""
         state = self.state
         now, topology, old = state.now, state.topology, state.jobs[record.id]
+        if tenants_matter := self.quotas.matter:
+            record = self._with_racks_shut(record, old)
         self.commit(
             [JobChanged(i, now, "repaired", record, topology, one) for i, one in enumerate(repairs, self.generation)]
         )
+        if tenants_matter:
+            self.quotas.update([record])
         self._unindex(old, record)
         self._index(record, old)
         if state.beside:
             self._wake_those_beside([record])
+
+    def _with_racks_shut(self, record: Record, old: Record | None) -> Record:
+        """An exclusive job's place among the guaranteed must not improve by its being evicted."""
+        if not record.spec.exclusive or not (held := record.held or (old and old.held)):
+            return record
+        return replace(record, most_shut_gpus=max(record.most_shut_gpus, held.shut_gpus(self.state.topology)))
 
     def _wake_those_beside(self, records: Sequence[Record]) -> None:
         """Where they may go has changed with these jobs' nodes."""
@@ -105,6 +123,11 @@ class Ledger:
             if state.gathering and state.gathering.job == job_id:
                 self.gather(None)
             self.needs_pass = self.needs_pass or job_id in self.queue.list or job_id in self.degraded.list
+
+    def rank_tenants(self) -> None:
+        if self.quotas.rank_again():
+            self.queue.shares_changed()
+            self.needs_pass = True
 
     def gather(self, gathering: Gathering | None) -> None:
         self.commit([RoomGathered(self.generation, self.state.now, gathering)])

@@ -153,5 +153,8 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     ledger.needs_pass = True
     ledger.queue.nodes_changed(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
     sizes_changed = (before.most_gpus, before.even_gpus) != (after.most_gpus, after.even_gpus)
-    if sizes_changed or (state.settings.quota_gpus and not after.even_gpus):
+    if ledger.quotas.matter:
+        in_racks = state.jobs_on(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
+        sizes_changed |= ledger.quotas.nodes_changed(before, in_racks)
+    if sizes_changed:
         ledger.queue.count_gpus_again()

@@ -1,14 +1,16 @@
 """Why a known job is not simply running."""
 
 import heapq
+import math
 
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Bools
-from rackfit.cluster.errors import quote
+from rackfit.cluster.errors import counted, quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
 from rackfit.cluster.record import Record
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.sharing.budgets import Budget
 from rackfit.heuristics.refusal import Refusal, refusal
 from rackfit.heuristics.repair import failed_ranks
 
@@ -19,6 +21,8 @@ _REMEMBERED = 4096  # refusals. Dry runs change nothing, so they could add to th
 def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     """`refusal`, worked out once for all the jobs that ask alike while nothing changes, as in a listing or a batch."""
     state, known = ledger.state, ledger.refusals
+    if capped := _capped(ledger, spec):
+        return capped
     moment = (state.clock, state.now if state.gathering else 0.0)
     if moment != ledger.refusals_at or len(known) >= _REMEMBERED:
         known.clear()
@@ -28,7 +32,32 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
         refused = refusal(state, spec)
         if len(spec.exclude) + sum(len(role.exclude) for role in spec.roles) <= MAX_SHARED_EXCLUDE:
             known[key] = refused
+    if spec.exclusive and not refused.never and (headroom := ledger.quotas.terms_of(spec).headroom()) < math.inf:
+        allowed = f"The racks that it shuts may have at most {int(headroom):,} GPUs, as its tenant may take no more."
+        return refused._replace(reason=f"{refused.reason.rstrip('.')}. {allowed}")
     return refused
+
+
+def _capped(ledger: Ledger, spec: Spec) -> Refusal | None:
+    """If its tenant may not have the GPUs, however much room there is."""
+    terms = ledger.quotas.terms_of(spec)
+    if terms.least_gpus <= max(terms.headroom(), 0):
+        return None
+    never, own = terms.least_gpus > terms.ceiling(), terms.account if terms.must_be_within_quota else None
+    binding, limit = list[Budget]([own] if own else []), terms.limit
+    while limit:
+        binding.append(limit)
+        limit = limit.parent
+    budget = min(binding, key=lambda one: one.gpus - (0 if never else one.used_gpus))
+    start = f"{'never fits this cluster' if never else 'does not fit now'}: needs {counted(terms.least_gpus, 'GPU')}"
+    start += ", counting the racks that it shuts" if spec.exclusive else ""
+    has = f"of {budget.gpus:,}" + ("" if never else f", and has {budget.used_gpus:,} in use")
+    if not own or budget is not own:
+        return Refusal(f"{start}; tenant {quote(budget.tenant)} has a limit {has}.", never)
+    rule = "A job that can't be preempted starts only within that."
+    if own.gpu_type == "":
+        return Refusal(f"{start}; tenant {quote(own.tenant)} has quotas by GPU type. {rule} Give gpu_type.", never)
+    return Refusal(f"{start}; tenant {quote(own.tenant)} has a quota {has}. {rule}", never)
 
 
 def has_reason(record: Record) -> bool:

@@ -91,5 +91,4 @@ def _degrade(ledger: Ledger, record: Record, nothing_was_mended: bool) -> None:
             record = with_nodes(ledger, record, record.held, None, "degraded")
         ledger.write("degraded", [replace(record, degraded_until=state.now + state.settings.timing.degraded_s)])
     if nothing_was_mended:  # else it is due in the next pass: what a later slice gave up may help an earlier one
-        quotas_matter = record.spec.tenant in state.tenant_numbers and state.fleet.totals["tenants_over_quota"].item()
-        ledger.degraded.list.note_failure(record.id, Shortfall(blocked_by_quota=bool(quotas_matter)))
+        ledger.degraded.list.note_failure(record.id, Shortfall())

@@ -7,7 +7,6 @@ from rackfit.engine.handovers import review_resource_waits
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.repairs import repair_damaged
 from rackfit.engine.waitlist import Key
-from rackfit.heuristics.victims import Shortfall
 
 
 def schedule(ledger: Ledger) -> None:
@@ -41,9 +40,9 @@ def _run_queue(ledger: Ledger) -> None:
             return
         after = queue.list.key_of[record.id]
         if record.held:
-            if not grow(ledger, record, record.spec):
-                queue.list.note_failure(record.id, Shortfall())
-        elif isinstance(decision := decide(ledger, record.id, record.spec), Decision):
+            if shortfall := grow(ledger, record, record.spec):
+                queue.list.note_failure(record.id, shortfall)
+        elif isinstance(decision := decide(ledger, record), Decision):
             start(ledger, record, decision)
         else:
             queue.list.note_failure(record.id, decision, turn.head, for_alike=True)

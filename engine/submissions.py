@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from rackfit.cluster import checks, new_input
 from rackfit.cluster.errors import InputError, JobExistsError, quote
 from rackfit.cluster.job import Job, Spec
@@ -50,13 +52,20 @@ def _same(known: Record, spec: Spec) -> bool:
     return len(roles) == len(known.spec.roles) and as_submitted == spec
 
 
+def _new_record(ledger: Ledger, job_id: str, spec: Spec) -> Record:
+    order, now = ledger.last_order + 1, ledger.state.now
+    return Record(id=job_id, spec=spec, submitted_at=now, order=order, generation=ledger.generation)
+
+
 def admit(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> bool:
     """Start or queue a new job. Returns False if it is neither."""
-    state, decision = ledger.state, decide(ledger, job_id, spec, ledger.gather)
+    record = _new_record(ledger, job_id, spec)
+    decision = decide(ledger, record, ledger.gather)
     if not isinstance(decision, Decision) and not queue:
         return False
     ledger.last_order += 1
-    record = Record(id=job_id, spec=spec, submitted_at=state.now, order=ledger.last_order, generation=ledger.generation)
+    if record.generation != ledger.generation:
+        record = replace(record, generation=ledger.generation)
     if isinstance(decision, Decision):
         start(ledger, record, decision)
     else:
@@ -88,7 +97,7 @@ def rehearse(ledger: Ledger, job_id: str, spec: Spec, queue: bool) -> JobState:
     if job_id in state.jobs:
         return answer(ledger, state.jobs[job_id])
     with Transaction(state) as transaction:
-        decision = decide(ledger, job_id, spec, transaction.gather)
+        decision = decide(ledger, _new_record(ledger, job_id, spec), transaction.gather)
         if not isinstance(decision, Decision):
             told = _unplaced(ledger, job_id, spec)
             told.status = "queued" if queue else "unplaced"

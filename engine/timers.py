@@ -4,7 +4,9 @@ import heapq
 import math
 
 from rackfit.engine import handovers, nodes, plans
+from rackfit.engine.events import UsageAged
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.sharing import fair_share
 
 
 def next_deadline(ledger: Ledger) -> float:
@@ -12,6 +14,9 @@ def next_deadline(ledger: Ledger) -> float:
     return min(
         ledger.state.next_row_change(),
         ledger.plan_resumes_at,
+        fair_share.next_ageing(ledger.state)
+        if ledger.queue.queued and ledger.state.fleet.totals["claims"].item()
+        else math.inf,
         ledger.pools_sized_until if ledger.pools_sized_until > -math.inf else math.inf,
         ledger.job_timers[0][0] if ledger.job_timers else math.inf,
         ledger.node_timers[0][0] if ledger.node_timers else math.inf,
@@ -23,6 +28,9 @@ def advance(ledger: Ledger, now: float) -> None:
     if ledger.pools_sized_until <= now or (state.applying and now > state.now):
         ledger.needs_pass = True
     state.set_time(now)
+    if fair_share.next_ageing(state) <= now:
+        ledger.commit([UsageAged(ledger.generation, now, fair_share.aged(state))])
+        ledger.rank_tenants()
     while ledger.node_timers and ledger.node_timers[0][0] <= now:
         nodes.let_back(ledger, *heapq.heappop(ledger.node_timers))
     while ledger.job_timers and ledger.job_timers[0][0] <= now:

@@ -12,17 +12,20 @@ from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.holds import FOR_PLAN, FOR_STANDBY
 from rackfit.cluster.job import PodNeeds, Spec
-from rackfit.cluster.kernel.capacity import ANY_TYPE, NO_QUOTA, OVER_QUOTA
-from rackfit.cluster.kernel.tables import NO_JOB, NO_TENANT
+from rackfit.cluster.kernel.capacity import ANY_TYPE, NO_QUOTA, OVER_QUOTA, UNGUARANTEED
+from rackfit.cluster.kernel.summaries import recount_nodes
+from rackfit.cluster.kernel.tables import NO_JOB
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
+from rackfit.engine.sharing.charges import gpus_of_next_slice
+from rackfit.engine.sharing.quotas import Quotas
 from rackfit.engine.waitlist import Key, Waitlist, allows_any, as_bitmap
 from rackfit.heuristics.demand import can_fit
 from rackfit.heuristics.extend import any_node
+from rackfit.heuristics.kernel.budgets import NO_BUDGET
 from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
 from rackfit.heuristics.policy import QueueOrder
 from rackfit.heuristics.repair import failed_ranks, may_change_home, rights_in_repair
-from rackfit.heuristics.rights import least_gpus, quota_standing
 from rackfit.heuristics.roles.outline import Outline, outline_of, outline_of_growth
 
 
@@ -38,17 +41,18 @@ class _Alike(NamedTuple):
     pod: PodNeeds
     size: int
     remainder: int
-    tenant: int
     running: bool
     shared_gpus: int
+    only: str  # the id of a job that takes its nodes back, and so is like no other
 
 
 def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: int) -> tuple[_Alike, Waiter]:
     """For `nodes` in slices of `size`, on ordinary room and with the rights of a queued job."""
     spec, topology, running = record.spec, state.topology, record.held is not None
-    tenant = state.tenant_numbers.get(spec.tenant, NO_TENANT)
     anchor = any_node(record.held)
-    alike = _Alike(spec.constraints, spec.pod, size, nodes % size, tenant, running, shared_gpus)
+    alike = _Alike(
+        spec.constraints, spec.pod, size, nodes % size, running, shared_gpus, record.evicted_from and record.id
+    )
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,
@@ -57,10 +61,11 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
         quota=NO_QUOTA,
         blocked_by_quota=False,
         priority=spec.priority,
-        preempts_below=spec.preempts_below,
+        preempts_below=spec.preempts_below + 0.5 * bool(record.evicted_from),
         stay_s=math.inf if running else stay_s(spec),
-        gpus=least_gpus(state, spec) if tenant != NO_TENANT else 0,
-        tenant=tenant,
+        gpus=0,
+        account=NO_BUDGET,
+        limit=NO_BUDGET,
         alike=0,
         filter=0,
         slices=nodes // size,
@@ -79,6 +84,7 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
         running=running,
         preempts=True,
         repairing=False,
+        must_be_within_quota=False,
     )
 
 
@@ -108,15 +114,17 @@ def _asking_to_grow(state: State, record: Record, held: Allocation) -> tuple[_Al
 class Queue:
     """The jobs that have no nodes, and the elastic ones that could grow."""
 
-    def __init__(self, state: State, order: QueueOrder) -> None:
-        self._state, self._order = state, order
-        self.list = Waitlist(state)
+    def __init__(self, state: State, order: QueueOrder, quotas: Quotas) -> None:
+        self._state, self._order, self._quotas = state, order, quotas
+        self.list = Waitlist(state, quotas.budgets)
+        self._may_be_capped: set[str] = set()  # queued jobs, for which it depends on their tenants' use
+        self._caps_seen_at = -1  # on the state's clock
+        self._could_fit = ""  # a job that is known to
         self._growing: list[Key] = []  # in order
         self._head: Record | None = None
         self._head_from: Key | None = ()  # the head must be looked for, and is not before this. None: it is known.
         self._too_many_slices: dict[Hashable, int] = {}  # so many would not fit even if all other jobs ended
-        self._last_turn = (NO_JOB, NO_QUOTA)  # the head's number and standing
-        self._rights_changed_at = 0
+        self._last_head, self._head_was_over = NO_JOB, False
 
     @property
     def queued(self) -> int:
@@ -124,7 +132,7 @@ class Queue:
         return len(self.list) - len(self._growing)
 
     def add(self, record: Record) -> None:
-        key = (*self._order(record), record.order)
+        key, terms = self._key_of(record), self._quotas.terms_of(record.spec)
         if record.held:
             alike, waiter = _asking_to_grow(self._state, record, record.held)
             waiter.preempts = False
@@ -133,7 +141,27 @@ class Queue:
             alike, waiter = _asking_to_start(self._state, record)
             if not self._head or key < self.list.key_of[self._head.id]:
                 self._look_for_head(key)
+        if terms.account or terms.limit:
+            held, spec = record.held, record.spec
+            waiter.gpus = gpus_of_next_slice(self._state, spec, held) if held else terms.least_gpus
+            waiter.account = terms.account.row if terms.account and not spec.borrow else NO_BUDGET
+            waiter.limit = terms.limit.row if terms.limit and waiter.gpus else NO_BUDGET
+            waiter.must_be_within_quota = terms.must_be_within_quota and waiter.gpus > 0
+            if not held and (waiter.limit or waiter.must_be_within_quota):
+                self._may_be_capped.add(record.id)
         self.list.add(record, key, alike, waiter)
+
+    def _key_of(self, record: Record) -> Key:
+        return *self._order(record), self._quotas.share_ranks[record.spec.tenant], record.order
+
+    def shares_changed(self) -> None:
+        ranks, jobs = self._quotas.share_ranks, self._state.jobs
+        growing = set(self._growing)
+        old = self.list.key_of
+        new = {job_id: (*key[:-2], ranks[jobs[job_id].spec.tenant], key[-1]) for job_id, key in old.items()}
+        self._growing = sorted(new[job_id] for job_id, key in old.items() if key in growing) if growing else []
+        self.list.reorder(new)
+        self._look_for_head(())
 
     def remove(self, job_id: str) -> None:
         key, alike = self.list.key_of[job_id], self.list.alike_of[job_id]
@@ -143,6 +171,9 @@ class Queue:
         elif self._head and self._head.id == job_id:
             self._look_for_head(key)
         self.list.remove(job_id)
+        self._may_be_capped.discard(job_id)
+        if self._could_fit == job_id:
+            self._could_fit = ""
         if alike not in self.list.alikes.uses:
             self._too_many_slices.pop(alike, None)
 
@@ -162,6 +193,7 @@ class Queue:
 
     def nodes_changed(self, gained: Int64s) -> None:
         """What an empty cluster could hold has changed. `gained` are the nodes that may be of more use than before."""
+        self._could_fit = ""
         if self._head:
             self._look_for_head(self.list.key_of[self._head.id])
         if self._too_many_slices and len(gained):
@@ -175,15 +207,16 @@ class Queue:
         """What a job would add to its tenant's use depends on the sizes of nodes, and so does an outline."""
         state = self._state
         for record in list(map(self.list.record_at, range(len(self.list)))):
-            if record.spec.roles:
+            if record.spec.roles or record.spec.tenant in state.settings.tenants:
                 self.reconsider(record)
-            elif record.spec.tenant in state.tenant_numbers:
-                self.list.waiters["gpus"][state.number_of[record.id]] = least_gpus(state, record.spec)
 
     def head(self) -> Record | None:
-        """The first queued job that would fit if all others ended. One that would not holds up nobody."""
+        """The first queued job that would fit if all others ended, and whose tenant may have the GPUs."""
+        if self._may_be_capped and self._caps_seen_at != (at := self._state.fleet.totals["rights_changed_at"].item()):
+            self._caps_seen_at = at
+            self._look_for_head(())
         if self._head_from is not None:
-            records = map(self.list.record_at, range(bisect_left(self.list.keys, self._head_from), len(self.list)))
+            records = self.list.uncapped(self._head_from)
             self._head, self._head_from = next(filter(self._could_start, records), None), None
         return self._head
 
@@ -191,9 +224,10 @@ class Queue:
         alike = self.list.alike_of[record.id]
         assert isinstance(alike, _Alike)
         slices = record.spec.min_nodes // alike.size
-        if record.held or slices >= self._too_many_slices.get(alike, math.inf):
+        if slices >= self._too_many_slices.get(alike, math.inf):
             return False
-        if can_fit(self._state, record.spec, IF_EMPTY):
+        if record.id == self._could_fit or can_fit(self._state, record.spec, IF_EMPTY):
+            self._could_fit = record.id
             return True
         self._too_many_slices[alike] = slices
         return False
@@ -202,14 +236,17 @@ class Queue:
         """How the queue stands now. It also wakes those to whom a change at its head gives further rights."""
         state, head = self._state, self.head()
         number = state.number_of[head.id] if head else NO_JOB
-        standing = quota_standing(state, head.spec) if head else NO_QUOTA
-        if head and any_backfilled and number != self._last_turn[0]:
+        is_over = bool(head and state.gathering and self.is_over_quota(head))
+        if head and any_backfilled and number != self._last_head:
             self.list.wake(head.id)
-        if standing == OVER_QUOTA and (number, standing) != self._last_turn:
-            self._rights_changed_at = state.tick()
-        self._last_turn = (number, standing)
+        if state.gathering and is_over and not self._head_was_over:
+            recount_nodes(state.fleet, state.gathering.nodes, True)
+        self._last_head, self._head_was_over = number, is_over
         window_s = max(state.gathering.until - state.now, 0.0) if state.gathering else 0.0
-        return Turn(state.now, number, state.gathering is not None, window_s, self._rights_changed_at)
+        return Turn(state.now, number, state.gathering is not None, window_s, is_over, state.settings.half_life_s > 0)
+
+    def is_over_quota(self, record: Record) -> bool:
+        return self._quotas.standing_of(record) in (UNGUARANTEED, OVER_QUOTA)
 
 
 def repair_order(record: Record) -> Key:
@@ -220,9 +257,9 @@ def repair_order(record: Record) -> Key:
 class Degraded:
     """The jobs that have a slice with no remedy."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self.list = Waitlist(state)
+    def __init__(self, state: State, quotas: Quotas) -> None:
+        self._state, self._quotas = state, quotas
+        self.list = Waitlist(state, quotas.budgets)
         self._own_racks_seen_at = -1
 
     def add(self, record: Record) -> None:
@@ -248,8 +285,9 @@ class Degraded:
 
     def _with_rights(self, record: Record, alike: _Alike, waiter: Waiter) -> tuple[_Alike, Waiter]:
         rights = rights_in_repair(self._state, record)
-        waiter.preempts_below, waiter.repairing, waiter.tenant = rights.preempts_below, rights.repairing, rights.tenant
-        waiter.gpus = waiter.holds = 0
+        waiter.preempts_below, waiter.repairing, waiter.holds = rights.preempts_below, rights.repairing, 0
+        if rights.quota != NO_QUOTA and (account := self._quotas.terms_of(record.spec).account):
+            waiter.account = account.row
         return alike, waiter
 
     def next_due(self, after: Key = (), before: Key | None = None) -> Record | None:
@@ -258,4 +296,4 @@ class Degraded:
         state = self._state
         wake_those_in_improved_racks(state.fleet, self.list.waiters, self._own_racks_seen_at)
         self._own_racks_seen_at = state.clock
-        return self.list.next_due(Turn(state.now, NO_JOB, False, 0.0, 0), after, before)
+        return self.list.next_due(Turn(state.now, NO_JOB, False, 0.0, False, False), after, before)

@@ -6,7 +6,7 @@ which sleepers the latest changes could have helped.
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from rackfit.cluster.kernel.rows import new_table, with_room_for, write_row
 from rackfit.cluster.kernel.tables import NO_JOB
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
+from rackfit.engine.sharing.budgets import Budgets
 from rackfit.heuristics.kernel import waking
 from rackfit.heuristics.kernel.waking import NO_FILTER, Turn, Waiter
 from rackfit.heuristics.victims import Shortfall
@@ -64,8 +65,8 @@ def as_bitmap(nodes: Int64s) -> BitMap:
 
 
 class Waitlist:
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, budgets: Budgets) -> None:
+        self._state, self._budgets = state, budgets
         self.keys: list[Key] = []  # in order
         self.key_of: dict[str, Key] = {}
         self.alike_of: dict[str, Hashable] = {}
@@ -106,6 +107,18 @@ class Waitlist:
         if job_id in self._pod_of:
             self._filters.remove(self._pod_of.pop(job_id))
 
+    def reorder(self, key_of: dict[str, Key]) -> None:
+        """Give all other keys. Each stays due or asleep."""
+        ids = sorted(key_of, key=key_of.__getitem__)
+        self.keys, self.key_of = list(map(key_of.__getitem__, ids)), key_of
+        self._order[: len(ids)] = list(map(self._state.number_of.__getitem__, ids))
+
+    def uncapped(self, start: Key) -> Iterator[Record]:
+        """From a key on: the jobs that have no nodes, and whose tenants may have the GPUs for them."""
+        index, end = bisect_left(self.keys, start) - 1, len(self.keys)
+        while index + 1 < end and (index := waking.next_uncapped(self._tables(), index + 1, end)) < end:
+            yield self.record_at(index)
+
     def record_at(self, index: int) -> Record:
         return self._state.record(self._order.item(index))
 
@@ -137,7 +150,8 @@ class Waitlist:
         waking.note_failure(self._state.fleet, self._tables(), index, end, head, *shortfall)
 
     def _tables(self) -> waking.WaitTables:
-        return waking.WaitTables(self.waiters, self._order, self._hits, self._in_vain[: self.alikes.end])
+        in_vain = self._in_vain[: self.alikes.end]
+        return waking.WaitTables(self.waiters, self._order, self._hits, in_vain, self._budgets.table)
 
     def _find_hits(self) -> None:
         state = self._state

@@ -1,10 +1,10 @@
 """What a job asks for, in one form whether it has roles or not: all that admission and preemption need to know."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.capacity import AS_IT_IS, requests_for
+from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY_AND_HEALTHY, requests_for
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import Outlook, Request
 from rackfit.cluster.state import State
@@ -12,6 +12,7 @@ from rackfit.heuristics import fit
 from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.roles import place as place_roles
+from rackfit.heuristics.roles.obstacles import proven_obstacle
 from rackfit.heuristics.roles.outline import outline_of, requests_and_shape
 from rackfit.heuristics.roles.parts import Roles
 from rackfit.heuristics.roles.victims import cheapest_victims
@@ -113,3 +114,12 @@ def demand_of(state: State, spec: Spec, policy: Policy = _BUILT_IN, holds: int =
 def can_fit(state: State, spec: Spec, outlook: Outlook = AS_IT_IS) -> bool:
     """At its least size, and with no regard for the queue or a plan."""
     return demand_of(state, spec).fits(outlook)
+
+
+def could_ever_fit(state: State, spec: Spec) -> bool:
+    """If the cluster were empty and healthy. This changes only with its nodes: holds and other jobs are left out."""
+    alone = replace(spec, beside=None) if spec.beside else spec
+    if spec.roles:
+        return not proven_obstacle(Roles(state, alone).varied(holds=0), IF_EMPTY_AND_HEALTHY)
+    requests = [request._replace(holds=0) for request in requests_for(state, alone)]
+    return fit.fits(state, requests, fit.shape_of(state, alone, spec.min_nodes), IF_EMPTY_AND_HEALTHY)

@@ -19,7 +19,7 @@ from rackfit.heuristics.demand import SliceDemand
 from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside, stand_ins_for
 from rackfit.heuristics.fit import shape_of
 from rackfit.heuristics.policy import Policy
-from rackfit.heuristics.rights import companion_of, preempt, rights_of
+from rackfit.heuristics.rights import companion_of, preempt, rights_while_running
 from rackfit.heuristics.victims import Preemption
 
 Action = Literal["swap", "reclaim", "move", "preempt", "shrink", "degraded"]
@@ -60,7 +60,7 @@ def rights_in_repair(state: State, record: Record) -> Outlook:
     remedies, spec = state.settings.remedies, record.spec
     reclaims = "reclaim" in remedies and not spec.borrow
     if "preempt" in remedies:
-        return rights_of(state, spec, running=True, repairing=reclaims)
+        return rights_while_running(state, record)._replace(repairing=reclaims)
     return Outlook(PREEMPTING, state.now, repairing=reclaims, companion=companion_of(state, spec))
 
 
@@ -91,7 +91,8 @@ def another_home(state: State, policy: Policy, record: Record) -> Remedy | None:
     for requests in (ordinary, with_standbys) if "move" in allowed else ():
         if nodes := policy.place(state, requests, shape):
             return Remedy("move", ranks, nodes)
-    found = preempt(state, SliceDemand(state, policy, with_standbys, shape), rights_in_repair(state, record))
+    demand = SliceDemand(state, policy, with_standbys, shape)
+    found = preempt(state, demand, rights_in_repair(state, record), state.held_gpus(record))
     if not isinstance(found, Preemption):
         return None
     action: Action = "move" if all(victim.spec.borrow for victim in found.victims) else "preempt"
@@ -135,19 +136,17 @@ class Mender:
                 self._no_slot_of.clear()
                 return Remedy("move", whole, nodes)
 
-        options, rights = [_NO_REMEDY], rights_in_repair(state, self._record)
+        options, rights, gpus = [_NO_REMEDY], rights_in_repair(state, self._record), state.held_gpus(self._record)
         if size <= self.droppable_nodes and "shrink" in allowed:
-            loss = loss_of_shrinking(
-                state, self._record, state.held_gpus(self._record) * (size / len(self._held.nodes))
-            )
+            loss = loss_of_shrinking(state, self._record, gpus * (size / len(self._held.nodes)))
             options.append(_Option(loss, _SHRINK, Remedy("shrink", whole)))
         if stand_ins and isinstance(
-            found := preempt(state, SliceDemand(state, policy, with_spares, stand_ins), rights), Preemption
+            found := preempt(state, SliceDemand(state, policy, with_spares, stand_ins), rights, gpus), Preemption
         ):
             options.append(self._option(found, ranks, in_place=True))
         if slot and ("move" in allowed or "preempt" in allowed):
             ceiling = min(option.loss_gpu_s for option in options) + 1
-            found = preempt(state, SliceDemand(state, policy, requests, slot), rights, ceiling)
+            found = preempt(state, SliceDemand(state, policy, requests, slot), rights, gpus, ceiling)
             if isinstance(found, Preemption):
                 options.append(self._option(found, whole, in_place=False))
             elif ceiling == math.inf and not slot.per_rack and spec.within < 0:

@@ -14,10 +14,10 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.kernel.capacity import CLEARED, Outlook, Request
 from rackfit.cluster.kernel.rows import new_table
+from rackfit.cluster.kernel.tables import WHOLE_JOB
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.heuristics.kernel.clearing import (
-    WHOLE_JOB,
     DomainView,
     Item,
     Problem,
@@ -52,7 +52,7 @@ class Shortfall(NamedTuple):
     """The job does not fit, even by preempting at any price under the ceiling."""
 
     slices: int = 0  # no more whole slices than this would
-    blocked_by_quota: bool = False  # it would fit, but only by taking back more than a tenant is over
+    blocked_by_quota: bool = False  # it would fit, but the racks that it would shut are more than its tenant may have
 
 
 def cheapest_victims(

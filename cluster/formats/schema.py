@@ -7,7 +7,15 @@ from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Literal, Required, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
 from typing_extensions import TypedDict, is_typeddict
 
 from rackfit.cluster.errors import InputError, Place, quote, suggest
@@ -87,6 +95,7 @@ class JobFields(TypedDict, total=False):
     restart_s: float
     duration_s: float
     tenant: str
+    reservation: str
     resources: dict[str, Quantity]
 
 
@@ -116,7 +125,7 @@ class RanksEntry(TypedDict, total=False):
 
 @strict_keys
 class NoticeEntry(TypedDict, total=False):
-    cause: Required[Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan"]]
+    cause: Required[Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan", "reserved"]]
     deadline: Required[float]
     nodes: Names
     gpu_indices: list[list[int]]
@@ -140,6 +149,8 @@ class KnownJob(JobEntry, total=False):
     degraded_until: float
     generation: int
     moved_at: float
+    evicted_from: str
+    most_shut_gpus: int
     guest: bool
     preempts: list[str]
     shrinks: list[str]
@@ -168,10 +179,37 @@ class SparesEntry(TypedDict, total=False):
     level: str
 
 
+def _quota(value: object) -> object:
+    """A union would report a mistake once for each of its members."""
+    return _adapter(dict[str, int] if isinstance(value, dict) else int).validate_python(value)
+
+
 @strict_keys
-class TenantEntry(TypedDict, total=False):
-    quota_gpus: int
+class TenantSettings(TypedDict, total=False):
+    parent: str
+    quota_gpus: Annotated[Any, PlainValidator(_quota)]
+    limit_gpus: int
+    weight: float
+    max_queued: int
+    max_grace_s: float
+    max_restart_s: float
+
+
+@strict_keys
+class TenantEntry(TenantSettings, total=False):
     lent_gpu_s: float
+
+
+@strict_keys
+class FairShareEntry(TypedDict):
+    half_life_s: float
+
+
+@strict_keys
+class UsageEntry(TypedDict, total=False):
+    aged_at: float
+    decayed_gpu_s: dict[str, float]
+    recent_gpu_s: dict[str, float]
 
 
 @strict_keys
@@ -286,6 +324,8 @@ class Snapshot(TypedDict, total=False):
     planning: PlanningEntry
     defaults: JobFields
     tenants: dict[str, TenantEntry]
+    fair_share: FairShareEntry
+    usage: UsageEntry
     nodes: list[NodesEntry]
     down: Names
     drained: Names
@@ -297,6 +337,16 @@ class Snapshot(TypedDict, total=False):
     applying: ApplyingEntry
     spent: list[tuple[float, float]]
     jobs: list[KnownJob]
+
+
+@strict_keys
+class SettingsChange(TypedDict, total=False):
+    tenants: dict[str, TenantSettings]
+    remove_tenants: list[str]
+    fair_share: FairShareEntry
+    spares: SparesEntry
+    timing: TimingEntry
+    planning: PlanningEntry
 
 
 @strict_keys

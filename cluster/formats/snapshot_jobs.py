@@ -131,6 +131,8 @@ class _Reader:
             shrinks=tuple(entry.get("shrinks", ())),
             origin=entry.get("submitted_as"),
             moved_at=entry.get("moved_at"),
+            evicted_from=entry.get("evicted_from", ""),
+            most_shut_gpus=entry.get("most_shut_gpus", 0),
         )
 
     def finished(self, record: Record, order: int) -> Record:

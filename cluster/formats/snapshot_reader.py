@@ -9,28 +9,21 @@ from rackfit.cluster import checks
 from rackfit.cluster.allocation import NO_GPU
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.plan_file import applying_of
-from rackfit.cluster.formats.schema import Snapshot, SparesEntry, check_version, validated
+from rackfit.cluster.formats.schema import Snapshot, check_version, validated
+from rackfit.cluster.formats.settings_reader import read_settings
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
-from rackfit.cluster.job import Specs
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.racks import Nodes, default_levels
 from rackfit.cluster.record import Flaps, Gathering
 from rackfit.cluster.settings import (
-    DEFAULT_DOWN_FRACTION,
     DEFAULT_GPUS_PER_NODE,
-    DEFAULT_TARGET,
-    REMEDIES,
-    Planning,
-    Settings,
     Spares,
-    Timing,
-    checked_planning,
-    default_slice,
 )
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Topology
+from rackfit.cluster.usage import Usage
 
 VERSION = 1
 
@@ -43,7 +36,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     levels = snapshot.get("levels", default_levels(max(len(entries[0].path), 1) if entries else 2))
     gpus = checks.whole("gpus_per_node", snapshot.get("gpus_per_node", DEFAULT_GPUS_PER_NODE), 1, MAX_GPUS_PER_NODE)
     topology = Topology.of(levels, entries, gpus)
-    settings = _settings(snapshot, topology, gpus, spares)
+    settings = read_settings(snapshot, topology, gpus, spares)
     jobs = snapshot.get("jobs", [])
     if "now" in snapshot:
         now = snapshot["now"]
@@ -75,6 +68,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
         records=records,
         flaps=flaps,
         lent_gpu_s=lent,
+        usage=Usage(**snapshot.get("usage", {})),
         gathering=gathering,
         applying=applying,
         spent=spent,
@@ -84,39 +78,6 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     )
 
 
-def _settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spares | None) -> Settings:
-    with inside("spares", "spares"):
-        own = _spares(snapshot["spares"], topology) if "spares" in snapshot else Spares()
-    spares = own if spares is None else spares
-    with inside("timing", "timing"):
-        timing = Timing(**snapshot.get("timing", {}))
-        for field, value in dataclasses.asdict(timing).items():
-            checks.seconds(field, value)
-        checks.whole("flap_failures", timing.flap_failures, 1, 1000)
-    with inside("planning", "planning"):
-        planning = checked_planning(Planning(**snapshot.get("planning", {})))
-    quotas = {}
-    for name, tenant in snapshot.get("tenants", {}).items():
-        with inside(f"tenant {quote(name)}", "tenants", name):
-            if "quota_gpus" in tenant:
-                quotas[name] = checks.whole("quota_gpus", tenant["quota_gpus"], 0, MAX_NODES * MAX_GPUS_PER_NODE)
-    widest = int(topology.count_by_rack(topology.gpus > 0).max(initial=0))
-    size = checks.whole("slice", snapshot.get("slice", default_slice(widest, spares)), 1, MAX_NODES)
-    settings = Settings(
-        gpus,
-        size,
-        spares,
-        timing,
-        planning,
-        snapshot.get("defaults", {}),
-        quotas,
-        tuple(snapshot.get("remedies", REMEDIES)),
-    )
-    with inside("defaults", "defaults"):
-        Specs(topology, settings).resolve({"nodes": 1})
-    return settings
-
-
 def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
     flaps = {}
     for i, entry in enumerate(snapshot.get("failures", [])):
@@ -124,31 +85,6 @@ def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
             raise InputError(f"failures[{i}]: there is no node {quote(entry['node'])}", "failures", i)
         flaps[entry["node"]] = Flaps(tuple(entry["failed_at"]), entry.get("returns_at"))
     return flaps
-
-
-def _spares(entry: SparesEntry, topology: Topology) -> Spares:
-    policy = entry["policy"]
-    keys = {
-        "none": (),
-        "per-rack": ("per_rack",),
-        "pooled": ("per_rack", "standby", "target", "down_fraction", "level"),
-    }
-    if stray := sorted(entry.keys() - {"policy", *keys[policy]}):
-        raise InputError(f"{stray[0]} does not go with the policy {policy}", stray[0])
-    if policy == "per-rack" and "per_rack" not in entry:
-        raise InputError("per_rack goes with the policy per-rack, which needs it: {policy: per-rack, per_rack: 2}")
-    if "standby" in entry and entry.keys() & {"target", "down_fraction"}:
-        raise InputError("give standby, or target and down_fraction, not both", "standby")
-    if "level" in entry:
-        topology.level("level", entry["level"])
-    return Spares(
-        checks.whole("per_rack", entry.get("per_rack", 0), 0, MAX_RACK_NODES),
-        policy == "pooled",
-        checks.whole("standby", entry["standby"], 0, MAX_NODES) if "standby" in entry else None,
-        checks.fraction("target", entry.get("target", DEFAULT_TARGET)),
-        checks.fraction("down_fraction", entry.get("down_fraction", DEFAULT_DOWN_FRACTION), closed=True),
-        entry.get("level"),
-    )
 
 
 def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:

@@ -19,6 +19,7 @@ from rackfit.cluster.resources import quantities_of
 from rackfit.cluster.settings import REMEDIES, Planning, Spares, Timing
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster
+from rackfit.cluster.tenants import UNLISTED, Tenant
 from rackfit.cluster.topology import Topology
 
 
@@ -47,7 +48,7 @@ def snapshot_as_json(cluster: Cluster) -> Iterator[str]:
 def _document(cluster: Cluster) -> dict[str, Any]:
     """Its two long lists come as iterators."""
     topology, settings, gathering = cluster.topology, cluster.settings, cluster.gathering
-    quotas, lent = settings.quota_gpus, cluster.lent_gpu_s
+    tenants, lent = settings.tenants, cluster.lent_gpu_s
     remedies = {} if settings.remedies == REMEDIES else {"remedies": list(settings.remedies)}
     document = _present(
         version=VERSION,
@@ -60,7 +61,12 @@ def _document(cluster: Cluster) -> dict[str, Any]:
         timing=_unusual(settings.timing),
         planning=_unusual(settings.planning),
         defaults=_job_fields(topology, settings.defaults),
-        tenants={t: _present(quota_gpus=quotas.get(t), lent_gpu_s=lent.get(t)) for t in sorted({*quotas, *lent})},
+        tenants={
+            name: _unusual(tenants.get(name, UNLISTED)) | _present(lent_gpu_s=lent.get(name))
+            for name in sorted({*tenants, *lent})
+        },
+        fair_share=_present(half_life_s=settings.half_life_s or None),
+        usage=_present(**cluster.usage._asdict()) if settings.half_life_s else None,
         nodes=_nodes(topology, settings.gpus_per_node) if topology.size else None,
         down=topology.hostlist(topology.in_order((cluster.health & DOWN).nonzero()[0])),
         drained=topology.hostlist(topology.in_order((cluster.health & DRAINED).nonzero()[0])),
@@ -98,7 +104,7 @@ def _pools(cluster: Cluster) -> list[dict[str, Any]]:
     ]
 
 
-def _unusual(settings: Timing | Planning) -> dict[str, Any]:
+def _unusual(settings: Timing | Planning | Tenant) -> dict[str, Any]:
     usual = vars(type(settings)())
     return {key: value for key, value in vars(settings).items() if value != usual[key]}
 
@@ -156,6 +162,8 @@ def _job(cluster: Cluster, record: Record) -> dict[str, Any]:
         degraded_until=record.degraded_until,
         generation=record.generation or None,
         moved_at=record.moved_at,
+        evicted_from=record.evicted_from,
+        most_shut_gpus=record.most_shut_gpus or None,
         guest=record.backfilled,
         preempts=list(record.preempts),
         shrinks=list(record.shrinks),

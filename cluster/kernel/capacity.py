@@ -19,11 +19,12 @@ from rackfit.cluster.kernel.tables import (
     MIXED,
     NO_CLAIM,
     NO_JOB,
+    NO_OWNER,
     NO_ROLE,
-    NO_TENANT,
     OUTSIDE,
     STATED,
     UNUSUAL,
+    WHOLE_JOB,
     ClaimRow,
     Fleet,
     NodeRow,
@@ -41,8 +42,11 @@ CLEARED = 2  # those are gone whom a search has marked
 EMPTY = 3  # no job runs
 PERFECT = 4  # no job runs, and every node is healthy
 
-# How a job stands with its tenant's quota.
-NO_QUOTA, WITHIN_QUOTA, OVER_QUOTA = 0, 1, 2
+# How a job stands with its tenant's quota. Of the last three, each has all the rights of the one before.
+NO_QUOTA = 0
+UNGUARANTEED = 1
+OVER_QUOTA = 2  # it is guaranteed, but less important jobs of its tenant have the quota
+WITHIN_QUOTA = 3
 
 
 class Request(NamedTuple):
@@ -68,45 +72,75 @@ class Outlook(NamedTuple):
     repairing: bool = False  # every borrower gives way, and every notice may be waited for
     head_of_queue: bool = False
     borrowers_only: bool = False  # no other job gives way
-    tenant: int = NO_TENANT
+    owner: int = NO_OWNER  # as in a Standing
     quota: int = NO_QUOTA
-    only_excess: bool = False  # of a tenant over its quota, only the jobs marked `in_excess` count as over
+    share_rank: float = math.inf  # at its own priority, the extra slices of tenants of a higher rank give way
+    takes_nodes_back: bool = False  # at its own priority, so do the jobs marked `took_its_nodes`
+    only_lesser: bool = False  # of all those, only borrowers, extra slices and a tenant's excess give way
+    most_grace_s: float = math.inf  # and none that has more grace
     everybody: bool = False  # all jobs leave in the end: for finding the room that will be free soonest
     spared: int = NO_JOB  # this one stays, whatever the rest says
     companion: int = NO_JOB  # and so does this one, which the job must be beside
 
 
 @inlined
-def takes_quota_back(fleet: Fleet, outlook: Outlook) -> bool:
-    return outlook.quota == WITHIN_QUOTA and fleet.totals[0].tenants_over_quota > 0
+def _is_extra(fleet: Fleet, claim: ClaimRow) -> bool:
+    """Whether it is in one of the last slices of an elastic job, which lie beyond its least size."""
+    job = fleet.jobs[claim.job]
+    if job.droppable_nodes == 0:
+        return False
+    if claim.role == NO_ROLE:
+        return claim.slice * job.slice_nodes >= job.nodes - job.droppable_nodes
+    return claim.slice >= fleet.roles[job.roles_after + claim.role].first_extra_slice
+
+
+@inner
+def _gives_way_between_tenants(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
+    """For a preemptible job. A whole job gives way only to one that ranks higher, or evictions might never end."""
+    job, standing, is_extra = fleet.jobs[claim.job], fleet.standings[claim.job], _is_extra(fleet, claim)
+    start = standing.excess_from_slice
+    in_excess = standing.has_excess and (start == WHOLE_JOB or (is_extra and claim.slice >= start))
+    if outlook.only_lesser and not (in_excess or is_extra or job.borrower):
+        return False
+    is_of_another_quota = standing.owner != NO_OWNER and standing.owner != outlook.owner
+    if in_excess and is_of_another_quota and outlook.quota == WITHIN_QUOTA:
+        return True
+    is_entitled, is_a_peer = is_of_another_quota and not in_excess, job.priority == outlook.preempts_below
+    if is_a_peer and is_extra and standing.share_rank > outlook.share_rank and not is_entitled:
+        return True
+    if not (job.priority < outlook.preempts_below or (is_a_peer and standing.took_its_nodes)):
+        return False
+    if outlook.quota == NO_QUOTA or outlook.quota == WITHIN_QUOTA:
+        return True
+    return not is_entitled and (outlook.quota == OVER_QUOTA or standing.unguaranteed or is_extra or job.borrower)
 
 
 @inlined
-def may_evict(fleet: Fleet, outlook: Outlook, number: int) -> bool:
-    job = fleet.jobs[number]
+def may_take(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
+    """Whether a staying claim must give way. Either all of a job's do, or only those of some of its extra slices."""
+    number, job = claim.job, fleet.jobs[claim.job]
     if number == outlook.spared or number == outlook.companion or (outlook.borrowers_only and not job.borrower):
         return False
     if outlook.everybody:
         return True
-    if (outlook.repairing and job.borrower and job.steady) or (outlook.head_of_queue and job.yields_to_head):
+    if job.grace_s > outlook.most_grace_s:
+        return False
+    if outlook.repairing and job.borrower and job.steady:
         return True
-    outranked = job.yields_above < outlook.preempts_below
-    if outlook.quota == NO_QUOTA or job.tenant == NO_TENANT or job.tenant == outlook.tenant:
-        return outranked
-    tenant = fleet.tenants[job.tenant]
-    over = tenant.used_gpus > tenant.quota_gpus and (fleet.chains[number].in_excess or not outlook.only_excess)
-    if outlook.quota == WITHIN_QUOTA:
-        return outranked or (over and job.yields_above < math.inf)
-    return outranked and over  # it may not take what the other tenant would be entitled to take back
+    if outlook.head_of_queue and job.yields_to_head and (job.borrower or not outlook.only_lesser):
+        return True
+    if outlook.quota == NO_QUOTA and not outlook.only_lesser and job.yields_above != outlook.preempts_below:
+        return job.yields_above < outlook.preempts_below
+    return job.yields_above < math.inf and _gives_way_between_tenants(fleet, outlook, claim)
 
 
 @inlined
 def is_gone(fleet: Fleet, outlook: Outlook, claim: ClaimRow) -> bool:
     """Under the outlook PREEMPTING or CLEARED. A job may wait for a leaver if it has any right to take such room."""
     if not claim.leaving:
-        return claim.gone if outlook.kind == CLEARED else may_evict(fleet, outlook, claim.job)
+        return claim.gone if outlook.kind == CLEARED else may_take(fleet, outlook, claim)
     job = fleet.jobs[claim.job]
-    waits_for_all = outlook.repairing or outlook.everybody or takes_quota_back(fleet, outlook)
+    waits_for_all = outlook.repairing or outlook.everybody or outlook.quota == WITHIN_QUOTA
     return not job.unresponsive and (waits_for_all or job.priority < outlook.preempts_below)
 
 

@@ -10,13 +10,14 @@ from rackfit.cluster.kernel.tables import (
     IDLE,
     NO_CLAIM,
     NO_NODE,
+    NO_OWNER,
     NO_RACK,
     NO_ROLE,
     NO_ROWS,
-    NO_TENANT,
     ClaimRow,
     Fleet,
     JobRow,
+    Standing,
 )
 
 # Bits for why a rank must wait.
@@ -108,18 +109,6 @@ def _free_chain(fleet: Fleet, first: int) -> None:
 
 
 @inlined
-def _charge(fleet: Fleet, tenant_number: int, gpus: int) -> None:
-    totals, tenant = fleet.totals[0], fleet.tenants[tenant_number]
-    was_over = tenant.used_gpus > tenant.quota_gpus
-    tenant.used_gpus += gpus
-    is_over = tenant.used_gpus > tenant.quota_gpus
-    totals.tenants_over_quota += int(is_over) - int(was_over)
-    tenant.changed_at = totals.quota_use_changed_at = totals.helpful_at = totals.clock
-    if is_over and not was_over:
-        totals.tenant_went_over_at = totals.clock
-
-
-@inlined
 def _shuts_racks(job: JobRow) -> int:
     return int(job.exclusive and job.staying_claims + job.leaving_claims > 0)
 
@@ -130,6 +119,7 @@ def _gives_way_sooner(old: JobRow, new: JobRow) -> bool:
         new.yields_above < old.yields_above
         or new.priority < old.priority
         or (new.steady and not old.steady)
+        or new.droppable_nodes > old.droppable_nodes
         or (new.yields_to_head and not old.yields_to_head)
         or (old.unresponsive and not new.unresponsive)
     )
@@ -153,6 +143,30 @@ def _prices_differ(old: JobRow, new: JobRow) -> bool:
     )
 
 
+@inlined
+def _forget_standing(fleet: Fleet, standing: Standing) -> None:
+    fleet.totals[0].jobs_in_excess -= standing.has_excess
+    standing.owner, standing.share_rank, standing.has_excess, standing.unguaranteed = NO_OWNER, 0, False, False
+
+
+@compiled
+def write_standings(fleet: Fleet, rows: Table[Standing]) -> None:
+    """The racks of a job that may now give way to others count as improved."""
+    begin_write(fleet)
+    for i in range(len(rows)):
+        row, old = rows[i], fleet.standings[rows[i].number]
+        may_give_way = row.has_excess or row.unguaranteed or row.share_rank > 0
+        index = fleet.chains[row.number].first_claim if may_give_way or old.has_excess else NO_CLAIM
+        fleet.totals[0].jobs_in_excess += int(row.has_excess) - int(old.has_excess)
+        fleet.standings[row.number] = row
+        while index != NO_CLAIM:
+            claim = fleet.claims[index]
+            if claim.node != NO_NODE:
+                touch(fleet, fleet.nodes[claim.node], may_give_way)
+            index = claim.next_of_job
+    end_write(fleet)
+
+
 @compiled
 def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: Int64s, roles: Int64s) -> None:
     """Give each job its new row and claims. Only the claims that differ from its present ones are touched.
@@ -167,8 +181,8 @@ def write_jobs(fleet: Fleet, rows: Table[JobRow], nodes: Int64s, gpu_indices: In
         row = rows[i]
         number, old, chain = row.number, fleet.jobs[row.number], fleet.chains[row.number]
         sooner, repriced = _gives_way_sooner(old, row), _prices_differ(old, row)
-        if row.tenant != NO_TENANT and (row.gpus or old.gpus):
-            _charge(fleet, row.tenant, row.gpus - old.gpus)
+        if row.order != old.order:  # the job has ended, and its number is free for another
+            _forget_standing(fleet, fleet.standings[number])
         fleet.totals[0].exclusive_jobs += _shuts_racks(row) - _shuts_racks(old)
         fleet.jobs[number], takes_resources = row, row.roles_after != NO_ROWS
         _free_chain(fleet, chain.first_tentative)

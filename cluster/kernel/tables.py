@@ -1,4 +1,4 @@
-"""The tables that the kernel works on. All of them follow from the topology, the jobs' records and the holds."""
+"""The tables that the kernel works on. They follow from the topology, the settings, the records and the holds."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,8 @@ from rackfit.cluster.kernel.rows import Int8, Int16, Int32, Row, Table
 
 NO_CLAIM = 0
 NO_JOB = 0
-NO_TENANT = 0  # also stands for any tenant that has no quota
+NO_OWNER = 0  # of a job that no quota bears on
+WHOLE_JOB = -1  # in place of the index of a slice
 NO_ROLE = 0
 NO_ROWS = -1  # the `roles_after` of a job that takes no resources
 NO_NODE = -1
@@ -118,19 +119,20 @@ class RoleRow(Row):
     slice_pods: Int32
     droppable_pods: Int32
     dropped_pods: Int32
+    first_extra_slice: Int32  # as an index in the job. From there on, its slices are beyond its least size.
 
 
 class JobRow(Row):
     """What the kernel needs of a job's record. For a job with roles, its nodes are its pods."""
 
     number: Int32
-    tenant: Int32
     shared_gpus: Int32  # on each node, or for roles the most of any pod; 0 for whole nodes
     slice_nodes: Int32
     roles_after: Int32  # add a claim's `role` to get its row of Fleet.roles and Fleet.asks
     order: int
     priority: float
     restart_s: float
+    grace_s: float
     borrower: bool
     exclusive: bool
     # The defaults of the rest are for a job that has no claims.
@@ -157,14 +159,18 @@ class ChainRow(Row):
     healthy_here: Int32  # while a rack's bounds are worked out: its nodes there that it has to itself
     nodes_here: Int32
     listed: bool
-    in_excess: bool  # it is among the least important jobs that put its tenant over quota
 
 
-class TenantRow(Row):
-    quota_gpus: int
-    used_gpus: int
-    changed_at: int  # on Totals.clock: when one of its running jobs last changed
-    excess_marked_at: int  # when `in_excess` was last worked out for its jobs
+class Standing(Row):
+    """How a job stands with its tenant. Only an engine writes these: see engine/sharing/quotas.py."""
+
+    number: Int32
+    owner: Int32 = NO_OWNER  # a number for the tenant whose quota it comes under
+    share_rank: Int32 = 0  # of its tenant, if it has extra slices. The higher has had more than the lower.
+    excess_from_slice: Int32 = 0  # if it `has_excess`: that is its extra slices from this one on, or the WHOLE_JOB
+    has_excess: bool = False
+    unguaranteed: bool = False
+    took_its_nodes: bool = False  # only during a search for a gang that takes its nodes back
 
 
 class Totals(Row):
@@ -178,10 +184,9 @@ class Totals(Row):
     changed_racks: int
     improved_racks: int
     improved_since: int  # the list of improved racks starts after this time
-    helpful_at: int  # when a rack last improved, or the use of a quota last changed
-    quota_use_changed_at: int
-    tenant_went_over_at: int
-    tenants_over_quota: int
+    helpful_at: int  # when a rack last improved, or rights last changed
+    rights_changed_at: int  # when the use of a quota or a limit last did
+    jobs_in_excess: int
 
 
 class Fleet(NamedTuple):
@@ -198,7 +203,7 @@ class Fleet(NamedTuple):
     # By [STATED, OUTSIDE or IDLE, resource, node]. IDLE is what the other two and all claims leave. It is negative
     # while a leaver's resources are promised to another job, or if the node has shrunk under its jobs.
     amounts: Int64Grids
-    tenants: Table[TenantRow]
+    standings: Table[Standing]  # by job number
     totals: Table[Totals]  # one row
     members: Int32s  # node ids, rack after rack
     domain_of: Int32Grid  # by 1 + level, then rack. Row 0 is for the whole cluster, as one domain.

@@ -9,13 +9,13 @@ import math
 
 from rackfit.cluster.kernel.capacity import (
     NOW,
+    WITHIN_QUOTA,
     Outlook,
     Request,
     allowance,
     count_gpus,
     is_ruled_out,
     room_of,
-    takes_quota_back,
     tally_of_summary,
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
@@ -40,7 +40,8 @@ def _priorities_to_remove(fleet: Fleet, claim: ClaimRow) -> tuple[float, float]:
     job = fleet.jobs[claim.job]
     if claim.leaving:
         return (math.inf, math.inf) if job.unresponsive else (job.priority, -math.inf)
-    always = job.yields_to_head or (job.borrower and job.steady)
+    is_lesser = job.droppable_nodes > 0 or fleet.standings[claim.job].has_excess
+    always = job.yields_to_head or (job.borrower and job.steady) or (is_lesser and job.yields_above < math.inf)
     return job.yields_above, -math.inf if always else job.yields_above
 
 
@@ -189,12 +190,13 @@ def is_ordinary(fleet: Fleet, request: Request) -> bool:
 
 
 @inlined
-def strength_of(fleet: Fleet, outlook: Outlook) -> tuple[int, float]:
+def strength_of(outlook: Outlook) -> tuple[int, float]:
     """The sort of `least_priority` that holds for it, and the priority to compare with that."""
-    if takes_quota_back(fleet, outlook):
-        return BY_ANY_RIGHT, _BEYOND_ANY_PRIORITY
-    sort = BY_ANY_RIGHT if outlook.repairing or outlook.head_of_queue else BY_PRIORITY
-    return sort, max(outlook.preempts_below, -_BEYOND_ANY_PRIORITY)
+    if outlook.only_lesser:
+        return BY_ANY_RIGHT, -_BEYOND_ANY_PRIORITY
+    by_tenant = outlook.quota == WITHIN_QUOTA or outlook.share_rank < math.inf
+    sort = BY_ANY_RIGHT if outlook.repairing or outlook.head_of_queue or by_tenant else BY_PRIORITY
+    return sort, max(outlook.preempts_below + 0.5 * outlook.takes_nodes_back, -_BEYOND_ANY_PRIORITY)
 
 
 @inlined
@@ -202,7 +204,7 @@ def has_the_priority(fleet: Fleet, outlook: Outlook, number: int, nodes: int) ->
     """To get so many whole nodes of the rack; or for 0 nodes, to make anybody there leave."""
     if not fleet.has_bounds[number]:
         work_out_bounds(fleet, number, outlook.now)
-    sort, priority = strength_of(fleet, outlook)
+    sort, priority = strength_of(outlook)
     return outlook.everybody or fleet.least_priority[sort, min(nodes, BOUNDED_NODES), number] < priority
 
 

@@ -21,12 +21,10 @@ from rackfit.cluster.kernel.capacity import (
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int32, Row, Table
-from rackfit.cluster.kernel.tables import NO_NODE, NO_ROLE, ClaimRow, Fleet
+from rackfit.cluster.kernel.tables import NO_NODE, NO_ROLE, WHOLE_JOB, ClaimRow, Fleet
 from rackfit.heuristics.kernel.prices import LOST_WORK, WAITING_TIME, price_for, ranks_to_spare
 from rackfit.heuristics.kernel.shape import Shape, covers, slices_in
 from rackfit.heuristics.kernel.sorting import set_key
-
-WHOLE_JOB = -1
 
 # A search for the soonest room evicts nobody, so it need not follow a giant gang through all of its racks. Once the job
 # fits, this many claims of one victim are enough to choose from.

@@ -30,7 +30,7 @@ def best_home(fleet: Fleet, request: Request, outlook: Outlook, shape: Shape, st
     if outlook.kind == PREEMPTING:
         update_bounds(fleet, outlook.now, shape.first_rack, shape.end_rack, shape.end_rack)
     is_bounded = outlook.kind == PREEMPTING and is_ordinary(fleet, request) and not outlook.everybody
-    sort, priority = strength_of(fleet, outlook)
+    sort, priority = strength_of(outlook)
     least_priority = fleet.least_priority[sort, min(smallest_piece, BOUNDED_NODES)]
     for rack in range(shape.first_rack, shape.end_rack):
         if (is_bounded and least_priority[rack] >= priority) or (

@@ -13,7 +13,7 @@ from rackfit.cluster.kernel.capacity import (
     count_gpus,
     is_ruled_out,
     is_shut,
-    may_evict,
+    may_take,
     plus,
     room_of,
     slice_size,
@@ -34,7 +34,7 @@ def _may_be_taken(problem: Problem, claim: ClaimRow) -> bool:
     """And whether that could help: a pod with no GPUs is in the way only of resources, or of exclusive racks."""
     fleet, request = problem.fleet, problem.request
     matters = claim.gpus != 0 or len(request.amounts) > 0 or request.exclusive or fleet.jobs[claim.job].exclusive
-    return matters and not claim.leaving and not claim.gone and may_evict(fleet, problem.rights, claim.job)
+    return matters and not claim.leaving and not claim.gone and may_take(fleet, problem.rights, claim)
 
 
 @inlined

@@ -6,7 +6,7 @@ Both sorts of price are given a node's `pods`, as count_nodes found them, and fi
 import math
 
 from rackfit.cluster.arrays import Floats, Int64s
-from rackfit.cluster.kernel.capacity import Outlook, count_gpus, may_evict
+from rackfit.cluster.kernel.capacity import Outlook, count_gpus, may_take
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.tables import NO_CLAIM, ClaimRow, Fleet
 from rackfit.heuristics.kernel.pods import Pod, SketchTables, pods_on, take_on, view_for_pods
@@ -73,7 +73,7 @@ def _share_of_price(fleet: Fleet, rights: Outlook, objective: int, claim: ClaimR
 
 @inlined
 def _may_be_taken(fleet: Fleet, rights: Outlook, claim: ClaimRow) -> bool:
-    return not claim.leaving and not claim.gone and may_evict(fleet, rights, claim.job)
+    return not claim.leaving and not claim.gone and may_take(fleet, rights, claim)
 
 
 @inner

@@ -14,7 +14,7 @@ from rackfit.cluster.kernel.capacity import (
     idle_amount,
     is_ruled_out,
     is_shut,
-    may_evict,
+    may_take,
     slice_size,
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
@@ -67,7 +67,7 @@ def list_candidates(
                 claim = fleet.claims[index]
                 job = fleet.jobs[claim.job]
                 matters = sketch.nodes[node_id].new_pods > 0 or request.spares > 0 or request.exclusive or job.exclusive
-                if matters and not claim.leaving and may_evict(fleet, rights, claim.job):
+                if matters and not claim.leaving and may_take(fleet, rights, claim):
                     one = candidates[count]
                     one.claim, one.job, one.role, one.slice = index, claim.job, claim.role, claim.slice
                     one.price = price_for(objective, rights, job, False)

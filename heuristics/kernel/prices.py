@@ -11,7 +11,6 @@ from rackfit.cluster.kernel.tables import NO_ROLE, ClaimRow, Fleet, JobRow
 # What a search makes least.
 LOST_WORK = 0
 WAITING_TIME = 1  # until the victims have ended by themselves
-QUOTA_TAKEN_BACK = 2  # the GPUs taken from jobs that the newcomer does not outrank
 
 # Losses are whole numbers of this, so their sums are exact, and equal choices tie in whatever order they are added.
 _GRAIN_GPU_S = 2.0**-20
@@ -64,7 +63,4 @@ def ranks_to_spare(fleet: Fleet, claim: ClaimRow) -> int:
 def price_for(objective: int, rights: Outlook, job: JobRow, only_a_slice: bool) -> float:
     if objective == WAITING_TIME:
         return price_of_wait(wait_for(job, rights.now))
-    if objective == LOST_WORK:
-        return loss_by_shrinking(job, rights.now) if only_a_slice else loss_by_eviction(job, rights.now)
-    part = job.slice_nodes / job.nodes if only_a_slice else 1.0
-    return part * (1e-3 if job.yields_above < rights.preempts_below else job.gpus)
+    return loss_by_shrinking(job, rights.now) if only_a_slice else loss_by_eviction(job, rights.now)

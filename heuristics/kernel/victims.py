@@ -69,14 +69,14 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
         prices = fleet.prices[rack]  # the shortest wait, shared among as many racks as any job here could free
         wait_s = min(max(prices.soonest_end - problem.rights.now, 0.0), UNKNOWN_WAIT_S)
         return price_of_wait(wait_s) / min(1 / prices.smallest_share, horizon) / most_slices
-    return losses[BY_SHARE, 0, rack] / most_slices if problem.objective == LOST_WORK else 0.0
+    return float(losses[BY_SHARE, 0, rack] / most_slices)
 
 
 @inlined
 def _line_up_for_one_slice(problem: Problem, keys: Floats, first_rack: int, end_rack: int, piece: int) -> None:
     """What `may_give` and `_least_price` would give, in a loop that the compiler can run on several racks at once."""
     fleet, nodes = problem.fleet, min(piece, BOUNDED_NODES)
-    sort, priority = strength_of(fleet, problem.rights)
+    sort, priority = strength_of(problem.rights)
     priorities, losses = (
         fleet.least_priority[sort, nodes][first_rack:end_rack],
         fleet.least_loss[IN_FULL, nodes][first_rack:end_rack],

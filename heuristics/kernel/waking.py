@@ -7,14 +7,25 @@ could at most give the job are taken off its shortfall. Only when nothing is lef
 Waking a job in vain only costs time, but one that could fit must never sleep on. So every count here errs upwards.
 """
 
+import math
 from typing import NamedTuple
 
 from rackfit.cluster.arrays import Bools, Int32s
-from rackfit.cluster.kernel.capacity import NO_QUOTA, NOW, OVER_QUOTA, PREEMPTING, WITHIN_QUOTA, Outlook, Request
+from rackfit.cluster.kernel.capacity import (
+    NO_QUOTA,
+    NOW,
+    OVER_QUOTA,
+    PREEMPTING,
+    UNGUARANTEED,
+    WITHIN_QUOTA,
+    Outlook,
+    Request,
+)
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int8, Int32, Row, Table
-from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_NODE, NO_TENANT, Fleet
+from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_NODE, NO_OWNER, Fleet
 from rackfit.heuristics.kernel.bounds import room_at_most
+from rackfit.heuristics.kernel.budgets import NO_BUDGET, BudgetRow, all_have_room, any_has_room, has_room
 
 NO_FILTER = 0
 ANYTHING = 0  # the piece of a waiter whom any improvement in any rack could help
@@ -28,14 +39,15 @@ class Waiter(Row):
     short: Int32  # pieces; it is due when this is 0 or less
     piece: Int32  # nodes in each
     quota: Int8  # as in an Outlook, when it was last tried
-    blocked_by_quota: bool  # the room could be had, but only by taking back more than a tenant is over
+    blocked_by_quota: bool  # as in a Shortfall
 
     priority: float
     preempts_below: float
     stay_s: float  # for how long it would be in the way on gathered room
-    gpus: int  # of its least size: what its standing with its tenant's quota is judged by
-    tenant: Int32
-    alike: Int32  # the same for jobs that differ at most in their priority, `stay_s` and number of slices
+    gpus: int  # the least that it would add to its tenant's use
+    account: Int32  # this and the next are rows of `WaitTables.budgets`
+    limit: Int32
+    alike: Int32  # the same for jobs that differ at most in their priority, tenant, `stay_s` and number of slices
     filter: Int32  # the same for jobs that have the same selector and `exclude`
     slices: Int32
     size: Int32
@@ -53,6 +65,7 @@ class Waiter(Row):
     running: bool  # it waits to grow, or for a repair
     preempts: bool
     repairing: bool
+    must_be_within_quota: bool
 
 
 class WaitTables(NamedTuple):
@@ -60,6 +73,7 @@ class WaitTables(NamedTuple):
     order: Int32s  # job numbers, in the order of their turns
     filter_is_hit: Bools  # by filter: whether it allows a node in an improved rack. Empty if that is not yet known.
     in_vain: Int32s  # scratch, by `alike`: a waiter to whom the improved racks gave nothing
+    budgets: Table[BudgetRow]
 
 
 class Turn(NamedTuple):
@@ -69,35 +83,57 @@ class Turn(NamedTuple):
     head: int  # its job number, or NO_JOB
     is_gathering: bool
     backfill_window_s: float  # a job that ends within this time may use gathered room
-    rights_changed_at: int  # when jobs with a quota last got further rights, other than by a tenant going over
+    head_is_over_quota: bool  # then jobs within theirs may use gathered room
+    has_fair_shares: bool
 
 
 @inlined
-def _standing(fleet: Fleet, waiter: Waiter) -> int:
-    if waiter.tenant == NO_TENANT:
+def _standing(fleet: Fleet, tables: WaitTables, number: int) -> int:
+    """As in an Outlook."""
+    waiter, standing = tables.waiters[number], fleet.standings[number]
+    if waiter.account == NO_BUDGET:
         return NO_QUOTA
-    tenant = fleet.tenants[waiter.tenant]
-    return WITHIN_QUOTA if tenant.used_gpus + waiter.gpus <= tenant.quota_gpus else OVER_QUOTA
+    if standing.unguaranteed:
+        return UNGUARANTEED
+    if waiter.running and waiter.preempts:
+        return OVER_QUOTA if standing.has_excess else WITHIN_QUOTA
+    return WITHIN_QUOTA if any_has_room(tables.budgets, waiter.account + 0, waiter.gpus) else OVER_QUOTA
 
 
 @inlined
-def _has_new_rights(fleet: Fleet, waiter: Waiter, turn: Turn) -> bool:
-    totals = fleet.totals[0]
-    return waiter.tenant != NO_TENANT and (
-        _standing(fleet, waiter) != waiter.quota
-        or max(totals.tenant_went_over_at, turn.rights_changed_at) > waiter.seen_at
-        or (waiter.blocked_by_quota and totals.quota_use_changed_at > waiter.seen_at)
-    )
+def _is_capped(tables: WaitTables, waiter: Waiter) -> bool:
+    """Whether its tenant may not have the GPUs now, however much room there is."""
+    if waiter.must_be_within_quota and not has_room(tables.budgets[waiter.account], waiter.gpus):
+        return True
+    return not all_have_room(tables.budgets, waiter.limit + 0, waiter.gpus)
+
+
+@compiled
+def next_uncapped(tables: WaitTables, start: int, end: int) -> int:
+    """The index of the first from `start` on that has no nodes and is not capped, or else `end`."""
+    for index in range(start, end):
+        waiter = tables.waiters[tables.order[index]]
+        if not waiter.running and not _is_capped(tables, waiter):
+            return index
+    return end
 
 
 @inlined
-def _holds_of(fleet: Fleet, waiters: Table[Waiter], number: int, turn: Turn) -> int:
-    waiter, head = waiters[number], waiters[turn.head]
+def _has_new_rights(fleet: Fleet, tables: WaitTables, number: int) -> bool:
+    waiter = tables.waiters[number]
+    if fleet.totals[0].rights_changed_at <= waiter.seen_at:
+        return False
+    return waiter.blocked_by_quota or (waiter.quota != WITHIN_QUOTA and _standing(fleet, tables, number) > waiter.quota)
+
+
+@inlined
+def _holds_of(waiters: Table[Waiter], number: int, turn: Turn) -> int:
+    waiter = waiters[number]
     may_enter = (
         not turn.is_gathering
         or number == turn.head
-        or waiter.priority > head.priority
-        or (waiter.tenant != NO_TENANT and _standing(fleet, head) == OVER_QUOTA)
+        or waiter.priority > waiters[turn.head].priority
+        or (waiter.quota == WITHIN_QUOTA and turn.head_is_over_quota)
         or waiter.stay_s <= turn.backfill_window_s
     )
     return waiter.holds | (0 if may_enter else FOR_QUEUE_HEAD)
@@ -125,7 +161,8 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: 
     )  # fmt: skip
     outlook = Outlook(
         PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
-        number == turn.head, False, waiter.tenant + 0, waiter.quota + 0, False, False, NO_JOB, NO_JOB,
+        number == turn.head, False, NO_OWNER, waiter.quota + 0, 0.0 if turn.has_fair_shares else math.inf, False, False,
+        math.inf, False, NO_JOB, NO_JOB,
     )  # fmt: skip
     homes, pieces, too_small = fleet.domain_of[waiter.within + 1], 0, -1
     for rack in fleet.improved[: fleet.totals[0].improved_racks]:
@@ -154,14 +191,14 @@ def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
     return (
         waiter.preempts_below <= other.preempts_below
         and waiter.piece >= other.piece
-        and waiter.quota == other.quota
+        and (waiter.quota != WITHIN_QUOTA or other.quota == WITHIN_QUOTA)
         and other.anchor == NO_NODE
     )
 
 
 @compiled
 def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int) -> tuple[int, bool]:
-    """Go down the order from `start`, and stop at the first waiter that is due, or at `end`.
+    """Go down the order from `start`, and stop at the first waiter that is due and not capped, or at `end`.
 
     Returns its index and True. It returns False instead if that depends on `filter_is_hit`, which is still empty.
     """
@@ -170,20 +207,21 @@ def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int)
     for index in range(start, end):
         number = tables.order[index]
         waiter = waiters[number]
-        if waiter.short <= 0:
-            return index, True
-        if waiter.seen_at >= max(totals.helpful_at, turn.rights_changed_at):
-            continue
-        if _has_new_rights(fleet, waiter, turn):
+        if waiter.short > 0 and _has_new_rights(fleet, tables, number):
             waiter.short, waiter.seen_at = 0, -1
+        if waiter.short <= 0:
+            if _is_capped(tables, waiter):
+                continue
             return index, True
-        other, holds = tables.in_vain[waiter.alike], _holds_of(fleet, waiters, number, turn)
+        if waiter.seen_at >= totals.helpful_at:
+            continue
+        other, holds = tables.in_vain[waiter.alike], _holds_of(waiters, number, turn)
         is_filtered_out = len(tables.filter_is_hit) > 0 and not tables.filter_is_hit[waiter.filter]
         is_like_one_in_vain = (
             other != NO_JOB
             and number != turn.head
             and waiter.seen_at >= waiters[other].vain_since
-            and holds == _holds_of(fleet, waiters, other, turn)
+            and holds == _holds_of(waiters, other, turn)
             and _gains_no_more(waiter, waiters[other])
         )
         if not is_filtered_out and not is_like_one_in_vain:
@@ -193,15 +231,15 @@ def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int)
             elif waiter.filter != NO_FILTER and len(tables.filter_is_hit) == 0:
                 return index, False
             waiter.short -= pieces
-            if waiter.short <= 0:
+            if waiter.short <= 0 and not _is_capped(tables, waiter):
                 return index, True  # `seen_at` stays, so that a repair knows which of its racks to look at
         waiter.seen_at = totals.clock
     return end, True
 
 
 @inlined
-def _set_shortfall(fleet: Fleet, waiter: Waiter, slices_found: int, blocked_by_quota: bool) -> None:
-    waiter.seen_at, waiter.quota = fleet.totals[0].clock, _standing(fleet, waiter)
+def _set_shortfall(fleet: Fleet, waiter: Waiter, quota: int, slices_found: int, blocked_by_quota: bool) -> None:
+    waiter.seen_at, waiter.quota = fleet.totals[0].clock, quota
     waiter.blocked_by_quota = blocked_by_quota
     if waiter.has_roles and (slices_found >= waiter.slices or blocked_by_quota):
         waiter.short, waiter.piece = 1, ANYTHING
@@ -221,18 +259,15 @@ def note_failure(
 
     That holds only for jobs with no nodes. For one that runs, and so is tied to a place, `end` must be `index` + 1.
     """
-    failed = tables.waiters[tables.order[index]]
-    _set_shortfall(fleet, failed, slices_found, blocked_by_quota)
-    for number in tables.order[index + 1 : end]:
+    failed, quota = tables.waiters[tables.order[index]], _standing(fleet, tables, tables.order[index] + 0)
+    _set_shortfall(fleet, failed, quota, slices_found, blocked_by_quota)
+    for number in tables.order[index + 1 : index + 1 if blocked_by_quota else end]:
         waiter = tables.waiters[number]
-        if waiter.alike != failed.alike or number == head or waiter.stay_s < failed.stay_s:
+        if waiter.alike != failed.alike or waiter.account != failed.account or number == head:
             continue
-        if blocked_by_quota:
-            is_no_easier = waiter.slices == failed.slices and waiter.priority == failed.priority
-        else:
-            is_no_easier = waiter.slices >= failed.slices and waiter.priority <= failed.priority
-        if is_no_easier:
-            _set_shortfall(fleet, waiter, slices_found, blocked_by_quota)
+        is_no_easier = waiter.slices >= failed.slices and waiter.priority <= failed.priority
+        if is_no_easier and waiter.stay_s >= failed.stay_s and _standing(fleet, tables, number + 0) <= quota:
+            _set_shortfall(fleet, waiter, _standing(fleet, tables, number + 0), slices_found, False)
 
 
 @compiled

@@ -9,13 +9,12 @@ import numpy as np
 from rackfit.cluster.arrays import Bools, Floats, Int64s, run_starts
 from rackfit.cluster.kernel.capacity import CLEARED, Outlook, Request
 from rackfit.cluster.kernel.rows import Table, new_table
+from rackfit.cluster.kernel.tables import WHOLE_JOB
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.heuristics.kernel import pod_victims as kernel
 from rackfit.heuristics.kernel.pod_victims import Candidate
 from rackfit.heuristics.roles.sketch import Pick, Sketch
-
-_WHOLE_JOB = -1
 
 
 class Victims(NamedTuple):
@@ -50,19 +49,19 @@ def victims_of(sketch: Sketch, picks: Sequence[Pick], request: Request, rights: 
 def _needed_among(sketch: Sketch, table: Table[Candidate], count: int, request: Request, cleared: Outlook) -> Victims:
     """An elastic job is asked for single slices at first. If too many of those are needed, it goes whole."""
     jobs, roles = table["job"][:count].astype(np.int64), table["role"][:count]
-    slices = np.where(table["slices_to_spare"][:count] > 0, table["slice"][:count], _WHOLE_JOB)
+    slices = np.where(table["slices_to_spare"][:count] > 0, table["slice"][:count], WHOLE_JOB)
     while True:
-        prices = np.where(slices == _WHOLE_JOB, table["price"][:count], table["price_of_slice"][:count])
+        prices = np.where(slices == WHOLE_JOB, table["price"][:count], table["price_of_slice"][:count])
         rows = _needed_rows(sketch, table["claim"][:count], jobs, slices, prices, request, cleared)
-        sliced = rows[slices[rows] != _WHOLE_JOB]
+        sliced = rows[slices[rows] != WHOLE_JOB]
         if not len(sliced):
             break
         _, role_of, needed = np.unique(jobs[sliced] << 16 | roles[sliced], return_inverse=True, return_counts=True)
         too_many: Bools = needed[role_of] > table["slices_to_spare"][sliced]
-        too_many |= np.isin(jobs[sliced], jobs[rows[slices[rows] == _WHOLE_JOB]])
+        too_many |= np.isin(jobs[sliced], jobs[rows[slices[rows] == WHOLE_JOB]])
         if not too_many.any():
             break
-        slices[np.isin(jobs, jobs[sliced[too_many]])] = _WHOLE_JOB
+        slices[np.isin(jobs, jobs[sliced[too_many]])] = WHOLE_JOB
     return _victims(sketch.state, table, rows, slices[rows], float(prices[rows].sum()))
 
 
@@ -80,10 +79,10 @@ def _needed_rows(
 
 
 def _victims(state: State, table: Table[Candidate], rows: Int64s, slices: Int64s, price: float) -> Victims:
-    fleet, jobs, is_whole = state.fleet, table["job"][rows], slices == _WHOLE_JOB
+    fleet, jobs, is_whole = state.fleet, table["job"][rows], slices == WHOLE_JOB
     evicts, dropped = [], dict[int, list[int]]()
     for job, index in zip(jobs.tolist(), slices.tolist(), strict=True):
-        if index == _WHOLE_JOB:
+        if index == WHOLE_JOB:
             evicts.append(state.record(job))
         else:
             dropped.setdefault(job, []).append(index)

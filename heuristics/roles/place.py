@@ -8,7 +8,7 @@ import numpy as np
 from rackfit.cluster.allocation import LOST, Allocation, gpu_columns, in_role_order, joined
 from rackfit.cluster.capacity import AS_IT_IS
 from rackfit.cluster.kernel.capacity import Outlook
-from rackfit.heuristics.roles.parts import Roles, Scope, everywhere, home_of, ties_of
+from rackfit.heuristics.roles.parts import Roles, Scope, everywhere, gpus_in, home_of, ties_of
 from rackfit.heuristics.roles.search import Search, find
 from rackfit.heuristics.roles.sketch import Sketch
 
@@ -52,8 +52,8 @@ def _most(known: int, limit: int, step: int, attempt: Callable[[int], bool]) -> 
     return known
 
 
-def more_pods(roles: Roles, held: Allocation) -> Allocation | None:
-    """For the roles that have fewer than they ask for, near their others.
+def more_pods(roles: Roles, held: Allocation, most_gpus: float) -> Allocation | None:
+    """For the roles that have fewer than they ask for, near their others. They take at most `most_gpus` in all.
 
     None if there is no room for any, or too little for one that is under its `min_pods`.
     """
@@ -65,7 +65,9 @@ def more_pods(roles: Roles, held: Allocation) -> Allocation | None:
         def place_instead(index: int, scope: Scope, start: int, count: int) -> bool:
             picks, last = sketch.rewind(start), held.only(held.ranks_of_role(index)).present().nodes[-1:]
             near = last.item() if len(last) else LOST
-            if Search(sketch, AS_IT_IS, near).place(roles.piece(index, count, dict(specs[index].layers), near), scope):
+            part = roles.piece(index, count, dict(specs[index].layers), near)
+            gpus = gpus_in(part) + sum(gpus_in(pick.part) for pick in sketch.picks)
+            if gpus <= most_gpus and Search(sketch, AS_IT_IS, near).place(part, scope):
                 return True
             sketch.push(*picks)
             return False

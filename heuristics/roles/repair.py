@@ -26,7 +26,7 @@ from rackfit.cluster.transaction import Transaction
 from rackfit.heuristics.extend import any_node
 from rackfit.heuristics.kernel.prices import LOST_WORK
 from rackfit.heuristics.repair import Action, failed_ranks, loss_of_shrinking, rights_in_repair
-from rackfit.heuristics.rights import sparing_quotas
+from rackfit.heuristics.rights import tiers_of
 from rackfit.heuristics.roles.evicting import Victims, victims_of
 from rackfit.heuristics.roles.parts import Roles, Scope, Tie, domain_around, home_of
 from rackfit.heuristics.roles.search import Search, find
@@ -97,7 +97,7 @@ class _Mender:
         state = self._state = sketch.state
         assert record.held
         self._sketch, self._record, self._held, self._allowed = sketch, record, record.held, state.settings.remedies
-        self._failed = failed_ranks(state, record)
+        self._failed, self._rights = failed_ranks(state, record), rights_in_repair(state, record)
         self.plan, self.roles = _Plan(sketch, tell), Roles(state, record.spec, owner=state.number_of[record.id])
         self._with_standbys, self._with_spares = self.roles.varied(holds=0), self.roles.varied(holds=0, spares=0)
 
@@ -130,7 +130,7 @@ class _Mender:
         assert self._held.roles is not None
         pods, sketch, start = np.bincount(self._held.roles).tolist(), self._sketch, len(self._sketch.picks)
         if may_preempt:
-            gang, rights = self._with_standbys.gang_of(tie, pods), self._rights()
+            gang, rights = self._with_standbys.gang_of(tie, pods), self._rights
             is_placed = VictimSearch(sketch, gang, rights, LOST_WORK).place(gang, scope)
             is_placed = is_placed or find(sketch, gang, rights, scope)
         else:
@@ -214,25 +214,29 @@ class _Mender:
         is_free = any(Search(sketch, AS_IT_IS, near).place(part, scope) for part in parts)
         if not is_free and may_preempt:
             part = widest.piece(index, len(ranks), layers, like)
-            VictimSearch(sketch, part, self._rights(), LOST_WORK).place(part, scope)
+            VictimSearch(sketch, part, self._rights, LOST_WORK).place(part, scope)
         if not (picks := sketch.rewind(start)):
             self.plan.in_vain[key] = len(self.plan.steps)
             return False
         self.plan.push(Step("swap" if in_place else "move", index, ranks, picks[0], waits=not is_free))
         return True
 
-    def _rights(self) -> Outlook:
-        return sparing_quotas(self._state, rights_in_repair(self._state, self._record))
-
     def _with_victims(self, attempt: Callable[[], bool], ceiling: float = math.inf) -> bool:
         """Make an attempt that may preempt, and keep its steps if they are allowed and lose no more than `ceiling`."""
+        for rights in tiers_of(self._state, rights_in_repair(self._state, self._record)):
+            self._rights = rights
+            if self._keeps(attempt, ceiling):
+                return True
+        return False
+
+    def _keeps(self, attempt: Callable[[], bool], ceiling: float) -> bool:
         height = len(self.plan.steps)
         if not attempt():
             return False
         picks = [step.pick for step in self.plan.steps[height:] if step.pick and step.waits]
         if not picks:
             return True
-        victims = victims_of(self._sketch, picks, self._with_standbys.request, self._rights(), LOST_WORK)
+        victims = victims_of(self._sketch, picks, self._with_standbys.request, self._rights, LOST_WORK)
         records = [*victims.evicts, *(record for record, _ in victims.shrinks)]
         wait_s = max((record.spec.grace_s for record in records), default=0)
         steps = [step._replace(action=_action(step, records)) for step in self.plan.rewind(height)]

@@ -25,6 +25,7 @@ from rackfit.engine.events import (
     RoomGathered,
     SettingsChanged,
     StandbysChanged,
+    UsageAged,
 )
 from rackfit.service.journal import pods, values
 
@@ -66,6 +67,8 @@ def of_batch(batch: Sequence[Change], topology: Topology) -> Any:
         return *head, "standbys", values.of_standbys(topology, event.standbys), event.held
     if type(event) is SettingsChanged:
         return *head, "settings", values.of_settings(event.settings)
+    if type(event) is UsageAged:
+        return *head, "usage", event.decayed_gpu_s
     assert type(event) is PlanChanged
     return *head, "plan", event.kind, event.detail, of_applying(event.applying), event.job, event.cost
 
@@ -102,6 +105,8 @@ def batch(value: Any, topology: Topology) -> Sequence[Change]:
             return [StandbysChanged(revision, at, values.standbys(topology, standbys), held, topology)]
         case "settings", settings:
             return [SettingsChanged(revision, at, values.settings(settings))]
+        case "usage", decayed_gpu_s:
+            return [UsageAged(revision, at, decayed_gpu_s)]
         case "plan", plan_kind, detail, plan, job, cost:
             return [PlanChanged(revision, at, plan_kind, detail, applying(plan), job, cost)]
     raise ValueError(f"event {revision} is of an unknown kind")

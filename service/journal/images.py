@@ -11,6 +11,7 @@ import numpy as np
 
 from rackfit.cluster import Cluster
 from rackfit.cluster.topology import Topology
+from rackfit.cluster.usage import Usage
 from rackfit.service.journal import changes, values
 from rackfit.service.journal.store import Image, opened, sealed
 
@@ -45,6 +46,7 @@ def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Im
         "health": cluster.health[unhealthy],
         "flaps": values.of_flaps(cluster.flaps),
         "lent_gpu_s": cluster.lent_gpu_s,
+        "usage": cluster.usage._asdict(),
         "gathering": values.of_gathering(topology, cluster.gathering),
         "applying": changes.of_applying(cluster.applying),
         "spent": cluster.spent,
@@ -74,6 +76,7 @@ def cluster_of(image: Image) -> Cluster:
         records=tuple(records),
         flaps=values.flaps(head["flaps"]),
         lent_gpu_s=head["lent_gpu_s"],
+        usage=Usage(**head.get("usage", {})),
         gathering=values.gathering(topology, head["gathering"]),
         applying=changes.applying(head["applying"]),
         spent=tuple(map(tuple, head["spent"])),

@@ -25,6 +25,7 @@ from rackfit.cluster.racks import Kind, Rack, natural
 from rackfit.cluster.record import Flaps, Gathering, Handover, Record
 from rackfit.cluster.settings import Planning, Settings, Spares, Timing
 from rackfit.cluster.standbys import Pool, Standby
+from rackfit.cluster.tenants import Tenant
 from rackfit.cluster.topology import Topology
 from rackfit.service.journal import pods, version_1
 
@@ -33,7 +34,7 @@ _USUAL_SPEC: dict[str, Any] = {
     "within": -1, "compact": True, "exclusive": False, "max_slices_per_rack": 0, "gpu_type": None, "selector": (),
     "exclude": frozenset(), "gpus_per_node": 0, "node_gpus": 0, "priority": 0, "preemptible": True, "may_preempt": True,
     "grace_s": 30.0, "borrow": False, "movable": False, "restart_s": 300.0, "duration_s": math.inf, "tenant": "",
-    "resources": (), "roles": (), "beside": None,
+    "resources": (), "roles": (), "beside": None, "reservation": "",
 }  # fmt: skip
 _SPEC_FIELDS = [field.name for field in dataclasses.fields(Spec)]
 _DEFAULTS = {kind: [field.default for field in fields(kind)] for kind in (Record, Handover)}
@@ -179,7 +180,9 @@ def of_settings(one: Settings) -> Any:
 def settings(value: Any) -> Settings:
     parts = {"spares": Spares, "timing": Timing, "planning": Planning}
     nested = {name: kind(**value[name]) for name, kind in parts.items()}
-    return Settings(**value | nested | {"remedies": tuple(value["remedies"])})
+    tenants = {name: Tenant(**fields) for name, fields in value.get("tenants", {}).items()}
+    tenants |= {name: Tenant(quota_gpus=gpus) for name, gpus in value.pop("quota_gpus", {}).items()}  # version 1
+    return Settings(**value | nested | {"tenants": tenants, "remedies": tuple(value["remedies"])})
 
 
 def of_rack(one: Rack) -> Any:

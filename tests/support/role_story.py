@@ -45,7 +45,7 @@ class RoleStory(Story):
         assert asked[role.name] == pods or told.reason.startswith("did not grow")
         if was.status == "placed" and told.roles:
             self.seen["resized"] += len(told.roles[role.name]) != len(was.roles[role.name])
-            if self.state.settings.quota_gpus:  # its growth may have put its tenant over quota
+            if self.state.settings.tenants:  # its growth may have put its tenant over quota
                 return
             for name, nodes in was.roles.items():
                 assert told.roles[name][: len(nodes)] == nodes[: asked[name]], "other ranks stay where they are"
@@ -143,7 +143,7 @@ class RoleStory(Story):
                 self.site.check_shape(told)
             if told.notice and told.notice.moves_to:
                 assert not (told.request.roles or told.request.resources or told.request.beside), "a plan moves it"
-            if not (self.state.settings.quota_gpus or self.pooled or self.state.plan_holds.needs):
+            if not (self.state.settings.tenants or self.pooled or self.state.plan_holds.needs):
                 self.check_nothing_left_for(told, down)
 
     def check_event(self, before, event):

@@ -77,10 +77,10 @@ class Story:
         queue, before = random.random() < 0.6, snapshot_of(self.engine.snapshot())
         rehearsed = self.twins.place(job, queue=queue, dry_run=True)
         assert snapshot_of(self.engine.snapshot()) == before, "a dry run changes nothing"
-        if not self.engine.view.head() and not state.settings.quota_gpus and not state.plan_holds.needs:
+        if not self.engine.view.head() and not state.settings.tenants and not state.plan_holds.needs:
             self.check_answer(job, rehearsed)
         told = self.twins.place(job, queue=queue)
-        is_taken_back = state.settings.quota_gpus and told.notice  # its start put its tenant over quota
+        is_taken_back = state.settings.tenants and told.notice  # its start put its tenant over quota
         if rehearsed.status == "placed" and not state.gathering and not is_taken_back:
             self.check_rehearsal(rehearsed, told)
 
@@ -227,7 +227,7 @@ class Story:
         for record in self.state.jobs.values():
             if record.held:
                 brute.check_constraints(self.state, record)
-            if not self.state.settings.quota_gpus:
+            if not self.state.settings.tenants:
                 self.check_nothing_left_to_do(record)
 
     def check_nothing_left_to_do(self, record):

@@ -1,0 +1,1 @@
+"""How tenants share the cluster: which jobs their quotas guarantee, their limits, and their fair shares."""
