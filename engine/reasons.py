@@ -11,7 +11,7 @@ from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
 from rackfit.cluster.record import Record
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.sharing.budgets import Budget
-from rackfit.heuristics.refusal import Refusal, refusal
+from rackfit.heuristics.refusal import READER, Refusal, job_named, may_name, refusal
 from rackfit.heuristics.repair import failed_ranks
 
 _NAMED = 5
@@ -27,7 +27,7 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     if moment != ledger.refusals_at or len(known) >= _REMEMBERED:
         known.clear()
         ledger.refusals_at = moment
-    key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority)
+    key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority, READER.get())
     if (refused := known.get(key)) is None:
         refused = refusal(state, spec)
         if len(spec.exclude) + sum(len(role.exclude) for role in spec.roles) <= MAX_SHARED_EXCLUDE:
@@ -69,7 +69,7 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
     state, held, handover = ledger.state, record.held, record.handover
     is_current = state.jobs.get(record.id) is record
     if handover:
-        cause = f"{handover.cause} for job {quote(handover.by)}" if handover.by else handover.cause
+        cause = f"{handover.cause} for {job_named(state, handover.by)}" if handover.by else handover.cause
         if handover.target:
             return Refusal(
                 f"a plan moves it: it has {max(handover.deadline - state.now, 0):,.0f} s to vacate or decline"
@@ -94,8 +94,9 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
         )
     if record.awaiting:
         leavers = ledger.promises.blockers[record.id]
-        named = [quote(leaver) for leaver in heapq.nsmallest(_NAMED, leavers)]
-        return Refusal(f"it waits for {_some(named, len(leavers))} to vacate")
+        named = [quote(one) for one in heapq.nsmallest(_NAMED, leavers) if may_name(state, one)]
+        whom = _some(named, len(leavers)) if named else counted(len(leavers), "other job")
+        return Refusal(f"it waits for {whom} to vacate")
     if len(held.nodes) < record.spec.nodes:
         ranks = "pods" if record.spec.roles else "nodes"
         return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} {ranks}, and grows when there is room")

@@ -1,21 +1,34 @@
 """What the rest of rackfit may see of an engine. None of it is public API, and none of it may be used to write."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.engine.events import Change
+from rackfit.engine.events import Change, JobChanged
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.plans import wishes
 from rackfit.engine.reasons import reason
 from rackfit.heuristics.policy import Policy
-from rackfit.heuristics.refusal import Refusal
+from rackfit.heuristics.refusal import READER, Refusal
 from rackfit.solver.requests import Wish
+
+
+@contextmanager
+def reasons_for(tenant: str | None) -> Iterator[None]:
+    """Meanwhile, this thread's reasons name only that tenant's jobs; or with None, any."""
+    before = READER.set(tenant)
+    try:
+        yield
+    finally:
+        READER.reset(before)
 
 
 class View:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._queued: dict[str, set[str]] | None = None  # ids by tenant, kept up from when they are first asked for
 
     @classmethod
     def of(cls, state: State) -> "View":
@@ -30,6 +43,26 @@ class View:
     def queued(self) -> int:
         """How many jobs wait for their first nodes."""
         return self._ledger.queue.queued
+
+    def queued_of(self, tenant: str) -> int:
+        """How many of those are this tenant's own."""
+        if self._queued is None:
+            self._queued = defaultdict(set)
+            for record in self.state.jobs.values():
+                if record.status == "queued":
+                    self._queued[record.spec.tenant].add(record.id)
+            self.listen(self._note_queued)
+        return len(self._queued.get(tenant, ()))
+
+    def _note_queued(self, events: Sequence[Change]) -> None:
+        assert self._queued is not None
+        for event in events:
+            if type(event) is JobChanged:
+                record = event.record
+                if record.status == "queued" and event.kind != "released":
+                    self._queued[record.spec.tenant].add(record.id)
+                elif ids := self._queued.get(record.spec.tenant):
+                    ids.discard(record.id)
 
     def head(self) -> Record | None:
         """Of the queue."""

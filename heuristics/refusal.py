@@ -1,6 +1,7 @@
 """Why a job does not fit: what binds, by how much, and what could help."""
 
 import dataclasses
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, NO_AMOUNTS, capacity_of, requests_for
@@ -25,6 +26,9 @@ from rackfit.heuristics.roles.parts import Roles
 
 _NAMED_LABELS = 5
 
+# The tenant that reasons are worded for, who may not learn the ids of others' jobs. None: the reader may see all.
+READER: ContextVar[str | None] = ContextVar("reader", default=None)
+
 
 class Refusal(NamedTuple):
     reason: str
@@ -32,17 +36,29 @@ class Refusal(NamedTuple):
     scattered: bool = False  # enough nodes are free, but not in the right places
 
 
+def may_name(state: State, job_id: str) -> bool:
+    reader, record = READER.get(), state.jobs.get(job_id)
+    return reader is None or (record is not None and record.spec.tenant == reader)
+
+
+def job_named(state: State, job_id: str) -> str:
+    """Every reason that speaks of another job does so through this or `may_name`."""
+    return f"job {quote(job_id)}" if may_name(state, job_id) else "another job"
+
+
 def refusal(state: State, spec: Spec) -> Refusal:
     refuse = _of_roles if spec.roles else _of_slices
     found = refuse(state, spec)
     if not spec.beside:
         return found
-    where = f"it must be in the same {level_name(state.topology, spec.beside.level)} as job {quote(spec.beside.job)}"
+    other = state.jobs.get(spec.beside.job)
+    companion = job_named(state, other.id) if other else f"job {quote(spec.beside.job)}"
+    where = f"it must be in the same {level_name(state.topology, spec.beside.level)} as {companion}"
     if not found.never:
-        return Refusal(f"{found.reason.rstrip('.')}. Only room beside job {quote(spec.beside.job)} counts.")
+        return Refusal(f"{found.reason.rstrip('.')}. Only room beside {companion} counts.")
     if (anywhere := refuse(state, dataclasses.replace(spec, beside=None))).never:
         return anywhere
-    if not (other := state.jobs.get(spec.beside.job)) or not other.held:
+    if not other or not other.held:
         return Refusal(f"does not fit now: {where}, which {'has no nodes' if other else 'is not known'}.")
     return Refusal(f"does not fit now: {where}, and would not fit there even if all other jobs ended.")
 
@@ -111,7 +127,7 @@ def _why_not_on_free_room(state: State, demand: Demand, now: str) -> str:
     if state.gathering and not demand.respecting(FOR_PLAN | FOR_QUEUE_HEAD).fits():
         left_s = max(state.gathering.until - state.now, 0)
         return (
-            f"{now}; the room for it is being gathered for job {quote(state.gathering.job)}, at the head of the "
+            f"{now}; the room for it is being gathered for {job_named(state, state.gathering.job)}, at the head of the "
             f"queue. Borrowers may use it, and jobs that end within {left_s:,.0f} s."
         )
     return "there is room for it, which it gets when the queue next runs"

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt", "resources", "roles", "beside")
+    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt", "resources", "roles", "beside", "reservation")
     class SelectorEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -48,6 +48,7 @@ class Job(_message.Message):
     RESOURCES_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     BESIDE_FIELD_NUMBER: _ClassVar[int]
+    RESERVATION_FIELD_NUMBER: _ClassVar[int]
     id: str
     nodes: int
     gpus: int
@@ -74,7 +75,8 @@ class Job(_message.Message):
     resources: _containers.ScalarMap[str, str]
     roles: _containers.RepeatedCompositeFieldContainer[Role]
     beside: Beside
-    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ..., resources: _Optional[_Mapping[str, str]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., beside: _Optional[_Union[Beside, _Mapping]] = ...) -> None: ...
+    reservation: str
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ..., resources: _Optional[_Mapping[str, str]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., beside: _Optional[_Union[Beside, _Mapping]] = ..., reservation: _Optional[str] = ...) -> None: ...
 
 class Role(_message.Message):
     __slots__ = ("name", "pods", "gpus", "resources", "layers", "within", "group", "balanced", "max_per_node", "min_pods", "compact", "gpu_type", "selector", "exclude")

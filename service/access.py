@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Required
@@ -15,8 +15,11 @@ from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.schema import check_version, strict_keys, validated
 from rackfit.cluster.formats.text import read_text
 from rackfit.cluster.limits import MAX_PRIORITY
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.state import State
+from rackfit.cluster.tenants import Tenants, lineage
 from rackfit.proto import scheduler_pb2 as pb
+from rackfit.service.input_messages import jobs_in
 from rackfit.service.refusals import ForbiddenError, UnknownCallerError
 
 Role = Literal["read-only", "submitter", "operator"]
@@ -54,15 +57,27 @@ class User:
                 raise ForbiddenError(f"job {quote(job_id)} belongs to another tenant")
         if method == "UpdateJob" and request.HasField("priority"):
             self._check_priority(request.id, request.priority)
-        jobs: Sequence[pb.Job] = [request.job] if method == "Place" else request.jobs if method == "PlaceBatch" else ()
-        for job in jobs:
+        for job in jobs_in(method, request):
             if job.tenant and job.tenant != self.tenant:
                 raise ForbiddenError(f"job {quote(job.id)}: you may use only the tenant {quote(self.tenant)}")
-            if (other := state.jobs.get(job.beside.job)) and other.spec.tenant != self.tenant:
-                raise ForbiddenError(f"job {quote(job.id)}: beside: job {quote(other.id)} belongs to another tenant")
+            if job.id not in state.jobs:
+                self._check_ties(job, state)
             job.tenant = self.tenant or ""
             usual = state.settings.defaults.get("priority", 0)
             self._check_priority(job.id, job.priority if job.HasField("priority") else usual)
+
+    def _check_ties(self, job: pb.Job, state: State) -> None:
+        """Ids are shared, so `beside` could also reach another tenant's job by naming its id before that is placed."""
+        if (other := state.jobs.get(job.beside.job)) and other.spec.tenant != self.tenant:
+            raise ForbiddenError(f"job {quote(job.id)}: beside: job {quote(other.id)} belongs to another tenant")
+        if any(state.jobs[waiter].spec.tenant != self.tenant for waiter in state.beside.get(job.id, ())):
+            raise ForbiddenError(f"job {quote(job.id)}: another tenant has a claim on this id. Use another.")
+        reservation = state.reservations.get(job.reservation)
+        if reservation and not self.may_use(reservation, state.settings.tenants):
+            raise ForbiddenError(f"job {quote(job.id)}: reservation {quote(reservation.id)} is not your tenant's")
+
+    def may_use(self, reservation: Reservation, tenants: Tenants) -> bool:
+        return self.tenant is None or any(name == reservation.tenant for name, _ in lineage(tenants, self.tenant))
 
     def tenant_to_list(self, asked: str | None) -> str | None:
         if self.tenant is not None and asked not in (None, self.tenant):

@@ -7,7 +7,7 @@ from rackfit.engine import Engine, Repair
 from rackfit.engine.api import release_each, start_plan
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
-from rackfit.service.input_messages import job_of, nodes_of
+from rackfit.service.input_messages import job_of, jobs_in, nodes_of
 from rackfit.service.refusals import ExhaustedError
 
 
@@ -95,15 +95,14 @@ UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
 
 def answer(method: str, engine: Engine, request: Any, max_queue: int) -> bytes:
     if method in ("Place", "PlaceBatch") and request.queue:
-        _check_queue(engine, [request.job] if method == "Place" else request.jobs, max_queue)
+        check_queue(engine, jobs_in(method, request), "the queue", engine.view.queued, max_queue)
     return UNARY[method](engine, request)
 
 
-def _check_queue(engine: Engine, jobs: Sequence[pb.Job], limit: int) -> None:
+def check_queue(engine: Engine, jobs: Sequence[pb.Job], whose: str, queued: int, limit: int) -> None:
     """A single job that can start at once needs no room in the queue."""
-    queued = engine.view.queued
     if queued + len(jobs) <= limit:
         return
-    new = [job for job in jobs if job.id not in engine.view.state.jobs]
+    new = list({job.id: job for job in jobs if job.id not in engine.view.state.jobs}.values())
     if new and queued + len(new) > limit and (len(new) > 1 or not engine.place(job_of(new[0]), dry_run=True).slices):
-        raise ExhaustedError(f"the queue has {queued:,} jobs, and {len(new):,} more could pass its limit of {limit:,}")
+        raise ExhaustedError(f"{whose} has {queued:,} jobs, and {len(new):,} more could pass its limit of {limit:,}")

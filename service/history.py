@@ -39,6 +39,8 @@ class History:
         self.listeners: list[Callable[[Sequence[Change]], None]] = []
         self._older, self._first, self._closed = older, revision, False
         self._tenants: list[str | None] = [None] * max_events  # of each event's job
+        self._ids: list[str] = [""] * max_events  # of each event's job
+        self._owners: dict[str, tuple[str, int]] = {}  # by the id of such a job: its tenant, and its latest revision
         self._max_events = max_events
         self._events: list[Change | bytes | None] = [None] * max_events  # a ring, indexed by revision
         self._nodes = [0] * max_events
@@ -56,7 +58,9 @@ class History:
                 slot, nodes = event.revision % size, _nodes_in(event, previous)
                 self._total_nodes += nodes - weights[slot]
                 ring[slot], weights[slot] = event, nodes
-                self._tenants[slot] = _tenant_of(event)
+                self._tenants[slot] = tenant = _tenant_of(event)
+                if tenant or self._owners:
+                    self._note_owner(event, slot)
                 if type(event) is NodesChanged:
                     nodes_changed_at = event.revision
             self._published = events[-1].revision
@@ -73,6 +77,18 @@ class History:
             self._let_go_of_topologies(nodes_changed_at)
         for listener in self.listeners:
             listener(events)
+
+    def _note_owner(self, event: Change, slot: int) -> None:
+        owners, overwritten = self._owners, self._ids[slot]
+        if overwritten in owners and owners[overwritten][1] <= event.revision - self._max_events:
+            del owners[overwritten]
+        if type(event) is JobChanged:
+            self._ids[slot] = event.record.id
+            owners[event.record.id] = event.record.spec.tenant, event.revision
+
+    def tenant_of(self, job_id: str) -> str:
+        """Of the job that last had this id, if an event about it is still kept. Otherwise it is empty."""
+        return self._owners.get(job_id, ("", 0))[0]
 
     def unwanted(self) -> int:
         """No watcher may ask for the events up to this revision."""

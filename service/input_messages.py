@@ -116,6 +116,11 @@ def job_of(message: pb.Job) -> Job:
     return Job(**fields)
 
 
+def jobs_in(method: str, request: Any) -> Sequence[pb.Job]:
+    """Those that a call would place."""
+    return [request.job] if method == "Place" else request.jobs if method == "PlaceBatch" else ()
+
+
 def _role_of(message: pb.Role) -> dict[str, Any]:
     fields = {"name": message.name, "pods": message.pods} | _read_shared(message)
     if "layers" in fields:

@@ -23,12 +23,14 @@ from rackfit.engine import Engine
 from rackfit.engine.answers import job_state
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
 from rackfit.engine.reasons import has_reason
+from rackfit.engine.view import reasons_for
 from rackfit.heuristics.refusal import Refusal
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, wire
 from rackfit.service.access import User
 from rackfit.service.background import ReadPace
 from rackfit.service.keeper import Keeper
+from rackfit.service.privacy import Privacy
 
 MAX_PAGE = 10_000
 _MOST_TOKEN_CHARS = 32_768
@@ -48,13 +50,14 @@ def list_jobs(keeper: Keeper, request: pb.ListJobsRequest, user: User) -> bytes:
     )
     later = islice(records, bisect_right(records, int(token), key=lambda record: record.order), None)
     page = list(islice(filter(is_wanted, later), size + 1))
-    reasons = _reasons(keeper, [record for record in page[:size] if has_reason(record)])
+    reasons = _reasons(keeper, [record for record in page[:size] if has_reason(record)], user.tenant)
+    privacy = Privacy(keeper.term, user.tenant)
 
     def encoded(record: Record) -> bytes:
         told = job_state(topology, record, revision)
         if has_reason(record):
             told.reason, told.never_fits, _ = next(reasons)
-        return wire.bounded_job(told)
+        return privacy.hide(pb.JobState, wire.bounded_job(told))
 
     jobs = _as_many_as_fit(keeper, map(encoded, page[:size]))
     more = str(page[len(jobs) - 1].order) if len(jobs) < len(page) else ""
@@ -120,15 +123,16 @@ def _as_many_as_fit(keeper: Keeper, items: Iterable[bytes]) -> list[bytes]:
     return taken
 
 
-def _reasons(keeper: Keeper, records: list[Record]) -> Iterator[Refusal]:
+def _reasons(keeper: Keeper, records: list[Record], reader: str | None) -> Iterator[Refusal]:
     waiting = iter(records)
 
     def one_turn(engine: Engine) -> list[Refusal]:
         found, ends_at = [], time.perf_counter() + _TURN_S
-        for record in waiting:
-            found.append(engine.view.reason(record))
-            if time.perf_counter() >= ends_at:
-                break
+        with reasons_for(reader):
+            for record in waiting:
+                found.append(engine.view.reason(record))
+                if time.perf_counter() >= ends_at:
+                    break
         return found
 
     while True:

@@ -17,8 +17,9 @@ from grpc_reflection.v1alpha import reflection
 from rackfit.cluster import InputError, UnknownJobError, checks
 from rackfit.cluster.formats.snapshot_writer import snapshot_as_json
 from rackfit.engine import Engine, plans
+from rackfit.engine.view import reasons_for
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import address, calls, commands, messages
+from rackfit.service import address, allowances, calls, commands, messages
 from rackfit.service.access import ANYBODY, User
 from rackfit.service.background import ReadPace
 from rackfit.service.input_messages import job_of
@@ -27,6 +28,7 @@ from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_STREAMS, MAX_WATCHERS,
 from rackfit.service.listing import list_jobs, list_nodes
 from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
+from rackfit.service.privacy import Privacy
 from rackfit.service.receipts import digest_of
 from rackfit.service.refusals import ExhaustedError, RefusedError, UnavailableError, code_of
 from rackfit.service.screening import screen
@@ -36,6 +38,7 @@ from rackfit.solver.requests import Wish
 log = logging.getLogger("rackfit")
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
+_REPLY_TYPES = {method.name: getattr(pb, method.output_type.name) for method in SERVICE.methods}
 _CHUNK_BYTES = 1 << 20
 _MAX_SNAPSHOTS = 4  # being sent at once
 _OPTIONS = [
@@ -173,9 +176,13 @@ class Server:
         self._screen(name, request)
 
         def command(engine: Engine) -> bytes:
-            if user.tenant is not None:
-                user.check_jobs(name, request, engine.view.state)
-            return calls.answer(name, engine, request, self._limits.queue)
+            if user.tenant is None:
+                return calls.answer(name, engine, request, self._limits.queue)
+            user.check_jobs(name, request, engine.view.state)
+            allowances.enforce(user.tenant, name, engine, request, self._limits.queue)
+            with reasons_for(user.tenant):
+                reply = calls.answer(name, engine, request, self._limits.queue)
+            return Privacy(self.keeper.term, user.tenant).hide(_REPLY_TYPES[name], reply)
 
         if name == "GetJob" or (name == "Place" and request.dry_run):
             return self.keeper.begin(lambda term: command(term.engine), only_in)
@@ -239,11 +246,12 @@ class Server:
         try:
             user = self._user(context)
             with one_of(self._watchers, f"there are {MAX_WATCHERS} watchers"), self.metrics.watchers.track_inprogress():
-                history = self.keeper.run_in_term(lambda term: term.history)
+                history, privacy = self.keeper.run_in_term(lambda term: (term.history, Privacy(term, user.tenant)))
                 after, older = history.start(request.after_revision if request.HasField("after_revision") else None)
                 context.add_callback(history.rouse)
                 context.send_initial_metadata((("rackfit-revision", str(after)),))
-                yield from history.follow(after, older, lambda: context.is_active() and not self._stopping, user.tenant)
+                events = history.follow(after, older, lambda: context.is_active() and not self._stopping, user.tenant)
+                yield from (privacy.hide(pb.Event, event) for event in events)
         except RefusedError as error:
             self._refuse(context, "Watch", error)
         context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping or reloading. Resume the watch.")

@@ -34,7 +34,7 @@ UNUSUAL = {
     "max_slices_per_rack": 3, "gpu_type": "x", "gpus_per_node": 3, "min_nodes": 20, "priority": -5,
     "preemptible": False, "may_preempt": False, "grace_s": 0.5, "borrow": True, "movable": True, "restart_s": 7.5,
     "duration_s": 90.5, "tenant": "t", "selector": {"pool": "a"}, "exclude": "r0n[0-1]",
-    "resources": {"cpu": 1.5, "memory": "2Gi"}, "beside": {"job": "mover", "level": "block"},
+    "resources": {"cpu": 1.5, "memory": "2Gi"}, "beside": {"job": "mover", "level": "block"}, "reservation": "r",
 }  # fmt: skip
 PLAIN_ROLE = {"name": "plain", "pods": 80, "gpus": 1}
 UNUSUAL_ROLE = {
@@ -79,6 +79,7 @@ RECORDS = [
         origin=(4, 3, -1),
     ),
     Record(id="pods", spec=ROLES, submitted_at=8.0, started_at=9.0, held=PODS),
+    Record(id="evicted", spec=SPECS.of(PLAIN), submitted_at=9.5, evicted_from="r0n[0-1]", most_shut_gpus=16),
     *(Record(id=job.id, spec=SPECS.of(job), submitted_at=10.0) for job in JOBS),
 ]
 RECORDS = tuple(structs.replace(record, order=order) for order, record in enumerate(RECORDS, 1))
