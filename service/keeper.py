@@ -20,8 +20,10 @@ from rackfit.engine.events import Change
 from rackfit.service import wire
 from rackfit.service.clock import Clock
 from rackfit.service.history import History
+from rackfit.service.job_history import JobHistory
 from rackfit.service.journal.store import FullError, StoreError
 from rackfit.service.journal.writer import Writer
+from rackfit.service.milestones import Milestone
 from rackfit.service.receipts import Call, Receipt, Receipts, reply_for
 from rackfit.service.refusals import ExhaustedError, ExpiredError, RefusedError, UnavailableError
 
@@ -40,11 +42,13 @@ class Term:
         self,
         engine: Engine,
         history: History,
+        job_history: JobHistory,
         receipts: Receipts,
         writer: Writer | None = None,
         fault: StoreError | None = None,
     ) -> None:
         self.engine, self.history, self.receipts, self.writer, self.fault = engine, history, receipts, writer, fault
+        self.job_history = job_history
         self.batches: list[Sequence[Change]] = []  # of the call that is running
         self.call: Call | None = None
         engine.view.listen(self.batches.append)
@@ -52,7 +56,7 @@ class Term:
 
     @classmethod
     def in_memory(cls, cluster: Cluster, history: int) -> "Term":
-        return cls(Engine(cluster), History(cluster.revision, history), Receipts())
+        return cls(Engine(cluster), History(cluster.revision, history), JobHistory(cluster.records), Receipts())
 
 
 def crash() -> NoReturn:
@@ -146,6 +150,10 @@ class Keeper:
     def run_in_term(self, command: Callable[[Term], T]) -> T:
         return self.begin(command).result()
 
+    def job_history(self, job_id: str) -> list[Milestone]:
+        """Oldest first. It is empty if no such job is remembered."""
+        return self.run_in_term(lambda term: term.job_history.of(job_id))
+
     def change(
         self, request_id: str, digest: int, command: Callable[[Engine], bytes], expires_at: float, only_in: Term | None
     ) -> Pending[bytes]:
@@ -201,6 +209,10 @@ class Keeper:
                 result = command(term)
             except (InputError, RefusedError) as error:
                 refusal = error
+            except Exception:
+                crash()
+            try:
+                term.job_history.hear(term.batches)
             except Exception:
                 crash()
             if term.writer:

@@ -10,6 +10,7 @@ from rackfit.cluster.settings import Settings
 from rackfit.engine import Engine
 from rackfit.engine.api import reconfigure
 from rackfit.service import wire
+from rackfit.service.job_history import Past
 from rackfit.service.journal import images
 from rackfit.service.journal.compaction import Compaction
 from rackfit.service.journal.replica import Replica
@@ -80,7 +81,7 @@ class Leadership:
         replica.catch_up()
         self._store.upgrade()
         cluster, writer = replica.state.frozen(), Writer(self._store, replica)
-        term = Term(Engine(cluster), replica.history, replica.receipts, writer)
+        term = Term(Engine(cluster), replica.history, replica.job_history, replica.receipts, writer)
         self._replica, self._leading = None, (term, writer, Compaction(self._store, replica, writer))
         reconfigure(term.engine, self._settle(cluster))
         self._keeper.serve(term)
@@ -101,8 +102,8 @@ class Leadership:
         if self._store.shared:  # so that an idle leader notices its end too, and lets its watchers go
             writer.wait(writer.add((), None))
         if compaction.is_due(len(term.engine.view.state.jobs)):
-            cluster, seqs = self._keeper.run_in_term(_still_needed)
-            compaction.run(cluster, *seqs)
+            cluster, past, seqs = self._keeper.run_in_term(_still_needed)
+            compaction.run(cluster, past, *seqs)
             log.debug("compacted the journal", extra={"revision": cluster.revision})
 
     def _step_down(self, why: StoreError) -> None:
@@ -124,7 +125,8 @@ class Leadership:
             except StoreError as worse:
                 error = worse
             else:
-                self._keeper.serve(Term(Engine(replica.state.frozen()), replica.history, replica.receipts, fault=error))
+                engine = Engine(replica.state.frozen())
+                self._keeper.serve(Term(engine, replica.history, replica.job_history, replica.receipts, fault=error))
         self._become("read-only" if self._replica else "unavailable", logging.ERROR, cause=str(error))
 
     def _become(self, role: str, level: int, **facts: object) -> None:
@@ -133,8 +135,8 @@ class Leadership:
             log.log(level, "the server's role has changed", extra={"role": role, **facts})
 
 
-def _still_needed(term: Term) -> tuple[Cluster, tuple[int | None, int | None]]:
-    """The cluster, and the seqs from which receipts and replies must stay in the journal."""
+def _still_needed(term: Term) -> tuple[Cluster, Past, tuple[int | None, int | None]]:
+    """The cluster, the job history, and the seqs from which receipts and replies must stay in the journal."""
     # Otherwise only a call with a request id drops old receipts, and without one the journal would grow for ever.
     term.receipts.forget_old(term.engine.now)
-    return term.engine.snapshot(), term.receipts.oldest_seqs()
+    return term.engine.snapshot(), term.job_history.frozen(), term.receipts.oldest_seqs()

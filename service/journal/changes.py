@@ -2,8 +2,10 @@
 
 A batch is what the engine applied in one go: events of one kind and instant. A node's place holds only in the topology
 of its day, so a change of nodes is stored with the racks as they were too, and can be read in both directions.
+So is a change of settings, which holds only the tenants that differ: there may be thousands, and a call changes one.
 """
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, cast
@@ -13,6 +15,7 @@ import numpy as np
 from rackfit.cluster.formats.plan_file import applying_entry, applying_of
 from rackfit.cluster.formats.schema import ApplyingEntry, validated
 from rackfit.cluster.plan import Applying
+from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import RackChange, Topology
 from rackfit.engine.events import (
     Change,
@@ -22,6 +25,7 @@ from rackfit.engine.events import (
     NodesChanged,
     PlanChanged,
     PoolsSized,
+    ReservationChanged,
     RoomGathered,
     SettingsChanged,
     StandbysChanged,
@@ -44,8 +48,11 @@ def applying(value: Any) -> Applying | None:
     return applying_of(validated(ApplyingEntry, value))
 
 
-def of_batch(batch: Sequence[Change], topology: Topology) -> Any:
-    """[first revision, time, kind, what the kind needs...]. `topology` is the one until this batch."""
+def of_batch(batch: Sequence[Change], topology: Topology, settings: Settings | None = None) -> Any:
+    """[first revision, time, kind, what the kind needs...].
+
+    `topology` and `settings` are those until this batch. If `settings` are given, the reader needs them too.
+    """
     event = batch[0]
     head = (event.revision, event.at)
     if type(event) is JobChanged:
@@ -66,15 +73,20 @@ def of_batch(batch: Sequence[Change], topology: Topology) -> Any:
     if type(event) is StandbysChanged:
         return *head, "standbys", values.of_standbys(topology, event.standbys), event.held
     if type(event) is SettingsChanged:
-        return *head, "settings", values.of_settings(event.settings)
+        if settings and (difference := _of_difference(settings, event.settings)):
+            return *head, "settings_differ", *difference
+        return *head, "settings", values.of_settings(event.settings), settings and values.of_settings(settings)
+    if type(event) is ReservationChanged:
+        reservations = [values.of_reservation(one.reservation) for one in cast("list[ReservationChanged]", batch)]
+        return *head, "reservations", event.kind, reservations
     if type(event) is UsageAged:
         return *head, "usage", event.decayed_gpu_s
     assert type(event) is PlanChanged
     return *head, "plan", event.kind, event.detail, of_applying(event.applying), event.job, event.cost
 
 
-def batch(value: Any, topology: Topology) -> Sequence[Change]:
-    """`topology` is the one until this batch."""
+def batch(value: Any, topology: Topology, settings: Settings | None = None) -> Sequence[Change]:
+    """`topology` and `settings` are those until this batch."""
     revision, at, kind, *rest = value
     match kind, *rest:
         case "jobs", job_kind, records, one:  # only version 1 has a repair here
@@ -103,8 +115,16 @@ def batch(value: Any, topology: Topology) -> Sequence[Change]:
             return [PoolsSized(revision, at, values.pools(wanted), planned)]
         case "standbys", standbys, held:
             return [StandbysChanged(revision, at, values.standbys(topology, standbys), held, topology)]
-        case "settings", settings:
-            return [SettingsChanged(revision, at, values.settings(settings))]
+        case "settings", new, *_:
+            return [SettingsChanged(revision, at, values.settings(new))]
+        case "settings_differ", new, old:
+            assert settings
+            return [SettingsChanged(revision, at, _with_difference(settings, new, old))]
+        case "reservations", reservation_kind, reservations:
+            return [
+                ReservationChanged(number, at, reservation_kind, values.reservation(one))
+                for number, one in enumerate(reservations, revision)
+            ]
         case "usage", decayed_gpu_s:
             return [UsageAged(revision, at, decayed_gpu_s)]
         case "plan", plan_kind, detail, plan, job, cost:
@@ -112,16 +132,45 @@ def batch(value: Any, topology: Topology) -> Sequence[Change]:
     raise ValueError(f"event {revision} is of an unknown kind")
 
 
-def batches_backwards(latest_first: Iterable[Any], topology: Topology) -> Iterator[Sequence[Change]]:
-    """`topology` is the one after the latest."""
+def batches_backwards(
+    latest_first: Iterable[Any], topology: Topology, settings: Settings
+) -> Iterator[Sequence[Change]]:
+    """`topology` and `settings` are those after the latest."""
     for value in latest_first:
         revision, at, kind, *rest = value
         if kind in ("racks", "nodes"):
             names, old, new = rest
             yield [NodesChanged(revision, at, topology, tuple(names), _change(old, new))]
             topology = _changed(topology, old[0], _change(new, old))
+        elif kind == "settings_differ":
+            yield [SettingsChanged(revision, at, settings)]
+            new, old = rest
+            settings = _with_difference(settings, old, new)
         else:
             yield batch(value, topology)
+            if kind == "settings" and rest[1:]:  # Before version 3 the old ones were neither stored nor needed.
+                settings = values.settings(rest[1])
+
+
+def _of_difference(old: Settings, new: Settings) -> tuple[Any, Any] | None:
+    """The new and the old, each with only the tenants that differ. None if that would lose the tenants' order."""
+    before, after = old.tenants, new.tenants
+    if [name for name in {**before, **after} if name in after] != list(after):
+        return None
+    came = {name: its for name, its in after.items() if its is not before.get(name) and its != before.get(name)}
+    went = {name: its for name, its in before.items() if name in came or name not in after}
+    return (
+        values.of_settings(dataclasses.replace(new, tenants=came)),
+        values.of_settings(dataclasses.replace(old, tenants=went)),
+    )
+
+
+def _with_difference(settings: Settings, coming: Any, going: Any) -> Settings:
+    new = values.settings(coming)
+    tenants = {**settings.tenants, **new.tenants}
+    for name in going["tenants"].keys() - new.tenants.keys():
+        del tenants[name]
+    return dataclasses.replace(new, tenants=tenants)
 
 
 def _of_mended(topology: Topology, one: Mended) -> Any:

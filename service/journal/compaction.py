@@ -4,6 +4,7 @@ from typing import Literal
 
 from rackfit.cluster import Cluster
 from rackfit.service.background import Pace
+from rackfit.service.job_history import Past
 from rackfit.service.journal import images
 from rackfit.service.journal.replica import Replica
 from rackfit.service.journal.store import Store
@@ -24,11 +25,11 @@ class Compaction:
         """Replaying what has come since the image should take no longer than loading it."""
         return self._writer.work - self._work >= _LEAST_WORK + jobs // 2
 
-    def run(self, cluster: Cluster, oldest_call: int | None, oldest_reply: int | None) -> None:
-        """`cluster` is stored already. Receipts, and replies, are still needed from the other two seqs on."""
+    def run(self, cluster: Cluster, past: Past, oldest_call: int | None, oldest_reply: int | None) -> None:
+        """`cluster` and `past` are stored already. Receipts and replies are still needed from those two seqs on."""
         last, self._work = self._writer.seq, self._writer.work
         pace = Pace()
-        self._store.put_image(images.image_of(cluster, pace))
+        self._store.put_image(images.image_of(cluster, pace, past))
         unwanted = min(cluster.revision, self._history.unwanted())
         events = min(last, self._store.first_seq_beyond(unwanted, self._done["events"]) or last)
         # The last entry always stays, to number the next.

@@ -1,4 +1,7 @@
-"""A whole cluster as bytes: its racks and its jobs, each compressed lines of JSON."""
+"""A whole cluster as bytes: its racks and its jobs, each compressed lines of JSON.
+
+The job history, if there is one, follows the end of the jobs' compressed stream.
+"""
 
 import json
 import zlib
@@ -12,7 +15,8 @@ import numpy as np
 from rackfit.cluster import Cluster
 from rackfit.cluster.topology import Topology
 from rackfit.cluster.usage import Usage
-from rackfit.service.journal import changes, values
+from rackfit.service.job_history import Past
+from rackfit.service.journal import changes, pasts, values
 from rackfit.service.journal.store import Image, opened, sealed
 
 T = TypeVar("T")
@@ -29,12 +33,16 @@ def _packed(head: Any, items: Sequence[T], encode: Callable[[T], Any], pause: Ca
     return zlib.compress("\n".join(lines).encode(), 1)
 
 
-def _unpacked(data: bytes, decode: Callable[[Any], T]) -> tuple[Any, list[T]]:
-    head, *pieces = zlib.decompress(data).decode().split("\n")
-    return json.loads(head), [decode(item) for piece in pieces for item in json.loads(piece)]
+def _unpacked(data: bytes, decode: Callable[[Any], T]) -> tuple[Any, list[T], bytes]:
+    """The head, the items, and whatever follows them."""
+    stream = zlib.decompressobj()
+    head, *pieces = stream.decompress(data).decode().split("\n")
+    if not stream.eof:
+        raise ValueError("an image is cut short")
+    return json.loads(head), [decode(item) for piece in pieces for item in json.loads(piece)], stream.unused_data
 
 
-def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Image:
+def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None, past: Past | None = None) -> Image:
     """Encoding holds the GIL, so a server gives a `pause` in which its calls go first."""
     topology, unhealthy = cluster.topology, cluster.topology.in_order(cluster.health.nonzero()[0])
     if topology not in _RACKS:
@@ -47,6 +55,7 @@ def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Im
         "flaps": values.of_flaps(cluster.flaps),
         "lent_gpu_s": cluster.lent_gpu_s,
         "usage": cluster.usage._asdict(),
+        "reservations": list(map(values.of_reservation, cluster.reservations)),
         "gathering": values.of_gathering(topology, cluster.gathering),
         "applying": changes.of_applying(cluster.applying),
         "spent": cluster.spent,
@@ -55,19 +64,25 @@ def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None) -> Im
         "standbys": values.of_standbys(topology, cluster.standbys),
     }
     jobs, revision = _packed(head, cluster.records, partial(values.of_record, topology), pause), cluster.revision
+    if past:
+        jobs += pasts.of_past(past, pause)
     return Image(revision, sealed(_RACKS[topology], revision), sealed(jobs, revision))
 
 
 def cluster_of(image: Image) -> Cluster:
+    return contents_of(image)[0]
+
+
+def contents_of(image: Image) -> tuple[Cluster, Past]:
     racks = opened(image.racks, image.revision, "the image of the racks")
-    topology = Topology(*_unpacked(racks, values.rack))
+    topology = Topology(*_unpacked(racks, values.rack)[:2])
     _RACKS[topology] = racks
-    head, records = _unpacked(
+    head, records, rest = _unpacked(
         opened(image.jobs, image.revision, "the image of the jobs"), partial(values.record, topology)
     )
     health = np.zeros(topology.size, np.uint8)
     health[head["unwell"]] = head["health"]
-    return Cluster(
+    cluster = Cluster(
         topology=topology,
         settings=values.settings(head["settings"]),
         health=health,
@@ -77,6 +92,7 @@ def cluster_of(image: Image) -> Cluster:
         flaps=values.flaps(head["flaps"]),
         lent_gpu_s=head["lent_gpu_s"],
         usage=Usage(**head.get("usage", {})),
+        reservations=tuple(map(values.reservation, head.get("reservations", ()))),
         gathering=values.gathering(topology, head["gathering"]),
         applying=changes.applying(head["applying"]),
         spent=tuple(map(tuple, head["spent"])),
@@ -84,3 +100,4 @@ def cluster_of(image: Image) -> Cluster:
         pools_planned=head["pools_planned"],
         standbys=values.standbys(topology, head["standbys"]),
     )
+    return cluster, pasts.past(rest) if rest else Past()

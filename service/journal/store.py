@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple
 
-VERSION = 2
+VERSION = 3
 
 TABLES = (
     "CREATE TABLE rackfit_meta (version INTEGER NOT NULL, epoch BIGINT NOT NULL, leader TEXT NOT NULL)",

@@ -23,6 +23,7 @@ from rackfit.cluster.arrays import Int64s, ranges, run_lengths, run_starts
 from rackfit.cluster.job import BesideSpec, Spec
 from rackfit.cluster.racks import Kind, Rack, natural
 from rackfit.cluster.record import Flaps, Gathering, Handover, Record
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Planning, Settings, Spares, Timing
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.tenants import Tenant
@@ -36,6 +37,7 @@ _USUAL_SPEC: dict[str, Any] = {
     "grace_s": 30.0, "borrow": False, "movable": False, "restart_s": 300.0, "duration_s": math.inf, "tenant": "",
     "resources": (), "roles": (), "beside": None, "reservation": "",
 }  # fmt: skip
+_USUAL_TENANT: dict[str, Any] = {"weight": 1.0}  # and None for the rest
 _SPEC_FIELDS = [field.name for field in dataclasses.fields(Spec)]
 _DEFAULTS = {kind: [field.default for field in fields(kind)] for kind in (Record, Handover)}
 _spec_texts: dict[int, tuple[Spec, str]] = {}  # by identity, which the Spec in the entry keeps from being reused
@@ -174,15 +176,27 @@ def standbys(topology: Topology, value: Any) -> tuple[Standby, ...]:
 
 
 def of_settings(one: Settings) -> Any:
-    return dataclasses.asdict(one)
+    tenants = {
+        name: {field: value for field, value in vars(tenant).items() if value != _USUAL_TENANT.get(field)}
+        for name, tenant in one.tenants.items()
+    }
+    return dataclasses.asdict(dataclasses.replace(one, tenants={})) | {"tenants": tenants}
 
 
 def settings(value: Any) -> Settings:
     parts = {"spares": Spares, "timing": Timing, "planning": Planning}
     nested = {name: kind(**value[name]) for name, kind in parts.items()}
-    tenants = {name: Tenant(**fields) for name, fields in value.get("tenants", {}).items()}
+    tenants = {name: Tenant(**_USUAL_TENANT | fields) for name, fields in value.get("tenants", {}).items()}
     tenants |= {name: Tenant(quota_gpus=gpus) for name, gpus in value.pop("quota_gpus", {}).items()}  # version 1
     return Settings(**value | nested | {"tenants": tenants, "remedies": tuple(value["remedies"])})
+
+
+def of_reservation(one: Reservation) -> Any:
+    return {name: value for name, value in vars(one).items() if value is not None}
+
+
+def reservation(value: Any) -> Reservation:
+    return Reservation(**value)
 
 
 def of_rack(one: Rack) -> Any:

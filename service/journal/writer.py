@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from rackfit.cluster.state import rebuilds_tables
 from rackfit.engine.events import Change, NodesChanged, SettingsChanged
 from rackfit.service.journal import changes, entries, values
 from rackfit.service.journal.replica import Replica
@@ -25,6 +26,7 @@ class Writer:
         self.failure: StoreError | None = None  # once it is set, the engine is ahead of the store for good
         self._store, self._history = store, replica.history
         self._revision, self._topology = replica.state.revision, replica.state.topology
+        self._settings = replica.state.settings
         self._batches: list[Sequence[Change]] = []
         self._calls: list[Call] = []
         self._added = self._stored = 0  # tickets
@@ -104,14 +106,16 @@ class Writer:
             return
         seq, encoded, work = self.seq + 1, [], 0
         for batch in batches:
-            encoded.append(changes.of_batch(batch, self._topology))
+            encoded.append(changes.of_batch(batch, self._topology, self._settings))
             first, self._revision = batch[0], batch[-1].revision
             work += len(batch)
             if type(first) is NodesChanged:
                 self._topology = first.topology
                 work += self._topology.size // 4096  # replaying it copies arrays
-            elif type(first) is SettingsChanged:  # and this builds them all anew
-                work += self._topology.size // 16
+            elif type(first) is SettingsChanged:
+                if rebuilds_tables(self._settings, first.settings):  # and this builds them all anew
+                    work += self._topology.size // 16
+                self._settings = first.settings
         events = values.dumps(encoded).encode()
         self._store.append(
             Entry(seq, self._revision, sealed(events, seq) if batches else None, *entries.of_calls(seq, calls))

@@ -28,6 +28,7 @@ from rackfit.engine.events import JobChanged, Mended
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client, ServerError, receipts, wire
+from rackfit.service.job_history import Past
 from rackfit.service.journal import changes, images, values
 from rackfit.service.journal.compaction import Compaction
 from rackfit.service.journal.places import store_at
@@ -53,7 +54,7 @@ def raw(client):
 
 
 def journalled(store, story, steps, history):
-    """Runs a story into a store, with an image now and then. Returns the events as watchers get them."""
+    """Runs a story into a store, with an image now and then. Returns what watchers get, and the job history."""
     store.create(images.image_of(story.engine.snapshot()))
     replica, batches, sent = Replica(store, history), [], []
     store.lead("here")
@@ -62,14 +63,16 @@ def journalled(store, story, steps, history):
     story.engine.view.listen(batches.append)
     for step in range(steps):
         story.run(1)
-        midway = story.engine.snapshot()
+        replica.job_history.hear(batches)
+        midway, heard = (story.engine.snapshot(), replica.job_history.frozen()), len(batches)
         story.run(1)
+        replica.job_history.hear(batches[heard:])
         sent += [wire.event(event_of(event)) for batch in batches for event in batch]
         writer.wait(writer.add(batches, (f"call{step}", Receipt(0, step, writer.seq + 1), b"reply%d" % step)))
         batches.clear()
         if step % 25 == 12:
-            compaction.run(midway, 1, 1)
-    return sent
+            compaction.run(*midway, 1, 1)
+    return sent, replica.job_history
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -77,7 +80,7 @@ def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
     story = Story(seed, plans=True, pooled=seed % 2 == 1)
     first = story.engine.revision
     with store_at(str(tmp_path), serving=True) as store:
-        sent = journalled(store, story, 50, 10_000)
+        sent, job_history = journalled(store, story, 50, 10_000)
         replica = Replica(store, 10_000)
         assert replica.image_revision > first
         replica.state.set_time(story.engine.now)
@@ -88,6 +91,29 @@ def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
         }
         assert list(replica.history.follow(*replica.history.start(first), lambda: False)) == sent
         assert replica.receipts.find("call7", 7) == b"reply7"
+        for job_id in (f"j{i}" for i in range(story.submitted + 1)):
+            assert replica.job_history.of(job_id) == job_history.of(job_id)
+
+
+TENANTS = {f"t{i}": {"quota_gpus": 4, "weight": 2} for i in range(1000)}
+
+
+def test_a_change_of_one_tenant_among_many_is_a_small_entry_that_reads_in_both_directions():
+    engine, batches = racks("....", tenants=TENANTS), []
+    engine.view.listen(batches.append)
+    topology, history = engine.view.state.topology, [engine.view.state.settings]
+    for change in ({"tenants": {"t7": {"quota_gpus": {"x": 8}}}}, {"tenants": {"new": {"parent": "t1"}}}):
+        engine.update_settings(**change)
+        history.append(engine.view.state.settings)
+    engine.update_settings(remove_tenants=["t9"], fair_share={"half_life_s": 60})
+    history.append(engine.view.state.settings)
+    texts = [values.dumps(changes.of_batch(one, topology, old)) for one, old in zip(batches, history, strict=False)]
+    assert len(texts) == 3 and max(map(len, texts)) < 2000
+    for text, old, new in zip(texts, history, history[1:], strict=False):
+        (event,) = changes.batch(json.loads(text), topology, old)
+        assert (event.settings, list(event.settings.tenants)) == (new, list(new.tenants))
+    backwards = changes.batches_backwards(map(json.loads, texts[::-1]), topology, history[-1])
+    assert [event.settings for (event,) in backwards] == history[:0:-1]
 
 
 def test_long_lists_of_nodes_are_kept_as_runs():
@@ -160,7 +186,7 @@ def test_compaction_keeps_what_watchers_and_retries_need_and_no_more(state):
             story.engine.place(Job(id=f"j{step}", nodes=9999), queue=True)
             writer.wait(writer.add(batches, (f"call{step}", Receipt(0, step, step), bytes(5000))))
             batches.clear()
-        Compaction(store, replica, writer).run(story.engine.snapshot(), 21, 41)
+        Compaction(store, replica, writer).run(story.engine.snapshot(), Past(), 21, 41)
         again = Replica(store, 10)
         assert list(again.receipts.calls) == [f"call{step}" for step in range(21, 61)]
         assert list(again.receipts.replies) == [f"call{step}" for step in range(41, 61)]
@@ -288,7 +314,7 @@ def overwrite(path, start, data):
 
 
 DAMAGE = {
-    "newer": (lambda d: sql(d, "UPDATE rackfit_meta SET version = 3"), "version 3.*newer rackfit"),
+    "newer": (lambda d: sql(d, "UPDATE rackfit_meta SET version = 99"), "version 99.*newer rackfit"),
     "emptied": (lambda d: (d / "journal.sqlite").write_bytes(b""), "is empty"),
     "overwritten": (lambda d: [path.write_text("notes " * 999) for path in d.iterdir()], "not a database"),
     "no journal": (lambda d: (d / "journal.sqlite").unlink(), "journal.sqlite is missing"),
@@ -340,7 +366,7 @@ def test_no_flipped_byte_gives_a_wrong_state(crashed, tmp_path):
 def test_the_command_names_the_damage(crashed, rackfit, tmp_path):
     DAMAGE["newer"][0](shutil.copytree(crashed, tmp_path / "state"))
     for command in (["serve", "--listen", "0", "--state", "state"], ["backup", "state", "copy"]):
-        assert "state: it is of version 3" in rackfit(*command, exits=2).stderr
+        assert "state: it is of version 99" in rackfit(*command, exits=2).stderr
 
 
 def test_a_directory_of_version_1_opens(tmp_path):
