@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster.arrays import NO_NODES, Bools, Int32s, Int64s, ranges
+from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
+from rackfit.cluster.closures import Closure, hard_closure
+from rackfit.cluster.filters import NO_FILTER, NodeFilter, filter_for, selected_by, without_booked
 from rackfit.cluster.holds import FOR_STANDBY
-from rackfit.cluster.job import BesideSpec, PodNeeds, Spec
+from rackfit.cluster.job import PodNeeds, Spec
 from rackfit.cluster.kernel import capacity as kernel
 from rackfit.cluster.kernel.capacity import ANY_TYPE, Outlook, Request
 from rackfit.cluster.kernel.capacity import allowance as allowance
@@ -19,62 +21,27 @@ IF_EMPTY_AND_HEALTHY = Outlook(kernel.PERFECT)
 NO_AMOUNTS = NO_NODES
 
 
-class NodeFilter(NamedTuple):
-    """The nodes that a selector and `exclude` leave, as in a Request."""
-
-    allowed: Bools
-    allowed_in: Int32s
-
-
-_NO_FILTER = NodeFilter(np.empty(0, np.bool_), np.empty(0, np.int32))
-
-
-def filter_for(state: State, pod: PodNeeds | Spec) -> NodeFilter:
-    if not pod.selector and not pod.exclude:
-        return _NO_FILTER
-    topology, fleet = state.topology, state.fleet
-    labelled = state.labels().matching(pod.selector) if pod.selector else None
-    if labelled is not None and len(labelled) < topology.size:
-        found = NodeFilter(np.zeros(len(topology.rack_of), np.bool_), np.zeros(len(topology.racks), np.int32))
-        kernel.mark_nodes(fleet, np.frombuffer(labelled.to_array(), np.int32), True, *found)
-    elif pod.exclude:
-        found = NodeFilter(np.ones(len(topology.rack_of), np.bool_), topology.width.astype(np.int32))
-    else:
-        return _NO_FILTER
-    if pod.exclude:
-        kernel.mark_nodes(fleet, topology.nodes_among(pod.exclude).astype(np.int32), False, *found)
-    return found
-
-
-def only_beside(state: State, beside: BesideSpec, found: NodeFilter, is_running: bool) -> NodeFilter:
-    """Leave the domains in which the other job has nodes. If it has none, only a job that runs may go on without it."""
-    topology, other = state.topology, state.jobs.get(beside.job)
-    nodes = other.held.present().nodes if other and other.held else NO_NODES
-    if is_running and not len(nodes):
-        return found
-    if beside.level <= topology.rack_level:
-        first_rack = topology.first_rack[beside.level]
-        domains = np.unique(topology.domain_of[beside.level][topology.racks_of(nodes)])
-        nodes = topology.nodes_in(ranges(first_rack[domains], first_rack[domains + 1] - first_rack[domains]))
-    left = NodeFilter(np.zeros(len(topology.rack_of), np.bool_), np.zeros(len(topology.racks), np.int32))
-    nodes = nodes[found.allowed[nodes]] if len(found.allowed) else nodes
-    kernel.mark_nodes(state.fleet, nodes.astype(np.int32), True, *left)
-    return left
-
-
 def requests_for(
-    state: State, spec: Spec, holds: int = 0, types: list[int] | None = None, owner: int = NO_JOB
+    state: State,
+    spec: Spec,
+    holds: int = 0,
+    types: list[int] | None = None,
+    owner: int = NO_JOB,
+    closure: Closure | None = None,
 ) -> list[Request]:
-    """For a job without roles: one for each GPU type that it may use, since it never mixes them."""
+    """For a job without roles: one for each GPU type that it may use, since it never mixes them.
+
+    The closure is by default the hard one of a job that starts now.
+    """
     assert not spec.roles
-    topology, nodes = state.topology, filter_for(state, spec)
-    if spec.beside:
-        nodes = only_beside(state, spec.beside, nodes, owner != NO_JOB)
+    topology = state.topology
     if (amounts := state.amounts.asked(spec.resources) if spec.resources else NO_AMOUNTS) is None:
         return []
     if types is None:
         types = [topology.type_codes[name] for name in topology.gpu_types if spec.gpu_type in (None, name)]
-    return [request_for(state, spec, code, holds, owner, nodes, amounts) for code in types]
+    closure = closure or hard_closure(state, spec)
+    nodes = filter_for(state, spec, spec, closure, owner != NO_JOB)
+    return [request_for(state, spec, code, holds, owner, closure, nodes, amounts) for code in types]
 
 
 def request_for(
@@ -83,15 +50,17 @@ def request_for(
     gpu_type: int,
     holds: int,
     owner: int,
-    nodes: NodeFilter = _NO_FILTER,
+    closure: Closure,
+    nodes: NodeFilter,
     amounts: Int64s = NO_AMOUNTS,
 ) -> Request:
     """It respects `holds`; and also the standbys and the spares, unless it is a borrower."""
+    may_take_spares = spec.borrow or (closure.only_own and state.reservations[spec.reservation].start <= state.now)
     return Request(
         gpu_type=gpu_type,
         node_gpus=spec.node_gpus,
         shared_gpus=spec.gpus_per_node,
-        spares=0 if spec.borrow else state.settings.spares.per_rack,
+        spares=0 if may_take_spares else state.settings.spares.per_rack,
         holds=holds if spec.borrow else holds | FOR_STANDBY,
         exclusive=spec.exclusive,
         owner=owner,
@@ -102,9 +71,10 @@ def request_for(
 
 
 def plain_request(state: State, gpu_type: str | None = None, holds: int = FOR_STANDBY) -> Request:
-    """That of an ordinary job on whole nodes. Without a type, all types count together."""
+    """That of a short, ordinary job on whole nodes. Without a type, all types count together."""
     code = ANY_TYPE if gpu_type is None else state.topology.type_codes[gpu_type]
-    return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *_NO_FILTER, NO_AMOUNTS)
+    nodes = without_booked(state, NO_FILTER, state.calendar.begun(state.now))
+    return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *nodes, NO_AMOUNTS)
 
 
 class Capacity(NamedTuple):
@@ -129,11 +99,11 @@ def suited(state: State, request: Request, nodes: Int64s) -> Bools:
 
 
 def suited_by_id(state: State, pod: PodNeeds) -> Bools:
-    """The same for the whole cluster."""
+    """The same for the whole cluster, less the nodes that are reserved now."""
     topology = state.topology
     found = np.zeros(len(topology.rack_of), np.bool_)
     if pod.gpu_type is None or pod.gpu_type in topology.gpu_types:
-        allowed, allowed_in = filter_for(state, pod)
+        allowed, allowed_in = without_booked(state, selected_by(state, pod), state.calendar.begun(state.now))
         request = plain_request(state, pod.gpu_type)._replace(
             node_gpus=pod.node_gpus, shared_gpus=pod.gpus_per_node, allowed=allowed, allowed_in=allowed_in
         )

@@ -43,7 +43,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     shrinks: tuple[str, ...] = ()
     origin: tuple[int, int, int] | None = None  # nodes, min_nodes and priority as submitted, once one has changed
     moved_at: float | None = None  # when a plan last told it to move
-    evicted_from: str = ""  # a hostlist: the nodes that it had when failures there cost it all, until it next starts
+    evicted_from: str = ""  # a hostlist: its nodes when failures or a reservation cost it all, until it next starts
     most_shut_gpus: int = 0  # for an exclusive job: the most that the racks which it has shut ever had
 
     @property

@@ -20,6 +20,7 @@ from rackfit.cluster import claims
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.amounts import AmountTables
 from rackfit.cluster.arrays import Floats, Int32s, Int64s, Ints, extended
+from rackfit.cluster.calendar import Calendar, booking_of
 from rackfit.cluster.fleet import carried_over, new_fleet
 from rackfit.cluster.holds import FOR_QUEUE_HEAD, FOR_STANDBY, PlanHolds, set_hold
 from rackfit.cluster.job import Spec, Specs
@@ -92,6 +93,7 @@ class State:
         self.aged_at, self.decayed_gpu_s = cluster.usage.aged_at, cluster.usage.decayed_gpu_s  # see Usage
         self.put(cluster.records)
         self.reservations = {one.id: one for one in cluster.reservations}
+        self.calendar = Calendar(self.topology, cluster.reservations)
 
         self.gathering: Gathering | None = None
         self.gather(cluster.gathering)
@@ -315,8 +317,14 @@ class State:
             set_hold(self.fleet, FOR_STANDBY, standby.nodes, held)
 
     def set_reservation(self, reservation: Reservation, stands: bool) -> None:
+        """Add or replace it; or unless it `stands`, remove it."""
+        if old := self.calendar.by_id.get(reservation.id):
+            self.calendar.remove(reservation.id)
+            recount_nodes(self.fleet, old.nodes, True)
         if stands:
             self.reservations[reservation.id] = reservation
+            self.calendar.add(new := booking_of(self.topology, reservation))
+            recount_nodes(self.fleet, new.nodes, False)
         else:
             del self.reservations[reservation.id]
 
@@ -397,6 +405,7 @@ class State:
         self.topology, self.fleet = topology, carried_over(self.fleet, before, topology, change, self.amounts)
         self.plan_holds.mark(self.fleet, topology, (rack.path for rack in change.new), True)
         self.specs = Specs(topology, self.settings, self.labels)
+        self.calendar.follow_nodes(topology, before.ids.look_up(old.keys() - new.keys()), new.keys() - old.keys())
         if (ids := len(topology.rack_of)) > len(self.health):
             self.health = extended(self.health, ids)
         if ids > len(self.failed_at):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.capacity import requests_for
+from rackfit.cluster.closures import Closure, leeway_of
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import WITHIN_QUOTA, Outlook
@@ -43,7 +44,8 @@ def decide(ledger: Ledger, record: Record, gather: Callable[[Gathering], None] |
         return Shortfall(blocked_by_quota=True)
     # An elastic job that may not have all that it asks for starts at its least size, and then grows.
     least = spec.elastic and headroom < (math.inf if spec.exclusive else terms.least_gpus + terms.extra_gpus)
-    head, demand = head_before(ledger, record.id, spec), demand_of(state, spec, ledger.policy, FOR_PLAN)
+    head = head_before(ledger, record.id, spec)
+    demand = demand_of(state, spec, ledger.policy, FOR_PLAN, is_choosy=bool(record.evicted_from))
     if head and not is_gathering_for(ledger, head.id):
         if not gather and isinstance(unhindered := _decide(ledger, record, demand, None, least), Shortfall):
             return unhindered
@@ -127,16 +129,20 @@ def start_packed(ledger: Ledger, jobs: Sequence[tuple[str, Spec]]) -> list[Recor
         or spec.exclusive
         or spec.takes_resources
         or spec.beside
+        or spec.reservation
         or ledger.quotas.terms_of(spec).headroom() < len(jobs) * spec.gpus_per_node
         or not ledger.policy.packs_in_bulk
     ):
         return []
+    wary = {leeway_of(state, own).wary for _, own in jobs} if state.calendar.bookings else {0}
     head = head_before(ledger, "", spec)
+    if len(wary) > 1:
+        return []
     if ledger.queue.list and (ledger.quotas.matter or not head):  # then each start bears on the next decision
         return []
     if head and not is_gathering_for(ledger, head.id):
         ledger.gather(room_for_head(ledger, head))
-    requests = requests_for(state, spec, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN)
+    requests = requests_for(state, spec, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN, closure=Closure(wary.pop()))
     started, now, racks = list[Record](), state.now, range(len(state.topology.racks))
     while len(requests) == 1 and len(started) < len(jobs):
         if not (places := pack(state, requests[0], racks, len(jobs) - len(started))):

@@ -1,5 +1,6 @@
 """The engine's public face. Each command checks its input, writes events, and lets waiting jobs go on."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +13,7 @@ from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel import compiling
 from rackfit.cluster.plan import Plan
 from rackfit.cluster.racks import Nodes
+from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
 from rackfit.engine import changes, configuration, handovers, plans, pools, submissions, timers
@@ -21,6 +23,7 @@ from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
 from rackfit.engine.repairs import repair_damaged
+from rackfit.engine.reserving import bookings
 from rackfit.engine.schedule import schedule
 from rackfit.engine.sharing.listing import TenantState, tenant_states
 from rackfit.engine.view import View
@@ -149,6 +152,19 @@ class Engine:
         configuration.change(self._ledger, settings)
         schedule(self._ledger)
 
+    def create_reservation(self, reservation: Reservation) -> Reservation:
+        """Returns it with the `names` of its nodes. Making the same one again changes nothing."""
+        schedule(self._ledger)
+        bookings.create(self._ledger, reservation)
+        schedule(self._ledger)
+        return copy.deepcopy(self._ledger.state.reservations[reservation.id])
+
+    def cancel_reservation(self, id: str) -> bool:
+        """Notices that it has caused still stand. Returns False if there is none."""
+        cancelled = bookings.end(self._ledger, checks.name("id", id))
+        schedule(self._ledger)
+        return cancelled
+
     def apply_plan(self, plan: Plan) -> None:
         """Check a plan and start it, in place of any other. Each step comes as a notice, and ends with `vacate`."""
         plans.check(self.snapshot(), plan)
@@ -187,6 +203,10 @@ class Engine:
         """Those that the settings name, and those that have jobs or past use."""
         return tenant_states(self.snapshot())
 
+    def reservations(self) -> list[Reservation]:
+        """Those that have not ended, in the order of their starts."""
+        return [copy.deepcopy(booking.reservation) for booking in self._ledger.state.calendar.bookings]
+
     def snapshot(self) -> Cluster:
         return self._ledger.state.frozen()
 
@@ -205,6 +225,7 @@ class Engine:
 
     def _repairs(self) -> list[Repair]:
         ledger = self._ledger
+        bookings.mend_shapes(ledger)  # first, so that a job in one can have its new nodes
         repairs = [repair_of(ledger.state.topology, job_id, mended) for job_id, mended in repair_damaged(ledger)]
         schedule(ledger)
         return repairs

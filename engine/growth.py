@@ -5,6 +5,7 @@ import math
 from msgspec.structs import replace
 
 from rackfit.cluster.allocation import LOST, Allocation, in_role_order, joined
+from rackfit.cluster.closures import Closure, closures_in_turn, leeway_of
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD
 from rackfit.cluster.job import Spec
 from rackfit.cluster.record import Record
@@ -46,14 +47,20 @@ def grow(ledger: Ledger, record: Record, spec: Spec) -> Shortfall | None:
 
 def _more(ledger: Ledger, record: Record, held: Allocation, holds: int) -> Allocation | None:
     state, spec = ledger.state, record.spec
+    closures = closures_in_turn(state, spec, leeway_of(state, spec, record.started_at))
+    return next(filter(None, (_more_under(ledger, record, held, holds, closure) for closure in closures)), None)
+
+
+def _more_under(ledger: Ledger, record: Record, held: Allocation, holds: int, closure: Closure) -> Allocation | None:
+    state, spec = ledger.state, record.spec
     headroom = math.inf if spec.exclusive else max(ledger.quotas.terms_of(spec).headroom(), 0)
     if spec.roles:
-        return more_pods(Roles(state, spec, holds, state.number_of[record.id]), held, headroom)
+        return more_pods(Roles(state, spec, holds, state.number_of[record.id], closure), held, headroom)
     allowed = headroom / max(gpus_of_next_slice(state, spec, held), 1)
     if not (wanted := int(min((spec.nodes - len(held.nodes)) // spec.slice, allowed))):
         return None
     shape = shape_beside(state, spec, held, wanted, spec.slice)
-    requests = requests_beside(state, record, any_node(held), holds)
+    requests = requests_beside(state, record, any_node(held), holds, closure)
     slices = min(most_slices(state, requests, shape), shape.slices)
     if not slices or len(held.nodes) + slices * spec.slice < spec.min_nodes:
         return None

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster.allocation import Allocation, joined
+from rackfit.cluster.closures import deadline_for
 from rackfit.cluster.record import Cause, Handover, Record
 from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.roles.evicting import Victims
@@ -40,7 +41,7 @@ def with_nodes(
         handover = None
     if leaving:
         leaving = joined([handover.leaving, leaving]) if handover and handover.leaving else leaving
-        deadline = state.now + record.spec.grace_s
+        deadline = deadline_for(state, record.spec, leaving.nodes)
         handover = Handover(cause=cause, leaving=leaving, deadline=deadline, generation=generation, by=by)
     if held:
         awaiting = may_have_to_wait(ledger, record, held, record.awaiting)
@@ -64,10 +65,14 @@ def with_nodes(
 
 def evict(ledger: Ledger, record: Record, cause: Cause) -> None:
     """Take all of a job's nodes. It queues again once it has left them."""
-    if cause == "degraded" and record.held and record.started_at is not None:
-        record = replace(record, evicted_from=ledger.state.topology.hostlist(np.unique(record.held.present().nodes)))
-    record = with_nodes(ledger, record, None, running_on(ledger, record, record.held), cause)
+    record = without_nodes(ledger, record, cause)
     ledger.write("notice" if record.handover else "queued", [record])
+
+
+def without_nodes(ledger: Ledger, record: Record, cause: Cause) -> Record:
+    if cause in ("degraded", "reserved") and record.held and record.started_at is not None:
+        record = replace(record, evicted_from=ledger.state.topology.hostlist(np.unique(record.held.present().nodes)))
+    return with_nodes(ledger, record, None, running_on(ledger, record, record.held), cause)
 
 
 def without_slices(ledger: Ledger, record: Record, slices: list[int], cause: Cause, by: str = "") -> Record:

@@ -16,6 +16,7 @@ from rackfit.cluster.record import Gathering, Record
 from rackfit.cluster.state import State
 from rackfit.engine.events import Change, JobChanged, JobKind, Mended, RoomGathered, apply
 from rackfit.engine.promises import Promises
+from rackfit.engine.reserving.agenda import Agenda
 from rackfit.engine.sharing.quotas import Quotas
 from rackfit.engine.waiting import Degraded, Queue
 from rackfit.heuristics.policy import Policy
@@ -30,6 +31,7 @@ class Ledger:
         heapq.heapify(self.node_timers)
         self.last_order = max((record.order for record in state.jobs.values()), default=0)
         self.plan_resumes_at = math.inf  # when time alone may let a plan go on
+        self.agenda = Agenda(state)
         self.reindex()
 
     def reindex(self) -> None:
@@ -50,6 +52,7 @@ class Ledger:
         # Whether something has happened that may let a waiting job go on, other than a rack improving.
         self.needs_pass = True
         self.passed_at = -1  # on the state's clock
+        self.agenda.forget_jobs()
         for record in state.jobs.values():
             self._index(record, None)
 
@@ -65,7 +68,9 @@ class Ledger:
 
     def is_unsettled(self) -> bool:
         """Whether the waiting jobs need a pass."""
-        return self.needs_pass or self.state.helpful_at > self.passed_at
+        state = self.state
+        is_due = bool(state.reservations) and self.agenda.is_due()
+        return self.needs_pass or state.helpful_at > self.passed_at or is_due
 
     def commit(self, events: Sequence[Change]) -> None:
         apply(self.state, events)
@@ -146,12 +151,15 @@ class Ledger:
             self.backfilled.remove(job_id)
         if old.handover:
             self.moving.discard(job_id)
+        self.agenda.notice_at.pop(job_id, None)
 
     def _index(self, record: Record, old: Record | None) -> None:
         job_id, handover, held = record.id, record.handover, record.held
         if record.awaiting and job_id not in self.promises.blockers:
             self.promises.note(record)
             self.needs_pass = self.needs_pass or record.spec.takes_resources
+        if held and self.state.reservations:
+            self.agenda.look_at(record)
         if record.backfilled:
             self.backfilled.add(job_id)
         if record.degraded_until is not None:

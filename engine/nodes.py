@@ -75,15 +75,10 @@ def _set_health(ledger: Ledger, nodes: Int64s, health: Ints, flaps: dict[str, Fl
     pools.give_up(ledger, unhealthy)
     if state.settings.spares.standby is None:
         pools.size_again(ledger)
-    _call_off_steps_on(ledger, unhealthy, "a node is down or drained")
+    plans.call_off_steps_on(ledger, unhealthy, "a node is down or drained")
+    ledger.agenda.look_at_shapes_on(unhealthy)
     if ledger.queue.list:
         _reconsider_the_head(ledger, better, unhealthy)
-
-
-def _call_off_steps_on(ledger: Ledger, nodes: Int64s, why: str) -> None:
-    for record in ledger.state.jobs_on(nodes) if ledger.moving else ():
-        if record.moving:
-            plans.call_off(ledger, record, why)
 
 
 def _reconsider_the_head(ledger: Ledger, better: Int64s, worse: Int64s) -> None:
@@ -100,7 +95,7 @@ def update(ledger: Ledger, entries: Sequence[Nodes], remove: Hostlist, levels: S
     state = ledger.state
     topology = state.topology
     if levels and tuple(levels) != topology.levels:
-        if topology.size or state.jobs:
+        if topology.size or state.jobs or state.reservations:
             raise InputError(
                 f"levels can change only while the cluster is empty; they are {', '.join(topology.levels)}"
             )
@@ -135,7 +130,8 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     """Only the jobs, steps and holds in the racks of the change are disturbed."""
     state, before = ledger.state, ledger.state.topology
     existing = np.array([node for node in map(before.node_named, names) if node is not None], np.int64)
-    _call_off_steps_on(ledger, existing, "a node has changed")
+    plans.call_off_steps_on(ledger, existing, "a node has changed")
+    ledger.agenda.look_at_shapes_on(existing)
     if state.gathering and not len(state.gathering.nodes):
         ledger.gather(None)
     give_up_if_taken(ledger, before.nodes_in(before.racks_at(rack.path for rack in change.old)))
@@ -151,6 +147,8 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     start_if_ready(ledger, waiters.union(record.id for record in bereft))
     pools.size_again(ledger)
     ledger.needs_pass = True
+    if state.reservations:  # a reserved node may have come into the rack of an exclusive job
+        ledger.agenda.look_at_jobs_near(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
     ledger.queue.nodes_changed(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
     sizes_changed = (before.most_gpus, before.even_gpus) != (after.most_gpus, after.even_gpus)
     if ledger.quotas.matter:

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import Job, checks, hostlist, new_input
+from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
 from rackfit.cluster.plan import Applying, Plan, Reserve, Step
@@ -91,6 +92,12 @@ def call_off(ledger: Ledger, record: Record, why: str) -> None:
     for step in applying.moving if applying else ():
         if step.job == record.id:
             _drop(ledger, step, why)
+
+
+def call_off_steps_on(ledger: Ledger, nodes: Int64s, why: str) -> None:
+    for record in ledger.state.jobs_on(nodes) if ledger.moving else ():
+        if record.moving:
+            call_off(ledger, record, why)
 
 
 def _end_step(ledger: Ledger, step: Step, how: str) -> None:

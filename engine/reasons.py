@@ -5,6 +5,7 @@ import math
 
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Bools
+from rackfit.cluster.closures import terms_of_entry
 from rackfit.cluster.errors import counted, quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
@@ -23,11 +24,11 @@ def refusal_now(ledger: Ledger, spec: Spec) -> Refusal:
     state, known = ledger.state, ledger.refusals
     if capped := _capped(ledger, spec):
         return capped
-    moment = (state.clock, state.now if state.gathering else 0.0)
+    moment = (state.clock, state.now if state.gathering or state.reservations else 0.0)
     if moment != ledger.refusals_at or len(known) >= _REMEMBERED:
         known.clear()
         ledger.refusals_at = moment
-    key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority, READER.get())
+    key = (spec.constraints, spec.min_nodes, spec.slice, spec.priority, terms_of_entry(spec), READER.get())
     if (refused := known.get(key)) is None:
         refused = refusal(state, spec)
         if len(spec.exclude) + sum(len(role.exclude) for role in spec.roles) <= MAX_SHARED_EXCLUDE:

@@ -6,6 +6,7 @@ from rackfit.engine.growth import grow
 from rackfit.engine.handovers import review_resource_waits
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.repairs import repair_damaged
+from rackfit.engine.reserving import bookings
 from rackfit.engine.waitlist import Key
 
 
@@ -16,6 +17,8 @@ def schedule(ledger: Ledger) -> None:
     state, queue = ledger.state, ledger.queue
     while ledger.is_unsettled():
         ledger.needs_pass, ledger.passed_at = False, state.clock
+        if state.reservations:
+            bookings.tend(ledger)
         if ledger.promises.for_resources:
             review_resource_waits(ledger)
         if ledger.damaged or ledger.degraded.list:

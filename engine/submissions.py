@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from rackfit.cluster import checks, new_input
+from rackfit.cluster.closures import own_booking
 from rackfit.cluster.errors import InputError, JobExistsError, quote
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_JOBS
@@ -36,6 +37,11 @@ def checked(ledger: Ledger, job: Job) -> Spec:
     spec = state.specs.of(job, stored=known is not None and (job.gpus is None or job.nodes is None))
     if known and not _same(known, spec):
         raise JobExistsError(f"job {quote(job.id)} exists, and asks for something else. Release it or use another id.")
+    if not known and spec.reservation and not own_booking(state, spec):
+        whose = f"tenant {quote(spec.tenant)}" if spec.tenant else "a job with no tenant"
+        raise InputError(
+            f"job {quote(job.id)}: there is no reservation {quote(spec.reservation)} for {whose}", "reservation"
+        )
     if not known and len(state.jobs) >= MAX_JOBS:
         raise InputError(f"the cluster has {MAX_JOBS:,} jobs, which is the limit")
     return spec

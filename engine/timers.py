@@ -14,6 +14,7 @@ def next_deadline(ledger: Ledger) -> float:
     return min(
         ledger.state.next_row_change(),
         ledger.plan_resumes_at,
+        ledger.agenda.next_time(),
         fair_share.next_ageing(ledger.state)
         if ledger.queue.queued and ledger.state.fleet.totals["claims"].item()
         else math.inf,

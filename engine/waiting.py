@@ -9,7 +9,7 @@ import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.capacity import IF_EMPTY
+from rackfit.cluster.closures import terms_of_entry
 from rackfit.cluster.holds import FOR_PLAN, FOR_STANDBY
 from rackfit.cluster.job import PodNeeds, Spec
 from rackfit.cluster.kernel.capacity import ANY_TYPE, NO_QUOTA, OVER_QUOTA, UNGUARANTEED
@@ -20,7 +20,7 @@ from rackfit.cluster.state import State
 from rackfit.engine.sharing.charges import gpus_of_next_slice
 from rackfit.engine.sharing.quotas import Quotas
 from rackfit.engine.waitlist import Key, Waitlist, allows_any, as_bitmap
-from rackfit.heuristics.demand import can_fit
+from rackfit.heuristics.demand import fits_if_all_ended
 from rackfit.heuristics.extend import any_node
 from rackfit.heuristics.kernel.budgets import NO_BUDGET
 from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
@@ -38,6 +38,7 @@ class _Alike(NamedTuple):
     """Two waiters that agree in this see the same room, and cut it the same way."""
 
     constraints: Hashable
+    terms_of_entry: Hashable
     pod: PodNeeds
     size: int
     remainder: int
@@ -50,9 +51,8 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
     """For `nodes` in slices of `size`, on ordinary room and with the rights of a queued job."""
     spec, topology, running = record.spec, state.topology, record.held is not None
     anchor = any_node(record.held)
-    alike = _Alike(
-        spec.constraints, spec.pod, size, nodes % size, running, shared_gpus, record.evicted_from and record.id
-    )
+    only = record.evicted_from and record.id
+    alike = _Alike(spec.constraints, terms_of_entry(spec), spec.pod, size, nodes % size, running, shared_gpus, only)
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,
@@ -74,7 +74,7 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
         nodes_to_rehouse=0,
         anchor=anchor if spec.within >= 0 else LOST,
         gpu_type=ANY_TYPE if running or spec.gpu_type is None else topology.type_codes.get(spec.gpu_type, ANY_TYPE),
-        spares=0 if spec.borrow else state.settings.spares.per_rack,
+        spares=0 if spec.borrow or spec.reservation else state.settings.spares.per_rack,
         within=spec.within,
         shared_gpus=shared_gpus,
         holds=FOR_PLAN if spec.borrow else FOR_PLAN | FOR_STANDBY,
@@ -226,7 +226,7 @@ class Queue:
         slices = record.spec.min_nodes // alike.size
         if slices >= self._too_many_slices.get(alike, math.inf):
             return False
-        if record.id == self._could_fit or can_fit(self._state, record.spec, IF_EMPTY):
+        if record.id == self._could_fit or fits_if_all_ended(self._state, record.spec):
             self._could_fit = record.id
             return True
         self._too_many_slices[alike] = slices

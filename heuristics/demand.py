@@ -1,10 +1,20 @@
 """What a job asks for, in one form whether it has roles or not: all that admission and preemption need to know."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY_AND_HEALTHY, requests_for
+from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, requests_for
+from rackfit.cluster.closures import (
+    ALL_OPEN,
+    Closure,
+    Leeway,
+    closures_in_turn,
+    lasting_leeway,
+    latest_to_go,
+    leeway_of,
+)
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import Outlook, Request
 from rackfit.cluster.state import State
@@ -103,11 +113,64 @@ class RoleDemand:
         return (cheapest_victims(self.roles, rights, objective, ceiling) if may_fit else None) or Shortfall(slices)
 
 
-def demand_of(state: State, spec: Spec, policy: Policy = _BUILT_IN, holds: int = 0) -> Demand:
+@dataclass(slots=True)
+class BookedDemand:
+    """Of a job that would rather have some nodes than others, because of reservations."""
+
+    closures: Sequence[Closure]  # from `closures_in_turn`
+    under: Callable[[Closure], Demand]
+    is_choosy: bool = False  # if it must take nodes that it will be evicted from, it looks for those that go last
+
+    def respecting(self, holds: int) -> "BookedDemand":
+        return BookedDemand(self.closures, lambda closure: self.under(closure).respecting(holds), self.is_choosy)
+
+    def _widest(self) -> list[Closure]:
+        """No other has room that these lack. In its own reservation a job may also take the spares."""
+        return [one for one in self.closures if one.only_own or one is self.closures[-1]]
+
+    def fits(self, outlook: Outlook = AS_IT_IS) -> bool:
+        return any(self.under(closure).fits(outlook) for closure in self._widest())
+
+    def most_slices(self, outlook: Outlook = AS_IT_IS) -> int:
+        return max(self.under(closure).most_slices(outlook) for closure in self._widest())
+
+    def on_free_room(self, *, least: bool = False) -> Allocation | None:
+        def attempt(closure: Closure) -> Allocation | None:
+            return self.under(closure).on_free_room(least=least)
+
+        if self.is_choosy:
+            return latest_to_go(self.closures, attempt)
+        return next(filter(None, map(attempt, self.closures)), None)
+
+    def victims(self, rights: Outlook, objective: int, ceiling: float) -> Preemption | Shortfall:
+        most_slices = 0
+        for closure in self.closures:
+            if isinstance(found := self.under(closure).victims(rights, objective, ceiling), Preemption):
+                return found
+            most_slices = max(most_slices, found.slices)
+        return Shortfall(most_slices)
+
+
+def demand_of(
+    state: State,
+    spec: Spec,
+    policy: Policy = _BUILT_IN,
+    holds: int = 0,
+    *,
+    leeway: Leeway | None = None,
+    is_choosy: bool = False,
+) -> Demand:
     """For a job that has no nodes. A policy has no say in where one with roles goes."""
+    if not state.calendar.bookings:
+        return demand_under(state, spec, ALL_OPEN, policy, holds)
+    closures = closures_in_turn(state, spec, leeway or leeway_of(state, spec))
+    return BookedDemand(closures, lambda closure: demand_under(state, spec, closure, policy, holds), is_choosy)
+
+
+def demand_under(state: State, spec: Spec, closure: Closure, policy: Policy = _BUILT_IN, holds: int = 0) -> Demand:
     if spec.roles:
-        return RoleDemand(Roles(state, spec, holds))
-    requests, shape = requests_for(state, spec, holds), fit.shape_of(state, spec, spec.min_nodes)
+        return RoleDemand(Roles(state, spec, holds, closure=closure))
+    requests, shape = requests_for(state, spec, holds, closure=closure), fit.shape_of(state, spec, spec.min_nodes)
     return SliceDemand(state, policy, requests, shape, spec.nodes // spec.slice if spec.elastic else 0)
 
 
@@ -116,10 +179,15 @@ def can_fit(state: State, spec: Spec, outlook: Outlook = AS_IT_IS) -> bool:
     return demand_of(state, spec).fits(outlook)
 
 
+def fits_if_all_ended(state: State, spec: Spec) -> bool:
+    """Reservations that have yet to start count only if they are sure to keep it out until then."""
+    return demand_of(state, spec, leeway=lasting_leeway(state, spec)).fits(IF_EMPTY)
+
+
 def could_ever_fit(state: State, spec: Spec) -> bool:
-    """If the cluster were empty and healthy. This changes only with its nodes: holds and other jobs are left out."""
+    """If the cluster were empty and healthy. This changes only with its nodes, as nothing is kept for anybody."""
     alone = replace(spec, beside=None) if spec.beside else spec
     if spec.roles:
-        return not proven_obstacle(Roles(state, alone).varied(holds=0), IF_EMPTY_AND_HEALTHY)
-    requests = [request._replace(holds=0) for request in requests_for(state, alone)]
+        return not proven_obstacle(Roles(state, alone, closure=ALL_OPEN).varied(holds=0), IF_EMPTY_AND_HEALTHY)
+    requests = [request._replace(holds=0) for request in requests_for(state, alone, closure=ALL_OPEN)]
     return fit.fits(state, requests, fit.shape_of(state, alone, spec.min_nodes), IF_EMPTY_AND_HEALTHY)

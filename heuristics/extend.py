@@ -6,6 +6,7 @@ import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.capacity import requests_for
+from rackfit.cluster.closures import Closure, leeway_in_repair
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import Request
 from rackfit.cluster.record import Record
@@ -25,10 +26,16 @@ def any_node(held: Allocation | None, but: slice = slice(0, 0)) -> int:
     return LOST
 
 
-def requests_beside(state: State, record: Record, node: int, holds: int = 0) -> list[Request]:
-    """For a job that has `node`: on its GPU type, off its own nodes, and in its own racks though it is exclusive."""
+def requests_beside(
+    state: State, record: Record, node: int, holds: int = 0, closure: Closure | None = None
+) -> list[Request]:
+    """For a job that has `node`: on its GPU type, off its own nodes, and in its own racks though it is exclusive.
+
+    The closure is by default the hard one of a repair.
+    """
+    closure = closure or Closure(leeway_in_repair(state, record).hard)
     types = None if node == LOST else [state.topology.type_of.item(node)]
-    return requests_for(state, record.spec, holds, types, state.number_of[record.id])
+    return requests_for(state, record.spec, holds, types, state.number_of[record.id], closure)
 
 
 def shape_beside(

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from rackfit.cluster.capacity import AS_IT_IS, IF_EMPTY, IF_EMPTY_AND_HEALTHY, NO_AMOUNTS, capacity_of, requests_for
+from rackfit.cluster.closures import ALL_OPEN, Closure, hard_closure, own_booking
 from rackfit.cluster.errors import counted, quote, shortened, suggest
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
 from rackfit.cluster.job import Spec
@@ -12,10 +13,11 @@ from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook, Request
 from rackfit.cluster.kernel.tables import OUTSIDE
 from rackfit.cluster.limits import MAX_PRIORITY
 from rackfit.cluster.racks import Labels
+from rackfit.cluster.reservations import worded
 from rackfit.cluster.resources import PODS, Amounts, listed
 from rackfit.cluster.roles import level_name
 from rackfit.cluster.state import State
-from rackfit.heuristics.demand import Demand, RoleDemand, SliceDemand
+from rackfit.heuristics.demand import Demand, RoleDemand, SliceDemand, demand_under
 from rackfit.heuristics.fit import fits, shape_of, survey
 from rackfit.heuristics.kernel.count import BestHome
 from rackfit.heuristics.kernel.shape import Shape, covers
@@ -47,8 +49,31 @@ def job_named(state: State, job_id: str) -> str:
 
 
 def refusal(state: State, spec: Spec) -> Refusal:
+    if not state.calendar.bookings:
+        return _under(state, spec, ALL_OPEN)
+    own, hard = own_booking(state, spec), hard_closure(state, spec)
+    if own and demand_under(state, spec, in_own := hard._replace(only_own=True)).fits(IF_EMPTY):
+        if own.start > state.now:
+            return Refusal(f"does not fit now: its reservation starts at {worded(own.start)}.")
+        return Refusal(f"{_under(state, spec, in_own).reason.rstrip('.')}. This counts its reservation's nodes only.")
+    found = _under(state, spec, hard)
+    if hard == ALL_OPEN:
+        return found
+    unreserved = demand_under(state, spec, ALL_OPEN)
+    why = "A job that can't be preempted never gets them" if not spec.preemptible else "It could not leave them in time"
+    if unreserved.fits(IF_EMPTY) and not demand_under(state, spec, hard).fits(IF_EMPTY):
+        return Refusal(f"does not fit now: it needs nodes that are reserved, or due for maintenance. {why}.")
+    if found.never:
+        return _under(state, spec, ALL_OPEN)
+    if unreserved.fits() and not demand_under(state, spec, hard).fits():
+        there = f"There is room on nodes that are reserved, or due for maintenance. {why}."
+        return found._replace(reason=f"{found.reason.rstrip('.')}. {there}")
+    return found
+
+
+def _under(state: State, spec: Spec, closure: Closure) -> Refusal:
     refuse = _of_roles if spec.roles else _of_slices
-    found = refuse(state, spec)
+    found = refuse(state, spec, closure)
     if not spec.beside:
         return found
     other = state.jobs.get(spec.beside.job)
@@ -56,15 +81,15 @@ def refusal(state: State, spec: Spec) -> Refusal:
     where = f"it must be in the same {level_name(state.topology, spec.beside.level)} as {companion}"
     if not found.never:
         return Refusal(f"{found.reason.rstrip('.')}. Only room beside {companion} counts.")
-    if (anywhere := refuse(state, dataclasses.replace(spec, beside=None))).never:
+    if (anywhere := refuse(state, dataclasses.replace(spec, beside=None), closure)).never:
         return anywhere
     if not other or not other.held:
         return Refusal(f"does not fit now: {where}, which {'has no nodes' if other else 'is not known'}.")
     return Refusal(f"does not fit now: {where}, and would not fit there even if all other jobs ended.")
 
 
-def _of_slices(state: State, spec: Spec) -> Refusal:
-    requests, shape = requests_for(state, spec), shape_of(state, spec, spec.min_nodes)
+def _of_slices(state: State, spec: Spec, closure: Closure) -> Refusal:
+    requests, shape = requests_for(state, spec, closure=closure), shape_of(state, spec, spec.min_nodes)
     needs, demand = _needs(state, spec, shape), SliceDemand(state, Policy(), requests, shape)
     could_fit = demand.fits(IF_EMPTY)
     if not could_fit and not demand.fits(IF_EMPTY_AND_HEALTHY):
@@ -82,8 +107,8 @@ def _of_slices(state: State, spec: Spec) -> Refusal:
     return Refusal(f"{now}; {has}. {helps} could help; {_preempting(state, spec, demand)}.", scattered=scattered)
 
 
-def _of_roles(state: State, spec: Spec) -> Refusal:
-    roles = Roles(state, spec)
+def _of_roles(state: State, spec: Spec, closure: Closure) -> Refusal:
+    roles = Roles(state, spec, closure=closure)
     demand, could_fit = RoleDemand(roles), RoleDemand(roles).fits(IF_EMPTY)
     if not could_fit and (never := proven_obstacle(roles, IF_EMPTY_AND_HEALTHY)):
         return Refusal(f"never fits this cluster: even when it is empty, {never}.", never=True)

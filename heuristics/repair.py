@@ -4,20 +4,24 @@ If there is none inside the gang's `within`, the last resort is to move all of i
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation, cut
 from rackfit.cluster.arrays import Bools, Int64s
+from rackfit.cluster.closures import Closure, closures_in_turn, latest_to_go, leeway_in_repair
 from rackfit.cluster.holds import FOR_STANDBY
-from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
+from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook, Request
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.heuristics.demand import SliceDemand
+from rackfit.heuristics.demand import BookedDemand, Demand, SliceDemand
 from rackfit.heuristics.extend import any_node, place_near, requests_beside, shape_beside, stand_ins_for
 from rackfit.heuristics.fit import shape_of
+from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.rights import companion_of, preempt, rights_while_running
 from rackfit.heuristics.victims import Preemption
@@ -86,13 +90,16 @@ def another_home(state: State, policy: Policy, record: Record) -> Remedy | None:
         return None
     (slices, remainder), ranks = divmod(len(held.nodes), held.sizes[0]), np.arange(len(held.nodes))
     shape = shape_of(state, record.spec, len(ranks))._replace(slices=slices, size=held.sizes[0], remainder=remainder)
-    ordinary = requests_beside(state, record, any_node(held))
-    with_standbys = [request._replace(holds=request.holds & ~FOR_STANDBY) for request in ordinary]
-    for requests in (ordinary, with_standbys) if "move" in allowed else ():
-        if nodes := policy.place(state, requests, shape):
+    closures = closures_in_turn(state, record.spec, leeway_in_repair(state, record))
+
+    def demand(closure: Closure, holds: int = 0) -> SliceDemand:
+        requests = requests_beside(state, record, any_node(held), closure=closure)
+        return SliceDemand(state, policy, [request._replace(holds=holds) for request in requests], shape)
+
+    for holds in (0 if record.spec.borrow else FOR_STANDBY, 0) if "move" in allowed else ():
+        if nodes := BookedDemand(closures, partial(demand, holds=holds), is_choosy=True).on_free_room():
             return Remedy("move", ranks, nodes)
-    demand = SliceDemand(state, policy, with_standbys, shape)
-    found = preempt(state, demand, rights_in_repair(state, record), state.held_gpus(record))
+    found = preempt(state, BookedDemand(closures, demand), rights_in_repair(state, record), state.held_gpus(record))
     if not isinstance(found, Preemption):
         return None
     action: Action = "move" if all(victim.spec.borrow for victim in found.victims) else "preempt"
@@ -106,47 +113,67 @@ class Mender:
         self._state, self._policy, self._record, self._held = state, policy, record, held
         self._no_slot_of: set[int] = set()  # sizes for which a search of the whole home has just failed
         self.droppable_nodes = len(held.nodes) - record.spec.min_nodes
-        self._ask()
+        self._closures = closures_in_turn(state, record.spec, leeway_in_repair(state, record))
+        self._anchor, self._known = LOST, dict[Closure, list[Request]]()
 
-    def _ask(self) -> None:
-        self._anchor = any_node(self._held)
-        self._ordinary = requests_beside(self._state, self._record, self._anchor)
+    def _ordinary(self, closure: Closure) -> list[Request]:
+        if closure not in self._known:
+            self._known[closure] = requests_beside(self._state, self._record, self._anchor, closure=closure)
+        return self._known[closure]
+
+    def _with_standbys(self, closure: Closure) -> list[Request]:
+        return [request._replace(holds=0) for request in self._ordinary(closure)]
+
+    def _with_spares(self, closure: Closure) -> list[Request]:
+        return [request._replace(spares=0, holds=0) for request in self._ordinary(closure)]
+
+    def _demand(self, requests: Callable[[Closure], list[Request]], shape: Shape) -> Demand:
+        return BookedDemand(
+            self._closures, lambda closure: SliceDemand(self._state, self._policy, requests(closure), shape)
+        )
 
     def remedy(self, span: slice, failed: Bools, try_in_place: bool) -> Remedy:
         """For the slice with these ranks. `failed` is indexed by its own ranks."""
-        state, policy, spec, allowed = self._state, self._policy, self._record.spec, self._state.settings.remedies
+        state, place, spec = self._state, self._policy.place, self._record.spec
         if self._anchor == LOST:
-            self._ask()
+            self._anchor, self._known = any_node(self._held), {}
         own = [node for node in self._held.nodes[span].tolist() if node != LOST]
-        ranks, size, stand_ins = failed.nonzero()[0] + span.start, span.stop - span.start, None
-        with_spares = [request._replace(spares=0, holds=0) for request in self._ordinary]
-        if own and try_in_place:
-            stand_ins = stand_ins_for(state, spec, own[0], len(ranks))
-            if "swap" in allowed and (nodes := policy.place(state, with_spares, stand_ins)):
+        ranks, size, allowed = failed.nonzero()[0] + span.start, span.stop - span.start, state.settings.remedies
+        stand_ins = stand_ins_for(state, spec, own[0], len(ranks)) if own and try_in_place else None
+        slot: Shape | None = None
+
+        def on_free_room(closure: Closure) -> Remedy | None:
+            nonlocal slot
+            if stand_ins and "swap" in allowed and (nodes := place(state, self._with_spares(closure), stand_ins)):
                 return Remedy("swap", ranks, nodes)
+            if size in self._no_slot_of:
+                return None
+            slot = slot or shape_beside(state, spec, self._held, 1, size, but=span)
+            for requests in (self._ordinary, self._with_standbys)[: 2 if state.standbys.held else 1]:
+                if "move" in allowed and (
+                    nodes := place_near(state, place, requests(closure), slot, own[-1] if own else LOST)
+                ):
+                    self._no_slot_of.clear()
+                    return Remedy("move", np.arange(span.start, span.stop), nodes)
+            return None
 
-        whole, requests, slot = np.arange(span.start, span.stop), self._ordinary, None
-        if size not in self._no_slot_of:
-            slot, near = shape_beside(state, spec, self._held, 1, size, but=span), own[-1] if own else LOST
-            nodes = place_near(state, policy.place, requests, slot, near) if "move" in allowed else None
-            if state.standbys.held and not nodes:
-                requests = [request._replace(holds=request.holds & ~FOR_STANDBY) for request in requests]
-                nodes = place_near(state, policy.place, requests, slot, near) if "move" in allowed else None
-            if nodes:
-                self._no_slot_of.clear()
-                return Remedy("move", whole, nodes)
+        return latest_to_go(self._closures, on_free_room) or self._at_a_loss(span, ranks, stand_ins, slot)
 
+    def _at_a_loss(self, span: slice, ranks: Int64s, stand_ins: Shape | None, slot: Shape | None) -> Remedy:
+        """The failed `ranks` could be replaced by `stand_ins`, or the whole slice could go to a `slot`."""
+        state, spec, allowed = self._state, self._record.spec, self._state.settings.remedies
+        whole, size = np.arange(span.start, span.stop), span.stop - span.start
         options, rights, gpus = [_NO_REMEDY], rights_in_repair(state, self._record), state.held_gpus(self._record)
         if size <= self.droppable_nodes and "shrink" in allowed:
             loss = loss_of_shrinking(state, self._record, gpus * (size / len(self._held.nodes)))
             options.append(_Option(loss, _SHRINK, Remedy("shrink", whole)))
         if stand_ins and isinstance(
-            found := preempt(state, SliceDemand(state, policy, with_spares, stand_ins), rights, gpus), Preemption
+            found := preempt(state, self._demand(self._with_spares, stand_ins), rights, gpus), Preemption
         ):
             options.append(self._option(found, ranks, in_place=True))
         if slot and ("move" in allowed or "preempt" in allowed):
             ceiling = min(option.loss_gpu_s for option in options) + 1
-            found = preempt(state, SliceDemand(state, policy, requests, slot), rights, gpus, ceiling)
+            found = preempt(state, self._demand(self._with_standbys, slot), rights, gpus, ceiling)
             if isinstance(found, Preemption):
                 options.append(self._option(found, whole, in_place=False))
             elif ceiling == math.inf and not slot.per_rack and spec.within < 0:

@@ -91,6 +91,7 @@ def _check_nodes(state: State, record: Record, held: Allocation, target: Allocat
         "is down or drained": state.health[nodes] != 0,
         "is not free": is_taken,
         "has other GPUs of the job on it": np.isin(nodes, held.nodes) if spec.gpus_per_node else is_taken,
+        "is reserved": unsuited & state.calendar.is_booked[nodes],
         "has the wrong GPUs or labels": unsuited & ~excluded,
         "is a standby": rows["holds"][nodes] & request.holds & FOR_STANDBY != 0,
         "is excluded": excluded,

@@ -213,6 +213,26 @@ class UsageEntry(TypedDict, total=False):
 
 
 @strict_keys
+class ShapeEntry(TypedDict, total=False):
+    nodes: Required[int]
+    slice: int
+    within: str
+    gpu_type: str
+    selector: dict[str, Text]
+
+
+@strict_keys
+class ReservationEntry(TypedDict, total=False):
+    id: Required[str]
+    start: Required[Any]  # this and the next are seconds, or dates
+    end: Required[Any]
+    tenant: str
+    names: Names
+    absent: Names
+    shape: ShapeEntry
+
+
+@strict_keys
 class TimingEntry(TypedDict, total=False):
     min_run_s: float
     borrower_grace_s: float
@@ -327,6 +347,7 @@ class Snapshot(TypedDict, total=False):
     fair_share: FairShareEntry
     usage: UsageEntry
     nodes: list[NodesEntry]
+    reservations: list[ReservationEntry]
     down: Names
     drained: Names
     failures: list[FlapsEntry]

@@ -7,19 +7,18 @@ import numpy as np
 
 from rackfit.cluster import checks
 from rackfit.cluster.allocation import NO_GPU
+from rackfit.cluster.calendar import Calendar, booking_of
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.plan_file import applying_of
 from rackfit.cluster.formats.schema import Snapshot, check_version, validated
 from rackfit.cluster.formats.settings_reader import read_settings
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES, MAX_RESERVATIONS
 from rackfit.cluster.racks import Nodes, default_levels
 from rackfit.cluster.record import Flaps, Gathering
-from rackfit.cluster.settings import (
-    DEFAULT_GPUS_PER_NODE,
-    Spares,
-)
+from rackfit.cluster.reservations import Reservation, checked_reservation
+from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE, Settings, Spares
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.topology import Topology
@@ -69,6 +68,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
         flaps=flaps,
         lent_gpu_s=lent,
         usage=Usage(**snapshot.get("usage", {})),
+        reservations=_reservations(snapshot, topology, settings, now),
         gathering=gathering,
         applying=applying,
         spent=spent,
@@ -85,6 +85,31 @@ def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
             raise InputError(f"failures[{i}]: there is no node {quote(entry['node'])}", "failures", i)
         flaps[entry["node"]] = Flaps(tuple(entry["failed_at"]), entry.get("returns_at"))
     return flaps
+
+
+def _reservations(snapshot: Snapshot, topology: Topology, settings: Settings, now: float) -> tuple[Reservation, ...]:
+    """Those that have ended are left out. A name may be of no node only if it is also in `absent`."""
+    entries, calendar, ids = snapshot.get("reservations", []), Calendar(topology), set[str]()
+    if len(entries) > MAX_RESERVATIONS:
+        raise InputError(
+            f"reservations: there are {len(entries):,}, and the limit is {MAX_RESERVATIONS:,}", "reservations"
+        )
+    for i, entry in enumerate(entries):
+        with inside(f"reservation {quote(entry['id'])}", "reservations", i):
+            if entry["id"] in ids:
+                raise InputError("another has the same id", "id")
+            ids.add(entry["id"])
+            with inside("absent", "absent"):
+                absent = topology.expand(entry.get("absent", []))
+            fields: dict[str, Any] = {key: value for key, value in entry.items() if key != "absent"}
+            reservation = checked_reservation(topology, settings, Reservation(**fields))
+            if reservation.end > now:
+                booking = booking_of(topology, reservation)
+                with inside("names", "names"):
+                    topology.nodes_named(sorted(booking.absent.difference(absent)))
+                calendar.check_is_free(topology, booking)
+                calendar.add(booking)
+    return tuple(booking.reservation for booking in calendar.by_id.values())
 
 
 def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import LOST, Allocation
+from rackfit.cluster.calendar import booking_of
 from rackfit.cluster.formats.plan_file import applying_entry
 from rackfit.cluster.formats.schema import number_or_text
 from rackfit.cluster.formats.snapshot_ranks import rank_entries
@@ -68,6 +69,10 @@ def _document(cluster: Cluster) -> dict[str, Any]:
         fair_share=_present(half_life_s=settings.half_life_s or None),
         usage=_present(**cluster.usage._asdict()) if settings.half_life_s else None,
         nodes=_nodes(topology, settings.gpus_per_node) if topology.size else None,
+        reservations=[
+            _present(**vars(one), absent=hostlist.compress(sorted(booking_of(topology, one).absent)))
+            for one in cluster.reservations
+        ],
         down=topology.hostlist(topology.in_order((cluster.health & DOWN).nonzero()[0])),
         drained=topology.hostlist(topology.in_order((cluster.health & DRAINED).nonzero()[0])),
         failures=[

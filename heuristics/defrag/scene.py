@@ -18,6 +18,7 @@ import numpy as np
 from rackfit.cluster.allocation import NO_GPU
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s, Ints
 from rackfit.cluster.capacity import allowances, capacity_of, plain_request, suited_by_id
+from rackfit.cluster.closures import leeway_in_repair
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.job import PodNeeds
 from rackfit.cluster.record import Record
@@ -94,7 +95,8 @@ class Scene:
         self._like: dict[object, Piece] = {}
         self.cache: dict[object, object] = {}
         self._reach_numbers: dict[Reach, int] = {}
-        self.shut: dict[int, set[int]] = {}  # by job: racks that have a node which it excludes
+        self.shut: dict[int, set[int]] = {}  # by job: racks that have a node which it excludes, or that is booked
+        self._racks_booked: dict[tuple[int, int], set[int]] = {}
         self.slices_in: dict[int, dict[int, int]] = {}  # by job with a limit, then rack
         stay_beside = companions(state)
         for record in state.jobs.values():
@@ -113,6 +115,8 @@ class Scene:
         everywhere = range(self.racks)
         self.records.append(record)
         self.cost.append(TRIFLE if ending else TRIFLE + held.gpu_count(topology) * spec.restart_s)
+        if booked := self._booked_racks(record):
+            self.shut[job] = booked
         like = (_ASKS(spec), topology.type_of.item(first), held.sizes, ending)
         if model := self._like.get(like):  # the usual case: one piece, as for an earlier job that asks alike
             rack = topology.rack_of.item(first)
@@ -147,7 +151,7 @@ class Scene:
             self.pieces.append(piece)
             self.pieces_in[rack].append(piece)
         if spec.exclude:
-            self.shut[job] = set(topology.rack_of[topology.nodes_among(spec.exclude)].tolist())
+            self.shut[job] = booked.union(topology.rack_of[topology.nodes_among(spec.exclude)].tolist())
         if spec.max_slices_per_rack:
             self.slices_in[job] = defaultdict(int)
             for _, rack, _, _, slices in parts:
@@ -156,12 +160,25 @@ class Scene:
             self._like[like] = piece
         self.gang.append(len(parts) > 1)
 
+    def _booked_racks(self, record: Record) -> set[int]:
+        """Those with a reservation that is yet to start and would evict the job, or that it would shut."""
+        state = self.state
+        if not state.calendar.bookings:
+            return set()
+        span = 0 if record.spec.exclusive else state.calendar.begun(state.now), leeway_in_repair(state, record).wary
+        if span not in self._racks_booked:
+            racks = (self.topology.racks_of(one.nodes).tolist() for one in state.calendar.bookings[slice(*span)])
+            self._racks_booked[span] = set().union(*racks)
+        return self._racks_booked[span]
+
     def _find_bins(self) -> None:
         state, topology = self.state, self.topology
         claims, standby = state.column("claims"), state.column("holds") & FOR_STANDBY != 0
         idle = state.column("idle_gpus")
-        # By node id. A node is whole if it has GPUs, and none of them is used outside rackfit.
+        # By node id. A node is whole if it has GPUs, none is used outside rackfit, and it is not reserved now.
         self.whole: Bools = (topology.rack_of >= 0) & (topology.gpus > 0) & (state.column("outside_gpus") == 0)
+        for booking in state.calendar.bookings[: state.calendar.begun(state.now)]:
+            self.whole[booking.nodes] = False
         usable = self.whole & (state.health == 0) & ~standby
         self.free: Bools = usable & (idle == topology.gpus)
         self.claims_with_gpus = _claims_with_gpus(state)

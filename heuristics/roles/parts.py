@@ -14,7 +14,9 @@ import numpy as np
 
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.capacity import NO_AMOUNTS, filter_for, only_beside, request_for
+from rackfit.cluster.capacity import NO_AMOUNTS, request_for
+from rackfit.cluster.closures import Closure, hard_closure
+from rackfit.cluster.filters import filter_for
 from rackfit.cluster.job import PodNeeds, Spec
 from rackfit.cluster.kernel.capacity import ANY_TYPE, Request
 from rackfit.cluster.kernel.tables import NO_JOB, NO_NODE, NO_ROLE
@@ -147,10 +149,13 @@ def home_of(topology: Topology, held: Allocation, ties: Sequence[Tie]) -> Scope 
 class Roles:
     """Makes the parts and bonds of one job. It holds only until the state changes."""
 
-    def __init__(self, state: State, spec: Spec, holds: int = 0, owner: int = NO_JOB) -> None:
-        """The job respects `holds`. `owner` is its number, if it has nodes."""
-        self.state, self.spec, self._owner = state, spec, owner
-        self.request = self._filtered(request_for(state, spec, ANY_TYPE, holds, owner), spec.pod)
+    def __init__(
+        self, state: State, spec: Spec, holds: int = 0, owner: int = NO_JOB, closure: Closure | None = None
+    ) -> None:
+        """The job respects `holds`. `owner` is its number, if it has nodes. `closure` is as for `requests_for`."""
+        self.state, self.spec, self._closure = state, spec, closure or hard_closure(state, spec)
+        nodes = filter_for(state, spec, spec, self._closure, owner != NO_JOB)
+        self.request = request_for(state, spec, ANY_TYPE, holds, owner, self._closure, nodes)
         self.tie = job_tie(spec)
         self.level_of = levels_of(self.tie)
         self.kinds = [self._kinds_of(index, role) for index, role in enumerate(spec.roles)]
@@ -163,10 +168,8 @@ class Roles:
         return other
 
     def _filtered(self, request: Request, needs: PodNeeds) -> Request:
-        nodes = filter_for(self.state, needs)
-        if self.spec.beside:
-            nodes = only_beside(self.state, self.spec.beside, nodes, self._owner != NO_JOB)
-        return request._replace(allowed=nodes.allowed, allowed_in=nodes.allowed_in) if len(nodes.allowed) else request
+        nodes = filter_for(self.state, self.spec, needs, self._closure, request.owner != NO_JOB)
+        return request._replace(allowed=nodes.allowed, allowed_in=nodes.allowed_in)
 
     def _kinds_of(self, index: int, role: RoleSpec) -> list[Pod]:
         spec, topology, request = self.spec, self.state.topology, self.request

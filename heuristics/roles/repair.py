@@ -10,7 +10,7 @@ elastic role drops the slice.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from rackfit.cluster.allocation import LOST, Allocation, gpu_columns
 from rackfit.cluster.arrays import Int64s, run_starts
 from rackfit.cluster.capacity import AS_IT_IS
+from rackfit.cluster.closures import Closure, closures_in_turn, latest_to_go, leeway_in_repair
 from rackfit.cluster.kernel.capacity import CLEARED, Outlook
 from rackfit.cluster.record import Record
 from rackfit.cluster.roles import LayerSpec
@@ -50,8 +51,20 @@ Telling = Callable[[Victims], list[Record]]  # gives the victims' records once t
 
 def remedies(state: State, record: Record, tell: Telling) -> list[tuple[Step, Allocation | None]]:
     """Each step, with the new pods for its ranks. The state is left as it is."""
+    closures = closures_in_turn(state, record.spec, leeway_in_repair(state, record))
+    tried = cache(partial(_remedies_under, state, record, tell))
+
+    def on_free_room(closure: Closure) -> list[tuple[Step, Allocation | None]] | None:
+        return tried(closure) if all(pods and not step.waits for step, pods in tried(closure)) else None
+
+    return latest_to_go(closures, on_free_room) or tried(closures[-1])
+
+
+def _remedies_under(
+    state: State, record: Record, tell: Telling, closure: Closure
+) -> list[tuple[Step, Allocation | None]]:
     with Sketch(state) as sketch:
-        mender = _Mender(sketch, record, tell)
+        mender = _Mender(sketch, record, tell, closure)
         try:
             mender.mend_tie([mender.roles.tie])
             once_all_have_left = Outlook(CLEARED, state.now, everybody=True)
@@ -93,12 +106,12 @@ class _Plan:
 class _Mender:
     """Each `mend` method adds steps to the plan, and says whether they mend all that it was given."""
 
-    def __init__(self, sketch: Sketch, record: Record, tell: Telling) -> None:
+    def __init__(self, sketch: Sketch, record: Record, tell: Telling, closure: Closure) -> None:
         state = self._state = sketch.state
         assert record.held
         self._sketch, self._record, self._held, self._allowed = sketch, record, record.held, state.settings.remedies
         self._failed, self._rights = failed_ranks(state, record), rights_in_repair(state, record)
-        self.plan, self.roles = _Plan(sketch, tell), Roles(state, record.spec, owner=state.number_of[record.id])
+        self.plan, self.roles = _Plan(sketch, tell), Roles(state, record.spec, 0, state.number_of[record.id], closure)
         self._with_standbys, self._with_spares = self.roles.varied(holds=0), self.roles.varied(holds=0, spares=0)
 
     def _ranks_of(self, role: int) -> Int64s:

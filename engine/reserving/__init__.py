@@ -1,0 +1,1 @@
+"""Reservations in a running engine: making them, keeping their shapes whole, and clearing their nodes in time."""
