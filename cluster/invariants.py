@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from itertools import chain
 from typing import Any
+from itertools import pairwise
 
 import numpy as np
 
@@ -139,6 +140,12 @@ def _check_against_a_fresh_state(state: State) -> None:
         assert not any(
             kept.chains[field][ours] for field in ("first_tentative", "dropped_nodes", "nodes_here", "listed")
         )
+    for kept_one, made_one in zip(state.calendar.bookings, fresh.calendar.bookings, strict=True):
+        assert (kept_one.reservation, kept_one.absent) == (made_one.reservation, made_one.absent), "the calendar"
+        assert np.array_equal(kept_one.nodes, made_one.nodes), "a reservation's nodes"
+    assert state.calendar.is_booked.nonzero()[0].tolist() == sorted(state.calendar.on_node)
+    for bookings in set(state.calendar.on_node.values()):
+        assert all(a.reservation.end <= b.start for a, b in pairwise(bookings)), "reservations overlap"
     labelled = defaultdict(set)
     for node in members.tolist():
         for label in state.topology.kind_of(node).labels:

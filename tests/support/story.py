@@ -161,8 +161,8 @@ class Story:
         if record := self.some_job():
             try:
                 self.twins.update_job(record.id, **dict(random.sample([*flags.items(), *times.items()], 2)))
-            except InputError:
-                assert record.backfilled
+            except InputError as error:
+                assert record.backfilled or "not within the quota" in str(error)
 
     def change_nodes(self):
         random, topology = self.random, self.state.topology

@@ -21,6 +21,12 @@ def check_indexes(engine):
     assert (kept.promises.blockers, kept.promises.waiters) == (fresh.promises.blockers, fresh.promises.waiters)
     assert (kept.backfilled, kept.moving, kept.damaged) == (fresh.backfilled, fresh.moving, set())
     assert set(kept.job_timers) >= set(fresh.job_timers) and set(kept.node_timers) >= set(fresh.node_timers)
+    assert kept.agenda.notice_at == fresh.agenda.notice_at
+    assert (kept.quotas.in_excess, +kept.quotas.share_ranks) == (fresh.quotas.in_excess, +fresh.quotas.share_ranks)
+    for job_id in state.jobs:
+        ours, theirs = (one.fleet.standings[one.number_of[job_id]] for one in (state, fresh.state))
+        for field in ("unguaranteed", "has_excess", "excess_from_slice", "share_rank"):
+            assert ours[field] == theirs[field], f"the {field} of {job_id}"
 
     catch_up_on_bounds(fresh.state.fleet, state.now, len(state.topology.racks))
     known, made = state.fleet.has_bounds, fresh.state.fleet
