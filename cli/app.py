@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from rackfit.cli import research_commands, server_commands, slurm_commands
+from rackfit.cli import research_commands, server_commands, sharing_commands, slurm_commands
 from rackfit.cli.flags import ClusterArg, Json, Levels, Out, PlanOut, Price, Spares, Topology
 
 app = typer.Typer(
@@ -263,6 +263,19 @@ def explain(
 
 
 @app.command()
+def history(
+    cluster: Annotated[str, Argument(metavar="[CLUSTER]", help="A server, or a snapshot. Default: the local server.")],
+    job: Annotated[str | None, Argument(metavar="JOB", help="The id of the job.")] = None,
+    json: Json = False,
+) -> None:
+    """Say when a job was placed, preempted, repaired and ended."""
+    from rackfit.cli.history import run
+    from rackfit.cli.source import LOCAL_SERVER, Source
+
+    run(Source(LOCAL_SERVER if job is None else cluster), cluster if job is None else job, json)
+
+
+@app.command()
 def watch(
     server: Annotated[str, Argument(metavar="[SERVER]", help="As grpc://HOST:PORT.")] = "grpc://127.0.0.1:7272",
     after: Annotated[int | None, Option(metavar="REVISION", min=0, max=2**62, help="Default: from now on.")] = None,
@@ -310,6 +323,8 @@ def generate(
     write_snapshot(cluster, out, json)
 
 
+app.add_typer(sharing_commands.app)
+app.add_typer(sharing_commands.reserve, name="reserve")
 app.add_typer(server_commands.app)
 app.add_typer(research_commands.app)
 app.add_typer(slurm_commands.app, name="slurm")

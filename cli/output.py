@@ -60,6 +60,14 @@ def amount_text(amount: float) -> str:
     return f"{amount:,.3f}".rstrip("0").rstrip(".")
 
 
+def span_text(seconds: float) -> str:
+    """Rounded, for people."""
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds:.0f} s"
+
+
 def as_hostlist(names: Sequence[str]) -> str:
     return hostlist.compress(name or "lost" for name in names)
 

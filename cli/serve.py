@@ -9,8 +9,8 @@ import threading
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -18,9 +18,10 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from rackfit.cli.output import count
 from rackfit.cli.source import Source, check_output
 from rackfit.cluster import Cluster, InputError
+from rackfit.cluster.errors import inside
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.kernel import compiling
-from rackfit.cluster.settings import Settings, Spares, checked_planning
+from rackfit.cluster.settings import Spares, checked_planning
 from rackfit.service import address
 from rackfit.service.dashboard.site import Dashboard
 from rackfit.service.journal import backup as backups
@@ -29,8 +30,10 @@ from rackfit.service.keeper import Term
 from rackfit.service.leadership import Leadership
 from rackfit.service.limits import Limits
 from rackfit.service.process import READY
+from rackfit.service.reloading import Reloader
 from rackfit.service.security import Security
 from rackfit.service.server import Server
+from rackfit.service.settings_file import SettingsFile
 from rackfit.service.web import Route, Web
 
 log = logging.getLogger("rackfit")
@@ -48,6 +51,8 @@ def run(
     security: Security,
     limits: Limits,
 ) -> None:
+    signals = SimpleQueue[int]()  # unlike a lock, it is safe in a handler
+    signal.signal(signal.SIGHUP, lambda number, _: signals.put(number))
     with ExitStack() as stack:
         compiling.load_all()
         server = Server(listen, security, limits)
@@ -56,10 +61,14 @@ def run(
         dashboard = Dashboard()
         if web:
             dashboard.follow(server.keeper)
-        kept = _take_state(stack, server, source, planning, state, limits.history)
+        seed, file = _read(source, planning)
+        reloader = Reloader(server, security, source.name, file, lambda: _read(source, planning)[1])
+        kept = _take_state(stack, server, source.name, seed, file, state, limits.history)
+        del seed
         calm_the_collector()
         sys.setswitchinterval(_SWITCH_S)
-        stop = until_signalled()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: signals.put(number))
         server.start()
         if web:
             web.routes = dashboard.routes()
@@ -70,30 +79,39 @@ def run(
         stack.callback(server.stop)
         print(f"rackfit: {READY}{server.address} {kept}" + (f"; dashboard at {web.url}" if web else ""), flush=True)
         log.info("serving", extra={"grpc": server.address, "http": web and web.url, "tls": bool(security.grpc_tls)})
-        stop.wait()
+        while signals.get() == signal.SIGHUP:
+            reloader.reload()
         log.info("draining")
     log.info("stopped")
 
 
-def _take_state(
-    stack: ExitStack, server: Server, source: Source, planning: dict[str, Any], state: str | None, history: int
-) -> str:
-    """Returns the words for what the server has, and where it keeps it."""
+def _read(source: Source, planning: dict[str, Any]) -> tuple[Cluster, SettingsFile]:
+    """The cluster that would fill a new state, and what the file and the flags say of an older one."""
     if source.name:
         seed = source.read(now=time.time())
     else:
         seed = read_snapshot({"levels": source.level_names}, Spares.parse(source.spares or "none"), time.time())
-    seed = replace(seed, settings=_with_flags(seed.settings, planning))
+    flags = {name: value for name, value in planning.items() if value is not None}
+    settings = replace(seed.settings, planning=checked_planning(replace(seed.settings.planning, **flags)))
+    flagged = [f"planning.{name}" for name in flags] + (["spares"] if source.spares else [])
+    file = SettingsFile(settings, seed.reservations, only=None if source.name else flagged)
+    return file.noted_in(replace(seed, settings=settings)), file
+
+
+def _take_state(
+    stack: ExitStack, server: Server, name: str, seed: Cluster, file: SettingsFile, state: str | None, history: int
+) -> str:
+    """Returns the words for what the server has, and where it keeps it."""
     if state is None:
         server.keeper.serve(Term.in_memory(seed, history))
         return f"with {_size(seed)}; state is kept in memory only, so nothing survives a restart without --state"
     store = stack.enter_context(store_at(state, serving=True))
-    leadership = Leadership(store, seed, partial(_settings, source, planning, seed.settings), history)
+    leadership = Leadership(store, seed, history)
     size = _size(leadership.found)
-    if source.name and not leadership.is_new:
-        log.info("the stored nodes and jobs are used; only settings come from the file", extra={"file": source.name})
-        if _settings(source, planning, seed.settings, leadership.found) != seed.settings:
-            log.warning("slice, gpus_per_node, defaults and borrower_grace_s stay as they are stored")
+    if name and not leadership.is_new:
+        with inside(name):  # its complaints come before anything is written
+            file.check(replace(leadership.found, now=max(leadership.found.now, time.time())))
+        log.info("the stored nodes and jobs are used; settings and reservations follow the file", extra={"file": name})
     leadership.start(server.keeper, server.address)
     stack.callback(leadership.stop)
     return f"with {size}; state is kept in {store.name}; role: {leadership.role}"
@@ -101,22 +119,6 @@ def _take_state(
 
 def _size(cluster: Cluster) -> str:
     return f"{count(cluster.topology.total_gpus, 'GPU')} and {count(len(cluster.records), 'job')}"
-
-
-def _with_flags(settings: Settings, planning: dict[str, Any]) -> Settings:
-    given = {name: value for name, value in planning.items() if value is not None}
-    return replace(settings, planning=checked_planning(replace(settings.planning, **given)))
-
-
-def _settings(source: Source, planning: dict[str, Any], given: Settings, stored: Cluster) -> Settings:
-    """What the file and the flags say, but for what the stored jobs were worked out from."""
-    old = stored.settings
-    if not source.name:
-        return _with_flags(replace(old, spares=given.spares) if source.spares else old, planning)
-    if given.spares.level:
-        stored.topology.level("spares.level", given.spares.level)
-    timing = replace(given.timing, borrower_grace_s=old.timing.borrower_grace_s)
-    return replace(given, gpus_per_node=old.gpus_per_node, slice=old.slice, defaults=old.defaults, timing=timing)
 
 
 def until_signalled() -> threading.Event:

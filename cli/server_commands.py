@@ -84,7 +84,7 @@ def serve(
     """Run the gRPC server, with its dashboard and metrics.
 
     Each setting may also be a variable, such as RACKFIT_TLS_CERT, or a key in the --config file. A flag beats a
-    variable, which beats the file.
+    variable, which beats the file. SIGHUP reads the settings in CLUSTER, the users and the certificates again.
     """
     from rackfit.cli import serve
     from rackfit.cli.source import Source
@@ -94,7 +94,7 @@ def serve(
 
     start_logging(log_format, log_level)
     serve.refuse_passwords_in_arguments()
-    security = Security.of(tls_cert, tls_key, tls_client_ca, access, insecure)
+    security = Security(tls_cert, tls_key, tls_client_ca, access, insecure)
     source, planning = Source(cluster or "", spares, levels, topology), {"mode": planner, "floor_slots": floor_slots}
     serve.run(source, planning, state, listen, http, security, Limits(max_calls, max_queue, history))
 

@@ -15,7 +15,7 @@ _LEAST_PAUSE_S = 1
 
 
 def run(source: Source, listen: str | None, insecure: bool) -> None:
-    web, dashboard = Web(listen or USUAL_HTTP, Security(may_be_exposed=insecure), or_any_port=not listen), Dashboard()
+    web, dashboard = Web(listen or USUAL_HTTP, Security(insecure=insecure), or_any_port=not listen), Dashboard()
     dashboard.show(source.read(), live=source.is_server)
     if source.is_server:
         threading.Thread(target=_keep_up, args=[source, dashboard], daemon=True).start()

@@ -77,6 +77,7 @@ class Settings:
     tenants: Tenants = field(default_factory=dict)
     half_life_s: float = 0.0  # of the use that fair shares go by. 0: there are none.
     remedies: tuple[str, ...] = REMEDIES
+    file_said: Mapping[str, str] = field(default_factory=dict)  # a server's notes, which no snapshot has
 
 
 def default_slice(widest_rack: int, spares: Spares) -> int:

@@ -41,7 +41,7 @@ class Slice:
 class Notice:
     """An order to leave some nodes, to be answered with `vacate`."""
 
-    cause: str  # preempted, reclaimed, shrunk, resized, moved, degraded or plan
+    cause: str  # preempted, reclaimed, shrunk, resized, moved, degraded, plan or reserved
     nodes: list[str]
     deadline: float  # for stopping gracefully; after that, for answering at all
     stage: str  # grace, kill or set_aside

@@ -201,7 +201,7 @@ class Engine:
 
     def tenants(self) -> list[TenantState]:
         """Those that the settings name, and those that have jobs or past use."""
-        return tenant_states(self.snapshot())
+        return tenant_states(self.snapshot(), self.view.tallies.by_tenant)
 
     def reservations(self) -> list[Reservation]:
         """Those that have not ended, in the order of their starts."""

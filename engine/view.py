@@ -1,15 +1,15 @@
 """What the rest of rackfit may see of an engine. None of it is public API, and none of it may be used to write."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.engine.events import Change, JobChanged
+from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.plans import wishes
 from rackfit.engine.reasons import reason
+from rackfit.engine.tallies import Tallies
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.refusal import READER, Refusal
 from rackfit.solver.requests import Wish
@@ -28,7 +28,8 @@ def reasons_for(tenant: str | None) -> Iterator[None]:
 class View:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._queued: dict[str, set[str]] | None = None  # ids by tenant, kept up from when they are first asked for
+        self.tallies = Tallies(ledger.state.jobs.values())
+        self.listen(self.tallies.hear)
 
     @classmethod
     def of(cls, state: State) -> "View":
@@ -43,26 +44,6 @@ class View:
     def queued(self) -> int:
         """How many jobs wait for their first nodes."""
         return self._ledger.queue.queued
-
-    def queued_of(self, tenant: str) -> int:
-        """How many of those are this tenant's own."""
-        if self._queued is None:
-            self._queued = defaultdict(set)
-            for record in self.state.jobs.values():
-                if record.status == "queued":
-                    self._queued[record.spec.tenant].add(record.id)
-            self.listen(self._note_queued)
-        return len(self._queued.get(tenant, ()))
-
-    def _note_queued(self, events: Sequence[Change]) -> None:
-        assert self._queued is not None
-        for event in events:
-            if type(event) is JobChanged:
-                record = event.record
-                if record.status == "queued" and event.kind != "released":
-                    self._queued[record.spec.tenant].add(record.id)
-                elif ids := self._queued.get(record.spec.tenant):
-                    ids.discard(record.id)
 
     def head(self) -> Record | None:
         """Of the queue."""

@@ -2,5 +2,6 @@
 
 from rackfit.service.client import Client
 from rackfit.service.connection import ServerError
+from rackfit.service.milestones import Milestone
 
-__all__ = ["Client", "ServerError"]
+__all__ = ["Client", "Milestone", "ServerError"]

@@ -32,7 +32,7 @@ def enforce(tenant: str, method: str, engine: Engine, request: Any, max_queue: i
     if jobs and request.queue:
         stated = _inherited(state.settings, tenant, "max_queued")
         limit = -(-max_queue // _USUAL_QUEUE_PARTS) if stated is None else int(stated)
-        check_queue(engine, jobs, f"the queue of tenant {quote(tenant)}", engine.view.queued_of(tenant), limit)
+        check_queue(engine, jobs, f"the queue of tenant {quote(tenant)}", engine.view.tallies.queued[tenant], limit)
 
 
 def _inherited(settings: Settings, tenant: str, field: str) -> float | None:

@@ -6,7 +6,7 @@ from typing import Any
 from rackfit.engine import Engine, Repair
 from rackfit.engine.api import release_each, start_plan
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import messages, wire
+from rackfit.service import messages, settings_file, sharing_messages, wire
 from rackfit.service.input_messages import job_of, jobs_in, nodes_of
 from rackfit.service.refusals import ExhaustedError
 
@@ -72,6 +72,21 @@ def cancel_plan(engine: Engine, request: pb.CancelPlanRequest) -> bytes:
     return pb.PlanResponse(changed=engine.cancel_plan(), revision=engine.revision).SerializeToString()
 
 
+def update_settings(engine: Engine, request: pb.UpdateSettingsRequest) -> bytes:
+    settings_file.override(engine, sharing_messages.settings_change(request))
+    return pb.UpdateSettingsResponse(revision=engine.revision).SerializeToString()
+
+
+def create_reservation(engine: Engine, request: pb.CreateReservationRequest) -> bytes:
+    made = engine.create_reservation(sharing_messages.reservation_of(request.reservation))
+    return sharing_messages.reservation_message(made).SerializeToString()
+
+
+def cancel_reservation(engine: Engine, request: pb.CancelReservationRequest) -> bytes:
+    cancelled = engine.cancel_reservation(request.id)
+    return pb.CancelReservationResponse(cancelled=cancelled, revision=engine.revision).SerializeToString()
+
+
 def get_job(engine: Engine, request: pb.GetJobRequest) -> bytes:
     return wire.job(engine.job(request.id))
 
@@ -89,6 +104,9 @@ UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
     "ApplyPlan": apply_plan,
     "DeclineStep": decline_step,
     "CancelPlan": cancel_plan,
+    "UpdateSettings": update_settings,
+    "CreateReservation": create_reservation,
+    "CancelReservation": cancel_reservation,
     "GetJob": get_job,
 }
 

@@ -6,18 +6,19 @@ from typing import Any, Self
 
 import grpc
 
-from rackfit.cluster import Cluster, InputError, Job, Nodes, Plan, UnknownJobError
+from rackfit.cluster import Cluster, InputError, Job, Nodes, Plan, Reservation, UnknownJobError
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.engine import Event, JobState, NodeState, Repair
+from rackfit.engine import Event, JobState, NodeState, Repair, TenantState
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import messages
+from rackfit.service import messages, sharing_messages
 from rackfit.service.address import DEFAULT_ADDRESS
 from rackfit.service.connection import Connection, translated
 from rackfit.service.input_messages import as_list, built, job_message, nodes_message
+from rackfit.service.milestones import Milestone
 
 
 def _request_id() -> str:
@@ -115,6 +116,26 @@ class Client:
         reply = self._change("UpdateNodes", nodes=entries, remove=as_list(remove), levels=levels)
         return list(map(messages.repair, reply.repairs))
 
+    def update_settings(
+        self,
+        *,
+        tenants: Mapping[str, Mapping[str, Any]] | None = None,
+        remove_tenants: Sequence[str] = (),
+        fair_share: Mapping[str, Any] | None = None,
+        spares: Mapping[str, Any] | None = None,
+        timing: Mapping[str, Any] | None = None,
+        planning: Mapping[str, Any] | None = None,
+    ) -> None:
+        given = {"tenants": tenants, "fair_share": fair_share, "spares": spares, "timing": timing, "planning": planning}
+        self._change("UpdateSettings", **sharing_messages.settings_fields(given | {"remove_tenants": remove_tenants}))
+
+    def create_reservation(self, reservation: Reservation) -> Reservation:
+        message = sharing_messages.reservation_message(reservation)
+        return sharing_messages.reservation_of(self._change("CreateReservation", reservation=message))
+
+    def cancel_reservation(self, id: str) -> bool:
+        return bool(self._change("CancelReservation", id=id).cancelled)
+
     def plan(
         self,
         *,
@@ -183,6 +204,17 @@ class Client:
         """The list is read in pages, so it is not of one revision."""
         pages = self._pages("ListNodes", names=as_list(names or ()), unhealthy=unhealthy)
         return [messages.node_state(node) for page in pages for node in page.nodes]
+
+    def tenants(self) -> list[TenantState]:
+        return list(map(sharing_messages.tenant_state, self._call("ListTenants", pb.ListTenantsRequest()).tenants))
+
+    def reservations(self) -> list[Reservation]:
+        reply = self._call("ListReservations", pb.ListReservationsRequest())
+        return list(map(sharing_messages.reservation_of, reply.reservations))
+
+    def history(self, id: str) -> list[Milestone]:
+        """What has happened to the jobs that have had this id, oldest first. It is kept for a while after they end."""
+        return list(map(messages.milestone, self._call("GetJobHistory", _request("GetJobHistory", id=id)).milestones))
 
     def _pages(self, method: str, **filters: Any) -> Iterator[Any]:
         token = None

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from rackfit.engine.answers import event_of
-from rackfit.engine.events import Change, HealthChanged, JobChanged, NodesChanged
+from rackfit.engine.events import Change, HealthChanged, JobChanged, NodesChanged, SettingsChanged, UsageAged
 from rackfit.service import wire
 from rackfit.service.refusals import BehindError
 
 _MAX_NODES = 8_000_000  # in all the events kept
+_NODES_A_TENANT = 8  # an item of a dict takes about as much memory
 _ENCODED_AT_ONCE = 32  # events
 
 
@@ -26,6 +27,10 @@ def _nodes_in(event: Change, previous: Change | None) -> int:
         return (len(held.nodes) if held else 0) + (len(handover.leaving.nodes) if handover and handover.leaving else 0)
     if type(event) is HealthChanged:
         return len(event.nodes)
+    if type(event) is SettingsChanged:
+        return _NODES_A_TENANT * (len(event.settings.tenants) + len(event.settings.file_said))
+    if type(event) is UsageAged:
+        return _NODES_A_TENANT * len(event.decayed_gpu_s)
     return len(event.names) if type(event) is NodesChanged else 0
 
 

@@ -3,12 +3,9 @@
 import gc
 import logging
 import threading
-from collections.abc import Callable
 
 from rackfit.cluster import Cluster
-from rackfit.cluster.settings import Settings
 from rackfit.engine import Engine
-from rackfit.engine.api import reconfigure
 from rackfit.service import wire
 from rackfit.service.job_history import Past
 from rackfit.service.journal import images
@@ -26,13 +23,12 @@ _RETRY_S = 0.25
 
 
 class Leadership:
-    def __init__(self, store: Store, seed: Cluster, settle: Callable[[Cluster], Settings], history: int) -> None:
-        """`seed` fills an empty store. `settle` gives the settings with which this server leads a stored cluster."""
-        self._store, self._settle, self._history = store, settle, history
+    def __init__(self, store: Store, seed: Cluster, history: int) -> None:
+        """`seed` fills an empty store."""
+        self._store, self._history = store, history
         self.is_new = store.is_empty() and store.create(images.image_of(seed))
         self._replica: Replica | None = Replica(store, history)
         self.found = self._replica.state.frozen()
-        settle(self.found)  # its complaints come before anything is written
         self._keeper, self._address = Keeper(), ""
         self._leading: tuple[Term, Writer, Compaction] | None = None
         self.role = ""
@@ -83,7 +79,6 @@ class Leadership:
         cluster, writer = replica.state.frozen(), Writer(self._store, replica)
         term = Term(Engine(cluster), replica.history, replica.job_history, replica.receipts, writer)
         self._replica, self._leading = None, (term, writer, Compaction(self._store, replica, writer))
-        reconfigure(term.engine, self._settle(cluster))
         self._keeper.serve(term)
         self._keeper.run(lambda engine: None)
         self._become("leader", logging.INFO, revision=cluster.revision)

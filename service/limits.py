@@ -9,6 +9,7 @@ from rackfit.service.refusals import ExhaustedError
 
 MAX_REQUEST_BYTES = 64 << 20
 MAX_BATCH = 100_000
+MAX_TYPED_QUOTAS = 100_000  # in one call
 MAX_WATCHERS = 64
 MAX_STREAMS = 64  # of commands
 

@@ -1,4 +1,4 @@
-"""`ListJobs` and `ListNodes`, which hold up other calls only for moments.
+"""The calls that list things, which hold up other calls only for moments.
 
 A page is made of records, which never change, all taken at one revision. Only a job's `reason` needs the engine. Those
 are asked for a few at a time, between other calls, so they may be a little newer than the page.
@@ -9,28 +9,32 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 
 from rackfit.cluster import checks
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.errors import InputError, UnknownJobError, quote
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.racks import Path, natural
 from rackfit.cluster.record import Record
+from rackfit.cluster.reservations import Reservation
+from rackfit.cluster.tenants import Tenants
 from rackfit.cluster.topology import Topology
-from rackfit.engine import Engine
+from rackfit.engine import Engine, TenantState
 from rackfit.engine.answers import job_state
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
 from rackfit.engine.reasons import has_reason
+from rackfit.engine.sharing.listing import tenant_states
 from rackfit.engine.view import reasons_for
 from rackfit.heuristics.refusal import Refusal
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service import messages, wire
+from rackfit.service import messages, sharing_messages, wire
 from rackfit.service.access import User
 from rackfit.service.background import ReadPace
 from rackfit.service.keeper import Keeper
-from rackfit.service.privacy import Privacy
+from rackfit.service.privacy import Privacy, own_milestones
 
 MAX_PAGE = 10_000
 _MOST_TOKEN_CHARS = 32_768
@@ -65,7 +69,7 @@ def list_jobs(keeper: Keeper, request: pb.ListJobsRequest, user: User) -> bytes:
     return head + wire.repeated(pb.ListJobsResponse.JOBS_FIELD_NUMBER, jobs)
 
 
-def list_nodes(keeper: Keeper, request: pb.ListNodesRequest) -> bytes:
+def list_nodes(keeper: Keeper, request: pb.ListNodesRequest, user: User) -> bytes:
     """A page's token is the path and name of the last node before it. That holds even if the node has left since."""
     size, last = _page_size(request.page_size), _last_node(request.page_token)
     named = _looked_up(keeper, "names", request.names)
@@ -83,6 +87,39 @@ def list_nodes(keeper: Keeper, request: pb.ListNodesRequest) -> bytes:
         node = pb.NodeState.FromString(nodes[-1])
         head.next_page_token = msgspec.json.encode((node.path[:], node.name)).decode()
     return head.SerializeToString() + wire.repeated(pb.ListNodesResponse.NODES_FIELD_NUMBER, nodes)
+
+
+def list_tenants(keeper: Keeper, request: pb.ListTenantsRequest, user: User) -> bytes:
+    cluster, tallies = keeper.run(lambda engine: (engine.snapshot(), dict(engine.view.tallies.by_tenant)))
+    tenants = tenant_states(cluster, tallies)
+    if user.tenant is not None:
+        tenants = [tenant for tenant in tenants if tenant.name == user.tenant] or [TenantState(name=user.tenant)]
+    listed = map(sharing_messages.tenant_message, tenants)
+    return pb.ListTenantsResponse(tenants=listed, revision=cluster.revision).SerializeToString()
+
+
+def list_reservations(keeper: Keeper, request: pb.ListReservationsRequest, user: User) -> bytes:
+    def take(engine: Engine) -> tuple[list[Reservation], Tenants, int]:
+        return engine.reservations(), engine.view.state.settings.tenants, engine.revision
+
+    reservations, tenants, revision = keeper.run(take)
+    listed = (sharing_messages.reservation_message(one) for one in reservations if user.may_use(one, tenants))
+    return pb.ListReservationsResponse(reservations=listed, revision=revision).SerializeToString()
+
+
+def job_history(keeper: Keeper, request: pb.GetJobHistoryRequest, user: User) -> bytes:
+    if not (milestones := own_milestones(keeper.job_history(checks.name("id", request.id)), user.tenant)):
+        raise UnknownJobError(f"there is no job {quote(request.id)}, and none of that id is remembered")
+    return pb.GetJobHistoryResponse(milestones=[pb.Milestone(**one._asdict()) for one in milestones]).SerializeToString()
+
+
+LISTS: dict[str, Callable[[Keeper, Any, User], bytes]] = {
+    "ListJobs": list_jobs,
+    "ListNodes": list_nodes,
+    "ListTenants": list_tenants,
+    "ListReservations": list_reservations,
+    "GetJobHistory": job_history,
+}
 
 
 def _looked_up(keeper: Keeper, field: str, names: Hostlist) -> Callable[[Engine], Int64s | None]:

@@ -9,6 +9,7 @@ from rackfit.engine import Event, JobState, NodeState, Notice, Occupant, Repair,
 from rackfit.engine.answers import LazySlices
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.input_messages import job_of
+from rackfit.service.milestones import Kind, Milestone
 
 
 def _gpus(messages: Iterable[pb.Gpus]) -> list[list[int]]:
@@ -128,6 +129,18 @@ def event(message: pb.Event) -> Event:
         nodes=message.nodes[:],
         detail=message.detail,
         abridged=message.abridged,
+    )
+
+
+def milestone(message: pb.Milestone) -> Milestone:
+    return Milestone(
+        at=message.at,
+        kind=cast(Kind, message.kind),
+        tenant=message.tenant,
+        nodes=message.nodes,
+        detail=message.detail,
+        by=message.by,
+        by_tenant=message.by_tenant if message.HasField("by_tenant") else None,
     )
 
 

@@ -1,6 +1,6 @@
 """Prometheus metrics. Calls and events are counted as they pass; the rest is read from the state at each scrape."""
 
-from collections import Counter as Tally
+import collections
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -12,8 +12,10 @@ from rackfit.cluster.settings import REMEDIES
 from rackfit.cluster.summary import RoomFigures, room_figures
 from rackfit.engine import Engine
 from rackfit.engine.events import Change, JobChanged
+from rackfit.engine.tallies import Tally
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.refusals import RefusedError
+from rackfit.service.tenant_metrics import tenant_metrics
 
 _BUCKETS_S = (1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 _STATUSES = ("queued", "preempting", "placed", "degraded", "vacating")
@@ -33,6 +35,9 @@ class Metrics:
         )
         self.refusals = Counter("rackfit_refusals", "Calls that failed.", ["method", "code"], registry=registry)
         self.watchers = Gauge("rackfit_watchers", "Open watches.", registry=registry)
+        self.reload_failed = Gauge(
+            "rackfit_reload_failed", "1 if these files were refused when last read.", ["files"], registry=registry
+        )
         self._repairs = Counter("rackfit_repairs", "Damaged slices, by remedy.", ["remedy"], registry=registry)
         self._gap = Gauge(
             "rackfit_planner_gap_ratio", "The last plan's cost over its bound, less 1.", registry=registry
@@ -60,20 +65,21 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         writable = False
         with suppress(RefusedError):
-            room, cluster = self._keeper.run(_figures_and_cluster)
+            room, cluster, tallies = self._keeper.run(_figures)
             writable = not self._keeper.term.fault
             yield GaugeMetricFamily("rackfit_revision", "The latest event.", cluster.revision)
             yield from _of_room(room)
-            statuses = Tally[str](record.status for record in cluster.records)
+            statuses = collections.Counter[str](record.status for record in cluster.records)
             yield _family("rackfit_jobs", "Known jobs.", "status", {name: statuses[name] for name in _STATUSES})
             plan = cluster.applying
             left = len(plan.pending) + len(plan.moving) if plan else 0
             yield GaugeMetricFamily("rackfit_plan_steps_left", "Of the plan under way.", left)
+            yield from tenant_metrics(cluster, tallies)
         yield GaugeMetricFamily("rackfit_leader", "1 if this server takes changes.", writable)
 
 
-def _figures_and_cluster(engine: Engine) -> tuple[RoomFigures, Cluster]:
-    return room_figures(engine.view.state), engine.snapshot()
+def _figures(engine: Engine) -> tuple[RoomFigures, Cluster, dict[str, Tally]]:
+    return room_figures(engine.view.state), engine.snapshot(), dict(engine.view.tallies.by_tenant)
 
 
 def _of_room(room: RoomFigures) -> Iterator[Metric]:

@@ -9,6 +9,7 @@ from functools import partial
 
 from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.errors import quote
+from rackfit.cluster.settings import Planning, Spares
 from rackfit.engine import Engine
 from rackfit.engine.api import advise, start_plan
 from rackfit.service.keeper import Keeper, Term
@@ -67,12 +68,16 @@ class Planner:
                 self.advised = None
 
     def _plan_during(self, term: Term) -> None:
-        """Each wish rests for `pause_s` after a plan, and for twenty times that if nothing has happened since."""
+        """Each wish rests for `pause_s` after a plan, and for twenty times that if nothing has happened since.
+
+        It ends with the term, or with the settings that it plans by.
+        """
         tried: dict[str, tuple[float, int]] = {}  # by wish: when, and at which count of events
-        looked, wishes, settings = None, list[Wish](), term.engine.view.state.settings.planning
+        looked, wishes, planned_by = None, list[Wish](), _planned_by(term.engine)
+        settings, _ = planned_by
 
         def lasts() -> bool:
-            return self._keeper.current is term
+            return self._keeper.current is term and _planned_by(term.engine) == planned_by
 
         while settings.mode != "off" and not self._stopped.wait(_LOOK_S) and lasts():
             moment = self._keeper.run(lambda engine: engine.revision) - self._advice
@@ -86,9 +91,10 @@ class Planner:
             if wish := next((wish for wish in wishes if repr(wish) not in tried), None):
                 try:
                     plan = self._solve(self._keeper.run(Engine.snapshot), wish, lasts)
-                    self._keeper.run(partial(self._offer, plan=plan))
+                    self._keeper.run(partial(self._offer, plan=plan, is_wanted=lasts))
                 except (PlannerError, InputError) as error:
-                    log.warning("no plan was made", extra={"cause": str(error)})
+                    if lasts():
+                        log.warning("no plan was made", extra={"cause": str(error)})
                 tried[repr(wish)] = (time.monotonic(), moment)
 
     def _wishes(self, engine: Engine) -> list[Wish]:
@@ -102,12 +108,12 @@ class Planner:
             self.advised = None
         return wishes
 
-    def _offer(self, engine: Engine, plan: Plan) -> None:
+    def _offer(self, engine: Engine, plan: Plan, is_wanted: Callable[[], bool]) -> None:
         state = engine.view.state
         waiting = [record for record in map(state.jobs.get, plan.for_jobs) if record and not record.held]
         if not (plan.steps or plan.reserves) or state.applying or (plan.for_jobs and not waiting):
             return
-        if self._keeper.term.fault:
+        if self._keeper.term.fault or not is_wanted():
             return
         if state.settings.planning.mode == "apply":
             start_plan(engine, plan)
@@ -117,6 +123,11 @@ class Planner:
         if plan.reserves:
             gain = f"pools of {sum(reserve.nodes for reserve in plan.reserves):,} nodes"
         advise(engine, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours")
+
+
+def _planned_by(engine: Engine) -> tuple[Planning, Spares]:
+    settings = engine.view.state.settings
+    return settings.planning, settings.spares
 
 
 def _attempt(cluster: Cluster, wish: Wish, wanted: Callable[[], bool]) -> Plan | None:

@@ -9,6 +9,13 @@ from google.protobuf.message import Message
 
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.keeper import Term
+from rackfit.service.milestones import Milestone
+
+
+def own_milestones(milestones: list[Milestone], tenant: str | None) -> list[Milestone]:
+    """Jobs of several tenants may have had one id. With no tenant, nothing is hidden."""
+    own = (one for one in milestones if tenant in (None, one.tenant))
+    return [one if tenant in (None, one.by_tenant) else one._replace(by="", by_tenant=None) for one in own]
 
 
 class Privacy:

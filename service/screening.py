@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence, Sized
 from typing import Any
 
-from rackfit.cluster import new_input
+from rackfit.cluster import checks, new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_LAYERS, MAX_NODES, MAX_RACK_NODES, MAX_RESOURCES, MAX_ROLES, MAX_SHARED_EXCLUDE
+from rackfit.cluster.limits import (MAX_LAYERS, MAX_NODES, MAX_RACK_NODES, MAX_RESOURCES, MAX_ROLES, MAX_SHARED_EXCLUDE, MAX_TENANTS)
 from rackfit.proto import scheduler_pb2 as pb
-from rackfit.service.limits import MAX_BATCH
+from rackfit.service.limits import MAX_BATCH, MAX_TYPED_QUOTAS
 
 
 def screen(method: str, request: Any, most_names: int) -> None:
@@ -34,6 +34,12 @@ def screen(method: str, request: Any, most_names: int) -> None:
         case "UpdateNodes":
             _count("remove", request.remove, most_names)
             _screen_nodes(request.nodes)
+        case "CreateReservation":
+            with inside(f"reservation {quote(request.reservation.id)}"):
+                _count("names", request.reservation.names, most_names)
+                new_input.check_selector(request.reservation.shape.selector)
+        case "UpdateSettings":
+            _screen_settings(request)
 
 
 def _check_batch(size: int) -> None:
@@ -82,6 +88,19 @@ def _screen_needs(asker: pb.Job | pb.Role, most_names: int, shared: set[tuple[st
     if (count := _count("exclude", exclude, most_names)) <= MAX_SHARED_EXCLUDE:
         shared.add(exclude)
     return count
+
+
+def _screen_settings(request: pb.UpdateSettingsRequest) -> None:
+    for field, names in (("tenants", request.tenants), ("remove_tenants", request.remove_tenants)):
+        if len(names) > MAX_TENANTS:
+            raise InputError(f"{field}: there are {len(names):,}, and the limit is {MAX_TENANTS:,}")
+    if (quotas := sum(len(tenant.quota_gpus_by_type) for tenant in request.tenants.values())) > MAX_TYPED_QUOTAS:
+        raise InputError(f"tenants: there are {quotas:,} quotas by GPU type; the limit is {MAX_TYPED_QUOTAS:,} a call")
+    for name, tenant in request.tenants.items():
+        with inside(f"tenant {quote(name)}"):
+            new_input.check_key("tenants", checks.name("its name", name))
+            for gpu_type in tenant.quota_gpus_by_type:
+                new_input.check_key("quota_gpus", gpu_type)
 
 
 def _screen_nodes(entries: Sequence[pb.Nodes]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from dataclasses import dataclass
+from collections import deque
 from pathlib import Path
 
 import grpc
@@ -19,10 +19,7 @@ def _context(purpose: int, cert: File | None, key: File | None, ca: File | None)
     if (cert is None) != (key is None):
         raise InputError("a TLS certificate and its key go together: give both")
     for path in filter(None, (cert, key, ca)):
-        try:
-            Path(path).read_bytes()
-        except OSError as error:
-            raise InputError(f"{path}: can't be read: {error.strerror}") from None
+        _bytes(path)
     context = ssl.SSLContext(purpose)
     try:
         if ca:
@@ -37,36 +34,63 @@ def _context(purpose: int, cert: File | None, key: File | None, ca: File | None)
     return context
 
 
-def _bytes(path: File | None) -> bytes | None:
-    return Path(path).read_bytes() if path else None
+def _bytes(path: File | None) -> bytes:
+    try:
+        return Path(path).read_bytes() if path else b""
+    except OSError as error:
+        raise InputError(f"{path}: can't be read: {error.strerror}") from None
 
 
 def channel_credentials(ca: File | None, cert: File | None, key: File | None) -> grpc.ChannelCredentials:
     _context(ssl.PROTOCOL_TLS_CLIENT, cert, key, ca)
-    return grpc.ssl_channel_credentials(_bytes(ca), _bytes(key), _bytes(cert))
+    return grpc.ssl_channel_credentials(_bytes(ca) or None, _bytes(key) or None, _bytes(cert) or None)
 
 
-@dataclass(frozen=True)
 class Security:
-    grpc_tls: grpc.ServerCredentials | None = None
-    http_tls: ssl.SSLContext | None = None
-    access: Access | None = None
-    may_be_exposed: bool = False
+    """A server's users and certificates. If a file is wrong when it is read again, what was read before stays."""
 
-    @classmethod
-    def of(
-        cls, cert: Path | None, key: Path | None, client_ca: Path | None, access: Path | None, insecure: bool
-    ) -> "Security":
-        users = Access(access, has_certificates=client_ca is not None) if access else None
-        context = _context(ssl.PROTOCOL_TLS_SERVER, cert, key, client_ca)
-        if not cert or not key:
-            if client_ca:
-                raise InputError("--tls-client-ca needs --tls-cert and --tls-key")
-            return cls(access=users, may_be_exposed=insecure)
-        context.verify_mode = ssl.CERT_REQUIRED if client_ca else ssl.CERT_NONE
-        pair = (key.read_bytes(), cert.read_bytes())
-        credentials = grpc.ssl_server_credentials([pair], _bytes(client_ca), require_client_auth=bool(client_ca))
-        return cls(credentials, context, users, insecure or bool(users or client_ca))
+    def __init__(
+        self,
+        cert: Path | None = None,
+        key: Path | None = None,
+        client_ca: Path | None = None,
+        access: Path | None = None,
+        insecure: bool = False,
+    ) -> None:
+        self._cert, self._key, self._client_ca, self._access_file = cert, key, client_ca, access
+        self.access: Access | None = None
+        self.http_tls: ssl.SSLContext | None = None
+        self.grpc_tls: grpc.ServerCredentials | None = None
+        self._unused: deque[grpc.ServerCertificateConfiguration] = deque(maxlen=1)  # gRPC asks at each handshake
+        self.read_users()
+        self.read_certificates()
+        if self._unused:
+            self.grpc_tls = grpc.dynamic_ssl_server_credentials(self._unused.pop(), self._renewed, bool(client_ca))
+        elif client_ca:
+            raise InputError("--tls-client-ca needs --tls-cert and --tls-key")
+        self.may_be_exposed = insecure or bool(cert and (access or client_ca))
+
+    def read_users(self) -> bool:
+        """Like `read_certificates`, it returns False if the server has none."""
+        if self._access_file:
+            self.access = Access(self._access_file, has_certificates=self._client_ca is not None)
+        return self.access is not None
+
+    def read_certificates(self) -> bool:
+        """They are for new connections."""
+        context = _context(ssl.PROTOCOL_TLS_SERVER, self._cert, self._key, self._client_ca)
+        if self._cert and self._key:
+            context.verify_mode = ssl.CERT_REQUIRED if self._client_ca else ssl.CERT_NONE
+            pair = (_bytes(self._key), _bytes(self._cert))
+            self._unused.append(grpc.ssl_server_certificate_configuration([pair], _bytes(self._client_ca) or None))
+            self.http_tls = context
+        return self.http_tls is not None
+
+    def _renewed(self) -> grpc.ServerCertificateConfiguration | None:
+        try:
+            return self._unused.pop()
+        except IndexError:
+            return None
 
     def check_host(self, host: str) -> None:
         if not self.may_be_exposed and not is_loopback(host):

@@ -5,8 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from itertools import takewhile
 from typing import Any, NoReturn, cast
 
 import grpc
@@ -25,7 +26,7 @@ from rackfit.service.background import ReadPace
 from rackfit.service.input_messages import job_of
 from rackfit.service.keeper import Keeper, Pending, Term
 from rackfit.service.limits import MAX_REQUEST_BYTES, MAX_STREAMS, MAX_WATCHERS, Limits, one_of
-from rackfit.service.listing import list_jobs, list_nodes
+from rackfit.service.listing import LISTS
 from rackfit.service.metrics import Metrics
 from rackfit.service.planner import Planner
 from rackfit.service.privacy import Privacy
@@ -57,7 +58,7 @@ class Server:
         self.keeper = Keeper()
         self.metrics = Metrics(self.keeper)
         self.planner = Planner(self.keeper, self.metrics.planned)
-        self._access, self._limits, self._stopping = security.access, limits, False
+        self._security, self._limits, self._stopping = security, limits, False
         self._calls = [None] * limits.calls  # tickets: taking one from a list is atomic, and cheaper than a semaphore
         self._watchers, self._snapshots = threading.Semaphore(MAX_WATCHERS), threading.Semaphore(_MAX_SNAPSHOTS)
         self._streams = threading.Semaphore(MAX_STREAMS)
@@ -75,7 +76,7 @@ class Server:
     def _add_services(self) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             name: grpc.unary_unary_rpc_method_handler(self._unary(name))
-            for name in (*calls.UNARY, "ListJobs", "ListNodes", "Plan")
+            for name in (*calls.UNARY, *LISTS, "Plan")
         }
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Commands"] = grpc.stream_stream_rpc_method_handler(self._commands)
@@ -103,18 +104,36 @@ class Server:
         """Finish the calls under way, and end the watches."""
         self._health.enter_graceful_shutdown()
         stopped, self._stopping = self.grpc.stop(grace_s), True
-        if term := self.keeper.current:
-            term.history.rouse()
+        self.rouse_watchers()
         self.planner.stop()
         stopped.wait()
         self.keeper.stop()
 
+    def rouse_watchers(self) -> None:
+        """So that idle ones see whether they must end."""
+        if term := self.keeper.current:
+            term.history.rouse()
+
     def _user(self, context: grpc.ServicerContext) -> User:
-        if not self._access:
+        if not (access := self._security.access):
             return ANYBODY
         token = next((str(value) for key, value in context.invocation_metadata() if key == "authorization"), None)
         names: Any = context.auth_context().get("x509_common_name", ()) if token is None else ()
-        return self._access.user(token, next((name.decode(errors="replace") for name in names), None))
+        return access.user(token, next((name.decode(errors="replace") for name in names), None))
+
+    def _while_allowed(self, context: grpc.ServicerContext) -> tuple[User, Callable[[], bool]]:
+        """For a stream: its user, and a test of whether that user still has the same rights."""
+        seen, user = self._security.access, self._user(context)
+
+        def is_allowed() -> bool:
+            nonlocal seen
+            if (access := self._security.access) is not seen:
+                with suppress(RefusedError):
+                    if self._user(context) == user:
+                        seen = access
+            return access is seen
+
+        return user, is_allowed
 
     def _refuse(self, context: grpc.ServicerContext, method: str, error: Exception) -> NoReturn:
         context.abort(*self._status(context, method, error))
@@ -163,11 +182,11 @@ class Server:
                 raise
 
     def _answer(self, name: str, user: User, request: Any, context: grpc.ServicerContext) -> bytes:
-        if name not in ("ListJobs", "ListNodes"):
+        if name not in LISTS:
             return self._begin(user, context, None, name, request).result()
         user.check_call(name)
         self._screen(name, request)
-        return list_jobs(self.keeper, request, user) if name == "ListJobs" else list_nodes(self.keeper, request)
+        return LISTS[name](self.keeper, request, user)
 
     def _begin(
         self, user: User, context: grpc.ServicerContext, only_in: Term | None, name: str, request: Any
@@ -197,14 +216,14 @@ class Server:
 
     def _commands(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            user, term = self._user(context), self.keeper.term
+            (user, is_allowed), term = self._while_allowed(context), self.keeper.term
             begin, describe = partial(self._begin, user, context, term), partial(self._status, context)
             with (
                 one_of(self._streams, f"there are {MAX_STREAMS} streams of commands"),
                 closing(commands.Inbox(requests)) as inbox,
             ):
                 while (taken := inbox.take()) is not None and context.is_active():
-                    if self._stopping or self.keeper.current is not term:
+                    if self._stopping or self.keeper.current is not term or not is_allowed():
                         raise UnavailableError(
                             "the server is stopping or reloading. Send the unanswered commands again."
                         )
@@ -244,14 +263,16 @@ class Server:
 
     def _watch(self, request: pb.WatchRequest, context: grpc.ServicerContext) -> Iterator[bytes]:
         try:
-            user = self._user(context)
+            user, is_allowed = self._while_allowed(context)
             with one_of(self._watchers, f"there are {MAX_WATCHERS} watchers"), self.metrics.watchers.track_inprogress():
                 history, privacy = self.keeper.run_in_term(lambda term: (term.history, Privacy(term, user.tenant)))
                 after, older = history.start(request.after_revision if request.HasField("after_revision") else None)
                 context.add_callback(history.rouse)
                 context.send_initial_metadata((("rackfit-revision", str(after)),))
-                events = history.follow(after, older, lambda: context.is_active() and not self._stopping, user.tenant)
-                yield from (privacy.hide(pb.Event, event) for event in events)
+                events = history.follow(
+                    after, older, lambda: context.is_active() and not self._stopping and is_allowed(), user.tenant
+                )
+                yield from (privacy.hide(pb.Event, event) for event in takewhile(lambda _: is_allowed(), events))
         except RefusedError as error:
             self._refuse(context, "Watch", error)
         context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping or reloading. Resume the watch.")

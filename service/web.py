@@ -7,7 +7,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -45,8 +45,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._check_host()
             if (route := self.server.routes.get(path)) is None:
                 raise UnknownJobError("there is no such page")
-            if (access := self.server.security.access) and not route.public:
-                access.user(self.headers.get("Authorization"), self._common_name()).check_call("HTTP")
+            self._check_user(route)
             body = route.body(dict(parse_qsl(query)))
             first = body if isinstance(body, bytes) else next(body)
         except (InputError, RefusedError) as error:
@@ -56,10 +55,15 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(body, bytes):
             self._send(200, route.media_type, body)
             return
-        with closing(body):
+        with closing(body), suppress(RefusedError):
             self._send(200, route.media_type, first, whole=False)
             for part in body:
+                self._check_user(route)  # the users may have been read again
                 self.wfile.write(part)
+
+    def _check_user(self, route: Route) -> None:
+        if (access := self.server.security.access) and not route.public:
+            access.user(self.headers.get("Authorization"), self._common_name()).check_call("HTTP")
 
     def _check_host(self) -> None:
         """Or any web page could read a loopback server, by pointing a name of its own at 127.0.0.1."""

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.tenants import UNLISTED, Quota, lineage
 from rackfit.engine.sharing.fair_share import with_descendants
+from rackfit.engine.tallies import Tally
 
 
 @dataclass(kw_only=True)
@@ -25,9 +27,13 @@ class TenantState:
     share: float = 0.0  # of the cluster, by its weight among the tenants that have jobs or past use
     used_share: float = 0.0  # of all decayed use; or without fair shares, of the GPUs in use now
     lent_gpu_hours: float = 0.0
+    # These count from when the engine started, or the server took the lead.
+    starts: int = 0  # a job that is evicted starts again
+    waited_s: float = 0.0  # before those starts, in all
+    preemptions: int = 0  # notices to make way for another job or a reservation
 
 
-def tenant_states(cluster: Cluster) -> list[TenantState]:
+def tenant_states(cluster: Cluster, tallies: Mapping[str, Tally]) -> list[TenantState]:
     """Each parent comes just before the tenants under it."""
     tenants, topology = cluster.settings.tenants, cluster.topology
     gpus, running, queued, oldest = Counter[str](), Counter[str](), Counter[str](), dict[str, float]()
@@ -49,7 +55,7 @@ def tenant_states(cluster: Cluster) -> list[TenantState]:
     for parent in weights.keys() & {*own_use, *running, *queued}:
         weights[parent] += 1  # for its own jobs
     states = {}
-    for name in {*tenants, *active, *cluster.lent_gpu_s}:
+    for name in {*tenants, *active, *cluster.lent_gpu_s, *tallies}:
         its = tenants.get(name, UNLISTED)
         parts = (one.weight / weights[one.parent] for _, one in lineage(tenants, name))
         states[name] = TenantState(
@@ -62,10 +68,14 @@ def tenant_states(cluster: Cluster) -> list[TenantState]:
             used_share=use.get(name, 0) / all_use,
         )
     for tenant in states:
+        tally = tallies.get(tenant, Tally())
         for state in (states[name] for name, _ in lineage(tenants, tenant)):
             state.gpus += gpus[tenant]
             state.running_jobs += running[tenant]
             state.queued_jobs += queued[tenant]
             state.longest_wait_s = max(state.longest_wait_s, cluster.now - oldest.get(tenant, cluster.now))
             state.lent_gpu_hours += cluster.lent_gpu_s.get(tenant, 0) / 3600
+            state.starts += tally.starts
+            state.waited_s += tally.waited_s
+            state.preemptions += tally.preemptions
     return sorted(states.values(), key=lambda state: [name for name, _ in lineage(tenants, state.name)][::-1])

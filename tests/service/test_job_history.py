@@ -150,7 +150,7 @@ def test_a_server_without_a_store_has_one():
 @contextmanager
 def serving(state):
     with store_at(state, serving=True) as store:
-        keeper, leadership = Keeper(), Leadership(store, racks("....").snapshot(), lambda found: found.settings, 10)
+        keeper, leadership = Keeper(), Leadership(store, racks("....").snapshot(), 10)
         leadership.start(keeper, "here")
         try:
             yield keeper, store

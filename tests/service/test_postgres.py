@@ -126,7 +126,7 @@ def test_a_leader_of_the_first_release_is_replaced_when_it_is_silent(postgres, s
 
 def test_a_server_frees_the_state_of_a_lead_that_it_has_lost(postgres, stores):
     store, _, database = stores(postgres.new_database())
-    keeper, leadership = Keeper(), Leadership(store, generate(1), lambda cluster: cluster.settings, 10)
+    keeper, leadership = Keeper(), Leadership(store, generate(1), 10)
     leadership.start(keeper, "here")
     try:
         topology = weakref.ref(keeper.run(lambda engine: engine.snapshot().topology))
