@@ -13,6 +13,7 @@ from trial import calm_the_collector
 PARTS = {
     "placing": "placing:run",
     "roles": "roles:run",
+    "sharing": "sharing:run",
     "keeping": "keeping:run",
     "worst-day": "worst_day:run",
     "mixed-hour": "mixed_hour:run",
