@@ -161,7 +161,10 @@ def calls(side: Side, fill: float) -> dict[str, tuple[str, Case]]:
     else:
         places = {
             "`Place` of a usual job": ("usual", side.placing("usual", side.usual_job, 1000, stays=True)),
-            "`Place` of an urgent slice": ("urgent", side.placing("urgent", lambda: side.new_job(priority=URGENT), 300)),
+            "`Place` of an urgent slice": (
+                "urgent",
+                side.placing("urgent", lambda: side.new_job(priority=URGENT), 300),
+            ),
         }
     return places | {"`Release`": ("release", side.releasing(1000))}
 

@@ -1,9 +1,8 @@
 """A slow, plain recount of everything that State keeps up to date. Tests run it after each command."""
 
 from collections import Counter, defaultdict
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
-from itertools import pairwise
 
 import numpy as np
 

@@ -110,7 +110,9 @@ def list_reservations(keeper: Keeper, request: pb.ListReservationsRequest, user:
 def job_history(keeper: Keeper, request: pb.GetJobHistoryRequest, user: User) -> bytes:
     if not (milestones := own_milestones(keeper.job_history(checks.name("id", request.id)), user.tenant)):
         raise UnknownJobError(f"there is no job {quote(request.id)}, and none of that id is remembered")
-    return pb.GetJobHistoryResponse(milestones=[pb.Milestone(**one._asdict()) for one in milestones]).SerializeToString()
+    return pb.GetJobHistoryResponse(
+        milestones=[pb.Milestone(**one._asdict()) for one in milestones]
+    ).SerializeToString()
 
 
 LISTS: dict[str, Callable[[Keeper, Any, User], bytes]] = {

@@ -7,7 +7,15 @@ from typing import Any
 from rackfit.cluster import checks, new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import (MAX_LAYERS, MAX_NODES, MAX_RACK_NODES, MAX_RESOURCES, MAX_ROLES, MAX_SHARED_EXCLUDE, MAX_TENANTS)
+from rackfit.cluster.limits import (
+    MAX_LAYERS,
+    MAX_NODES,
+    MAX_RACK_NODES,
+    MAX_RESOURCES,
+    MAX_ROLES,
+    MAX_SHARED_EXCLUDE,
+    MAX_TENANTS,
+)
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.limits import MAX_BATCH, MAX_TYPED_QUOTAS
 

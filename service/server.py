@@ -75,8 +75,7 @@ class Server:
 
     def _add_services(self) -> None:
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
-            name: grpc.unary_unary_rpc_method_handler(self._unary(name))
-            for name in (*calls.UNARY, *LISTS, "Plan")
+            name: grpc.unary_unary_rpc_method_handler(self._unary(name)) for name in (*calls.UNARY, *LISTS, "Plan")
         }
         handlers["GetSnapshot"] = grpc.unary_stream_rpc_method_handler(self._snapshot)
         handlers["Commands"] = grpc.stream_stream_rpc_method_handler(self._commands)

@@ -53,7 +53,9 @@ def _digest(part: Any) -> str:
     if isinstance(part, Reservation) and part.shape:  # its nodes change as it is mended
         part = dataclasses.replace(part, names=None)
     if dataclasses.is_dataclass(part):
-        part = {one.name: value for one in dataclasses.fields(part) if (value := getattr(part, one.name)) != one.default}
+        part = {
+            one.name: value for one in dataclasses.fields(part) if (value := getattr(part, one.name)) != one.default
+        }
     return hashlib.blake2b(json.dumps(part, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
@@ -108,7 +110,9 @@ class SettingsFile:
         notes = {key: digest for key, digest in settings.file_said.items() if not key.startswith(_RESERVATION)}
         notes |= {_RESERVATION + name: digest for name, digest in digests.items()}
         # Named nodes go first, so that no shape takes them.
-        made = sorted((wanted[name] for name in edited if wanted[name].end > cluster.now), key=lambda one: bool(one.shape))
+        made = sorted(
+            (wanted[name] for name in edited if wanted[name].end > cluster.now), key=lambda one: bool(one.shape)
+        )
         outcome = dataclasses.replace(settings, file_said=notes), dropped + edited, made
         if made:  # only an engine can tell whether they fit
             _carry_out(Engine(cluster), *outcome)

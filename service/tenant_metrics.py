@@ -39,7 +39,9 @@ def tenant_metrics(cluster: Cluster, tallies: Mapping[str, Tally]) -> Iterator[M
             family = kind(f"rackfit_tenant_{name}", words, labels=["tenant", "parent"])
             for tenant in shown:
                 if (value := getattr(tenant, field)) is not None:
-                    family.add_metric([tenant.name, tenant.parent or ""], total(value) if type(value) is dict else value)
+                    family.add_metric(
+                        [tenant.name, tenant.parent or ""], total(value) if type(value) is dict else value
+                    )
             yield family
 
 

@@ -22,7 +22,9 @@ def random_tenants(random, gpus=40):
     for name in TENANTS[:3]:
         if random.random() < 0.75:
             tenants[name]["quota_gpus"] = {"x": some_gpus()} if is_typed else some_gpus()
-    guaranteed = {name: quota["x"] if is_typed else quota for name in tenants if (quota := tenants[name].get("quota_gpus"))}
+    guaranteed = {
+        name: quota["x"] if is_typed else quota for name in tenants if (quota := tenants[name].get("quota_gpus"))
+    }
     if random.random() < 0.5:
         tenants["t0"]["parent"] = tenants["t1"]["parent"] = "org"
         if random.random() < 0.7:
@@ -35,7 +37,11 @@ def random_tenants(random, gpus=40):
 
 def random_reservation(random, engine, reservation_id):
     start = engine.now + random.choice([-5, 0, 10, 40, 100, 300])
-    fields = {"start": start, "end": start + random.choice([20, 100, 400]), "tenant": random.choice([None, "t0", "org"])}
+    fields = {
+        "start": start,
+        "end": start + random.choice([20, 100, 400]),
+        "tenant": random.choice([None, "t0", "org"]),
+    }
     if random.random() < 0.3:
         levels = engine.view.state.topology.levels
         shape = {"nodes": random.randint(1, 6)} | ({"within": random.choice(levels)} if random.random() < 0.3 else {})
@@ -103,7 +109,9 @@ class Rules:
             assert spec.preemptible and self.may_stay(record, start), f"{record.id} is on reserved nodes"
         self.seen["own"] += bool(spec.reservation)
         count = record.held.shut_gpus if spec.exclusive else record.held.gpu_count
-        if count(topology) > (0 if not before else (before.shut_gpus if spec.exclusive else before.gpu_count)(topology)):
+        if count(topology) > (
+            0 if not before else (before.shut_gpus if spec.exclusive else before.gpu_count)(topology)
+        ):
             for name in self.lineage(spec.tenant):
                 if name in tenants and tenants[name].limit_gpus is not None:
                     self.seen["limited"] += 1
