@@ -819,3 +819,281 @@ class PlanResponse(_message.Message):
     changed: bool
     revision: int
     def __init__(self, changed: _Optional[bool] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class UpdateSettingsRequest(_message.Message):
+    __slots__ = ("tenants", "remove_tenants", "fair_share", "spares", "timing", "planning", "request_id")
+    class TenantsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tenant
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tenant, _Mapping]] = ...) -> None: ...
+    TENANTS_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_TENANTS_FIELD_NUMBER: _ClassVar[int]
+    FAIR_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SPARES_FIELD_NUMBER: _ClassVar[int]
+    TIMING_FIELD_NUMBER: _ClassVar[int]
+    PLANNING_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    tenants: _containers.MessageMap[str, Tenant]
+    remove_tenants: _containers.RepeatedScalarFieldContainer[str]
+    fair_share: FairShare
+    spares: Spares
+    timing: Timing
+    planning: Planning
+    request_id: str
+    def __init__(self, tenants: _Optional[_Mapping[str, Tenant]] = ..., remove_tenants: _Optional[_Iterable[str]] = ..., fair_share: _Optional[_Union[FairShare, _Mapping]] = ..., spares: _Optional[_Union[Spares, _Mapping]] = ..., timing: _Optional[_Union[Timing, _Mapping]] = ..., planning: _Optional[_Union[Planning, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class UpdateSettingsResponse(_message.Message):
+    __slots__ = ("revision",)
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    def __init__(self, revision: _Optional[int] = ...) -> None: ...
+
+class Tenant(_message.Message):
+    __slots__ = ("parent", "quota_gpus", "quota_gpus_by_type", "limit_gpus", "weight", "max_queued", "max_grace_s", "max_restart_s")
+    class QuotaGpusByTypeEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_GPUS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_GPUS_BY_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_GPUS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    MAX_QUEUED_FIELD_NUMBER: _ClassVar[int]
+    MAX_GRACE_S_FIELD_NUMBER: _ClassVar[int]
+    MAX_RESTART_S_FIELD_NUMBER: _ClassVar[int]
+    parent: str
+    quota_gpus: int
+    quota_gpus_by_type: _containers.ScalarMap[str, int]
+    limit_gpus: int
+    weight: float
+    max_queued: int
+    max_grace_s: float
+    max_restart_s: float
+    def __init__(self, parent: _Optional[str] = ..., quota_gpus: _Optional[int] = ..., quota_gpus_by_type: _Optional[_Mapping[str, int]] = ..., limit_gpus: _Optional[int] = ..., weight: _Optional[float] = ..., max_queued: _Optional[int] = ..., max_grace_s: _Optional[float] = ..., max_restart_s: _Optional[float] = ...) -> None: ...
+
+class FairShare(_message.Message):
+    __slots__ = ("half_life_s",)
+    HALF_LIFE_S_FIELD_NUMBER: _ClassVar[int]
+    half_life_s: float
+    def __init__(self, half_life_s: _Optional[float] = ...) -> None: ...
+
+class Spares(_message.Message):
+    __slots__ = ("policy", "per_rack", "standby", "target", "down_fraction", "level")
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    PER_RACK_FIELD_NUMBER: _ClassVar[int]
+    STANDBY_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FRACTION_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    per_rack: int
+    standby: int
+    target: float
+    down_fraction: float
+    level: str
+    def __init__(self, policy: _Optional[str] = ..., per_rack: _Optional[int] = ..., standby: _Optional[int] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ..., level: _Optional[str] = ...) -> None: ...
+
+class Timing(_message.Message):
+    __slots__ = ("min_run_s", "borrower_grace_s", "kill_s", "degraded_s", "regrow_s", "flap_failures", "flap_window_s", "flap_hold_s")
+    MIN_RUN_S_FIELD_NUMBER: _ClassVar[int]
+    BORROWER_GRACE_S_FIELD_NUMBER: _ClassVar[int]
+    KILL_S_FIELD_NUMBER: _ClassVar[int]
+    DEGRADED_S_FIELD_NUMBER: _ClassVar[int]
+    REGROW_S_FIELD_NUMBER: _ClassVar[int]
+    FLAP_FAILURES_FIELD_NUMBER: _ClassVar[int]
+    FLAP_WINDOW_S_FIELD_NUMBER: _ClassVar[int]
+    FLAP_HOLD_S_FIELD_NUMBER: _ClassVar[int]
+    min_run_s: float
+    borrower_grace_s: float
+    kill_s: float
+    degraded_s: float
+    regrow_s: float
+    flap_failures: int
+    flap_window_s: float
+    flap_hold_s: float
+    def __init__(self, min_run_s: _Optional[float] = ..., borrower_grace_s: _Optional[float] = ..., kill_s: _Optional[float] = ..., degraded_s: _Optional[float] = ..., regrow_s: _Optional[float] = ..., flap_failures: _Optional[int] = ..., flap_window_s: _Optional[float] = ..., flap_hold_s: _Optional[float] = ...) -> None: ...
+
+class Planning(_message.Message):
+    __slots__ = ("mode", "floor_slots", "time_limit_s", "pause_s", "moves_in_flight", "cost_per_hour_gpu_s", "move_interval_s", "step_timeout_s")
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_SLOTS_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_S_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_S_FIELD_NUMBER: _ClassVar[int]
+    MOVES_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    COST_PER_HOUR_GPU_S_FIELD_NUMBER: _ClassVar[int]
+    MOVE_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
+    STEP_TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    mode: str
+    floor_slots: int
+    time_limit_s: float
+    pause_s: float
+    moves_in_flight: int
+    cost_per_hour_gpu_s: float
+    move_interval_s: float
+    step_timeout_s: float
+    def __init__(self, mode: _Optional[str] = ..., floor_slots: _Optional[int] = ..., time_limit_s: _Optional[float] = ..., pause_s: _Optional[float] = ..., moves_in_flight: _Optional[int] = ..., cost_per_hour_gpu_s: _Optional[float] = ..., move_interval_s: _Optional[float] = ..., step_timeout_s: _Optional[float] = ...) -> None: ...
+
+class ListTenantsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListTenantsResponse(_message.Message):
+    __slots__ = ("tenants", "revision")
+    TENANTS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    tenants: _containers.RepeatedCompositeFieldContainer[TenantState]
+    revision: int
+    def __init__(self, tenants: _Optional[_Iterable[_Union[TenantState, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class TenantState(_message.Message):
+    __slots__ = ("name", "parent", "quota_gpus", "quota_gpus_by_type", "limit_gpus", "weight", "gpus", "running_jobs", "queued_jobs", "longest_wait_s", "share", "used_share", "lent_gpu_hours", "starts", "waited_s", "preemptions")
+    class QuotaGpusByTypeEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARENT_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_GPUS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_GPUS_BY_TYPE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_GPUS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    RUNNING_JOBS_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_JOBS_FIELD_NUMBER: _ClassVar[int]
+    LONGEST_WAIT_S_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    USED_SHARE_FIELD_NUMBER: _ClassVar[int]
+    LENT_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    WAITED_S_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    parent: str
+    quota_gpus: int
+    quota_gpus_by_type: _containers.ScalarMap[str, int]
+    limit_gpus: int
+    weight: float
+    gpus: int
+    running_jobs: int
+    queued_jobs: int
+    longest_wait_s: float
+    share: float
+    used_share: float
+    lent_gpu_hours: float
+    starts: int
+    waited_s: float
+    preemptions: int
+    def __init__(self, name: _Optional[str] = ..., parent: _Optional[str] = ..., quota_gpus: _Optional[int] = ..., quota_gpus_by_type: _Optional[_Mapping[str, int]] = ..., limit_gpus: _Optional[int] = ..., weight: _Optional[float] = ..., gpus: _Optional[int] = ..., running_jobs: _Optional[int] = ..., queued_jobs: _Optional[int] = ..., longest_wait_s: _Optional[float] = ..., share: _Optional[float] = ..., used_share: _Optional[float] = ..., lent_gpu_hours: _Optional[float] = ..., starts: _Optional[int] = ..., waited_s: _Optional[float] = ..., preemptions: _Optional[int] = ...) -> None: ...
+
+class Reservation(_message.Message):
+    __slots__ = ("id", "start", "end", "tenant", "names", "shape")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    start: float
+    end: float
+    tenant: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    shape: Shape
+    def __init__(self, id: _Optional[str] = ..., start: _Optional[float] = ..., end: _Optional[float] = ..., tenant: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., shape: _Optional[_Union[Shape, _Mapping]] = ...) -> None: ...
+
+class Shape(_message.Message):
+    __slots__ = ("nodes", "slice", "within", "gpu_type", "selector")
+    class SelectorEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_FIELD_NUMBER: _ClassVar[int]
+    GPU_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SELECTOR_FIELD_NUMBER: _ClassVar[int]
+    nodes: int
+    slice: int
+    within: str
+    gpu_type: str
+    selector: _containers.ScalarMap[str, str]
+    def __init__(self, nodes: _Optional[int] = ..., slice: _Optional[int] = ..., within: _Optional[str] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class CreateReservationRequest(_message.Message):
+    __slots__ = ("reservation", "request_id")
+    RESERVATION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    reservation: Reservation
+    request_id: str
+    def __init__(self, reservation: _Optional[_Union[Reservation, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class CancelReservationRequest(_message.Message):
+    __slots__ = ("id", "request_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    request_id: str
+    def __init__(self, id: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class CancelReservationResponse(_message.Message):
+    __slots__ = ("cancelled", "revision")
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    cancelled: bool
+    revision: int
+    def __init__(self, cancelled: _Optional[bool] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class ListReservationsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListReservationsResponse(_message.Message):
+    __slots__ = ("reservations", "revision")
+    RESERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    reservations: _containers.RepeatedCompositeFieldContainer[Reservation]
+    revision: int
+    def __init__(self, reservations: _Optional[_Iterable[_Union[Reservation, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
+
+class GetJobHistoryRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class GetJobHistoryResponse(_message.Message):
+    __slots__ = ("milestones",)
+    MILESTONES_FIELD_NUMBER: _ClassVar[int]
+    milestones: _containers.RepeatedCompositeFieldContainer[Milestone]
+    def __init__(self, milestones: _Optional[_Iterable[_Union[Milestone, _Mapping]]] = ...) -> None: ...
+
+class Milestone(_message.Message):
+    __slots__ = ("at", "kind", "tenant", "nodes", "detail", "by", "by_tenant")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    BY_TENANT_FIELD_NUMBER: _ClassVar[int]
+    at: float
+    kind: str
+    tenant: str
+    nodes: int
+    detail: str
+    by: str
+    by_tenant: str
+    def __init__(self, at: _Optional[float] = ..., kind: _Optional[str] = ..., tenant: _Optional[str] = ..., nodes: _Optional[int] = ..., detail: _Optional[str] = ..., by: _Optional[str] = ..., by_tenant: _Optional[str] = ...) -> None: ...

@@ -5,7 +5,7 @@ import warnings
 
 from rackfit.proto import scheduler_pb2 as rackfit_dot_proto_dot_scheduler__pb2
 
-GRPC_GENERATED_VERSION = '1.81.1'
+GRPC_GENERATED_VERSION = '1.81.2'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -128,6 +128,36 @@ class SchedulerStub:
                 '/rackfit.v1.Scheduler/CancelPlan',
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.SerializeToString,
                 response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
+                _registered_method=True)
+        self.UpdateSettings = channel.unary_unary(
+                '/rackfit.v1.Scheduler/UpdateSettings',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsResponse.FromString,
+                _registered_method=True)
+        self.ListTenants = channel.unary_unary(
+                '/rackfit.v1.Scheduler/ListTenants',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListTenantsRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListTenantsResponse.FromString,
+                _registered_method=True)
+        self.CreateReservation = channel.unary_unary(
+                '/rackfit.v1.Scheduler/CreateReservation',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.CreateReservationRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.Reservation.FromString,
+                _registered_method=True)
+        self.CancelReservation = channel.unary_unary(
+                '/rackfit.v1.Scheduler/CancelReservation',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.CancelReservationRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.CancelReservationResponse.FromString,
+                _registered_method=True)
+        self.ListReservations = channel.unary_unary(
+                '/rackfit.v1.Scheduler/ListReservations',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListReservationsRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListReservationsResponse.FromString,
+                _registered_method=True)
+        self.GetJobHistory = channel.unary_unary(
+                '/rackfit.v1.Scheduler/GetJobHistory',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.FromString,
                 _registered_method=True)
 
 
@@ -268,6 +298,48 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateSettings(self, request, context):
+        """Changes tenants and other settings. It lasts through restarts, until that part of the server's file is edited.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTenants(self, request, context):
+        """Lists tenants with their use, each parent just before those under it. A submitter gets only its own.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateReservation(self, request, context):
+        """Keeps nodes for a tenant, or for maintenance. The answer has their names. The same one again changes nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelReservation(self, request, context):
+        """Notices that it has caused still stand.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListReservations(self, request, context):
+        """Lists those that have not ended, in the order of their starts. A submitter gets only those that it may use.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJobHistory(self, request, context):
+        """Says what has happened to a job, also for a while after its release.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchedulerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -365,6 +437,36 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.CancelPlan,
                     request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.FromString,
                     response_serializer=rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.SerializeToString,
+            ),
+            'UpdateSettings': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSettings,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsResponse.SerializeToString,
+            ),
+            'ListTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTenants,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListTenantsRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListTenantsResponse.SerializeToString,
+            ),
+            'CreateReservation': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateReservation,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.CreateReservationRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.Reservation.SerializeToString,
+            ),
+            'CancelReservation': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelReservation,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.CancelReservationRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.CancelReservationResponse.SerializeToString,
+            ),
+            'ListReservations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListReservations,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ListReservationsRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.ListReservationsResponse.SerializeToString,
+            ),
+            'GetJobHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJobHistory,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -880,6 +982,168 @@ class Scheduler:
             '/rackfit.v1.Scheduler/CancelPlan',
             rackfit_dot_proto_dot_scheduler__pb2.CancelPlanRequest.SerializeToString,
             rackfit_dot_proto_dot_scheduler__pb2.PlanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSettings(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/UpdateSettings',
+            rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.UpdateSettingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/ListTenants',
+            rackfit_dot_proto_dot_scheduler__pb2.ListTenantsRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.ListTenantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateReservation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/CreateReservation',
+            rackfit_dot_proto_dot_scheduler__pb2.CreateReservationRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.Reservation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelReservation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/CancelReservation',
+            rackfit_dot_proto_dot_scheduler__pb2.CancelReservationRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.CancelReservationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListReservations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/ListReservations',
+            rackfit_dot_proto_dot_scheduler__pb2.ListReservationsRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.ListReservationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJobHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/GetJobHistory',
+            rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.FromString,
             options,
             channel_credentials,
             insecure,
