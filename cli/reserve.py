@@ -43,8 +43,8 @@ def create(source: Source, fields: dict[str, Any], start: str | None, end: str, 
         raise InputError("give either --names HOSTLIST, or --nodes N for rackfit to choose")
     with source.opened(changing=True) as scheduler:
         now = scheduler.now if isinstance(scheduler, Engine) else time.time()
-        times = {"start": now if start is None else moment("--start", start), "end": moment("--end", end)}
-        made = scheduler.create_reservation(Reservation(**fields, **times))
+        starts_at = now if start is None else moment("--start", start)
+        made = scheduler.create_reservation(Reservation(**fields, start=starts_at, end=moment("--end", end)))
     if as_json:
         output.print_json(vars(made))
     else:

@@ -4,6 +4,7 @@ import os
 import ssl
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -65,7 +66,8 @@ class Security:
         self.read_users()
         self.read_certificates()
         if self._unused:
-            self.grpc_tls = grpc.dynamic_ssl_server_credentials(self._unused.pop(), self._renewed, bool(client_ca))
+            renewed: Any = self._renewed  # gRPC's stubs lack the None that says "as before"
+            self.grpc_tls = grpc.dynamic_ssl_server_credentials(self._unused.pop(), renewed, bool(client_ca))
         elif client_ca:
             raise InputError("--tls-client-ca needs --tls-cert and --tls-key")
         self.may_be_exposed = insecure or bool(cert and (access or client_ca))

@@ -17,7 +17,7 @@ from rackfit.cluster.formats.settings_reader import changed_settings
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.tenants import UNLISTED, checked_tree
 from rackfit.engine import Engine
-from rackfit.engine.api import reconfigure, replace_reservations
+from rackfit.engine.api import reconfigure
 
 Parts = dict[str, Any]  # by keys such as "spares", "timing.kill_s" and "tenants.vision"
 
@@ -140,4 +140,8 @@ def overridden(settings: Settings) -> list[str]:
 
 def _carry_out(engine: Engine, settings: Settings, cancelled: list[str], made: list[Reservation]) -> None:
     reconfigure(engine, settings)
-    replace_reservations(engine, cancelled, made)
+    for reservation_id in cancelled:
+        engine.cancel_reservation(reservation_id)
+    for reservation in made:
+        engine.create_reservation(reservation)
+    engine.advance(engine.now)

@@ -48,7 +48,7 @@ def tenant_message(tenant: TenantState) -> pb.TenantState:
 
 
 def tenant_state(message: pb.TenantState) -> TenantState:
-    fields = {"name": message.name} | {field.name: value for field, value in message.ListFields()}
+    fields: dict[str, Any] = {"name": message.name, **{field.name: value for field, value in message.ListFields()}}
     if "quota_gpus_by_type" in fields:
         fields["quota_gpus"] = dict(sorted(fields.pop("quota_gpus_by_type").items()))
     return TenantState(**fields)
