@@ -18,6 +18,7 @@ from rackfit.engine.gathering import give_up_if_taken, head_before, is_gathering
 from rackfit.engine.handovers import give_notices, may_have_to_wait
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.sharing.charges import least_gpus
+from rackfit.engine.sharing.quotas import Terms
 from rackfit.engine.waiting import stay_s
 from rackfit.heuristics.demand import Demand, demand_of
 from rackfit.heuristics.place import pack
@@ -42,8 +43,7 @@ def decide(ledger: Ledger, record: Record, gather: Callable[[Gathering], None] |
     headroom = terms.headroom()
     if terms.least_gpus > max(headroom, 0):
         return Shortfall(blocked_by_quota=True)
-    # An elastic job that may not have all that it asks for starts at its least size, and then grows.
-    least = spec.elastic and headroom < (math.inf if spec.exclusive else terms.least_gpus + terms.extra_gpus)
+    least = _starts_small(spec, terms, headroom)
     head = head_before(ledger, record.id, spec)
     demand = demand_of(state, spec, ledger.policy, FOR_PLAN, is_choosy=bool(record.evicted_from))
     if head and not is_gathering_for(ledger, head.id):
@@ -54,6 +54,20 @@ def decide(ledger: Ledger, record: Record, gather: Callable[[Gathering], None] |
     if spec.exclusive and isinstance(decision, Decision) and decision.allocation.shut_gpus(state.topology) > headroom:
         return Shortfall(blocked_by_quota=True)
     return decision
+
+
+def start_on_planned_room(ledger: Ledger, record: Record) -> None:
+    """Out of its turn, if it fits on free room and its tenant may have the GPUs."""
+    state, spec, terms = ledger.state, record.spec, ledger.quotas.terms_of(record.spec)
+    headroom = terms.headroom()
+    held = demand_of(state, spec, ledger.policy).on_free_room(least=_starts_small(spec, terms, headroom))
+    if held and (held.shut_gpus(state.topology) if spec.exclusive else terms.least_gpus) <= max(headroom, 0):
+        start(ledger, record, Decision(held))
+
+
+def _starts_small(spec: Spec, terms: Terms, headroom: float) -> bool:
+    """An elastic job that may not have all that it asks for starts at its least size, and then grows."""
+    return spec.elastic and headroom < (math.inf if spec.exclusive else terms.least_gpus + terms.extra_gpus)
 
 
 def _decide(ledger: Ledger, record: Record, anywhere: Demand, head: Record | None, least: bool) -> Decision | Shortfall:

@@ -21,15 +21,13 @@ from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import pools
-from rackfit.engine.admission import Decision
-from rackfit.engine.admission import start as start_job
+from rackfit.engine.admission import start_on_planned_room
 from rackfit.engine.answers import names_of
 from rackfit.engine.events import PlanChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import refusal_now
-from rackfit.heuristics.demand import demand_of
 from rackfit.heuristics.steps import move_cost, rehearse, target_of
 from rackfit.solver.requests import Wish
 
@@ -134,8 +132,8 @@ def carry_on(ledger: Ledger) -> None:
         if reserves is not None:
             _hold_back(ledger, reserves)
         for record in filter(None, map(state.jobs.get, for_jobs)):  # before anybody else sees the room
-            if record.status == "queued" and (nodes := demand_of(state, record.spec, ledger.policy).on_free_room()):
-                start_job(ledger, record, Decision(nodes))
+            if record.status == "queued":
+                start_on_planned_room(ledger, record)
 
 
 def _hold_back(ledger: Ledger, reserves: tuple[Reserve, ...]) -> None:
