@@ -123,8 +123,8 @@ def latest_to_go(closures: Sequence[Closure], attempt: Callable[[Closure], T | N
     return best
 
 
-def starts_on(state: State, spec: Spec, nodes: Int64s) -> Floats:
-    """For each node, the time by which the job must be off it; inf if there is none.
+def starts_on(state: State, spec: Spec, nodes: Int64s, since: float = -math.inf) -> Floats:
+    """For each node, the first time from `since` on by which the job must be off it; inf if there is none.
 
     An exclusive job would keep a tenant out of the whole rack, so it must also be out of any where one has a node.
     """
@@ -132,11 +132,14 @@ def starts_on(state: State, spec: Spec, nodes: Int64s) -> Floats:
     starts, booked = np.full(len(nodes), math.inf), calendar.is_booked[nodes]
     if booked.any():
         by_node = list(map(calendar.on_node.__getitem__, nodes[booked].tolist()))
-        first = {its: next((one.start for one in its if one is not own), math.inf) for its in set(by_node)}
+        first = {
+            its: next((one.start for one in its if one is not own and one.start >= since), math.inf)
+            for its in set(by_node)
+        }
         starts[booked] = list(map(first.__getitem__, by_node))
     if spec.exclusive:
         for booking in calendar.on_any_of(topology.nodes_in(topology.racks_of(nodes))):
-            if booking is not own and booking.reservation.tenant:
+            if booking is not own and booking.reservation.tenant and booking.start >= since:
                 shares_rack = np.isin(topology.rack_of[nodes], topology.rack_of[booking.nodes])
                 starts[shares_rack] = np.minimum(starts[shares_rack], booking.start)
     return starts
@@ -154,6 +157,5 @@ def deadline_for(state: State, spec: Spec, leaving: Int64s) -> float:
     """For a notice that is given now. Its grace is cut short by a reservation that starts during it."""
     deadline = state.now + spec.grace_s
     if state.calendar.bookings:
-        starts = starts_on(state, spec, leaving)
-        deadline = float(starts[starts >= state.now].min(initial=deadline))
+        deadline = float(starts_on(state, spec, leaving, since=state.now).min(initial=deadline))
     return deadline

@@ -71,11 +71,18 @@ def _starts_small(spec: Spec, terms: Terms, headroom: float) -> bool:
 
 
 def _decide(ledger: Ledger, record: Record, anywhere: Demand, head: Record | None, least: bool) -> Decision | Shortfall:
-    state, behind_head = ledger.state, head is not None
     demand = anywhere.respecting(FOR_QUEUE_HEAD) if head else anywhere
     if allocation := demand.on_free_room(least=least):
-        return Decision(allocation, behind_head)
-    rights = _rights_of(ledger, record)
+        return Decision(allocation, behind_head=head is not None)
+    with ledger.quotas.lined_up(record):
+        return _decide_by_rights(ledger, record, anywhere, demand, head, least)
+
+
+def _decide_by_rights(
+    ledger: Ledger, record: Record, anywhere: Demand, demand: Demand, head: Record | None, least: bool
+) -> Decision | Shortfall:
+    """`demand` keeps off the room that is gathered for the head, and `anywhere` does not."""
+    state, behind_head, rights = ledger.state, head is not None, _rights_of(ledger, record)
     may_pass = head and rights.quota == WITHIN_QUOTA and ledger.queue.is_over_quota(head)
     may_backfill = head and state.gathering and stay_s(record.spec) <= max(state.gathering.until - state.now, 0)
     if (may_pass or may_backfill) and (allocation := anywhere.on_free_room(least=least)):

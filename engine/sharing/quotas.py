@@ -9,7 +9,8 @@ Only that may be taken back. For an elastic job it may be just its last slices.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from rackfit.cluster.job import Spec
@@ -97,20 +98,28 @@ class Quotas:
         return terms
 
     def standing_of(self, record: Record) -> int:
-        """As in an Outlook, for a job that is about to start. It may be one that is not known yet."""
+        """As in an Outlook, for a job that is about to start. A new one must be `lined_up`."""
         terms = self.terms_of(record.spec)
         if not (account := terms.account) or record.spec.borrow:
             return NO_QUOTA
-        if entries := self._entries.get(record.id):
-            is_unguaranteed = _is_unguaranteed(entries)
-        else:
-            key = _keys_of(record)[0]
-            account.line_up({key: terms.least_gpus})
-            is_unguaranteed = account.unguaranteed(key) > 0
-            account.line_up({key: 0})
-        if is_unguaranteed:
+        entries = self._entries.get(record.id)
+        if _is_unguaranteed(entries) if entries else account.unguaranteed(_keys_of(record)[0]):
             return UNGUARANTEED
         return WITHIN_QUOTA if account.has_room_for(terms.least_gpus) else OVER_QUOTA
+
+    @contextmanager
+    def lined_up(self, record: Record) -> Iterator[None]:
+        """Let a job that is not known yet claim its guarantee for a while. Those who had the use of it lose it."""
+        terms = self.terms_of(record.spec)
+        if not terms.account or record.spec.borrow or record.id in self._entries:
+            yield
+            return
+        asked = dict(zip(_keys_of(record), (terms.least_gpus, terms.extra_gpus), strict=True))
+        self._write_standings({key[-1] for key in terms.account.line_up(asked)} - {record.id})
+        try:
+            yield
+        finally:
+            self._write_standings({key[-1] for key in terms.account.line_up(_removing(asked))} - {record.id})
 
     # Writing
 
