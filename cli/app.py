@@ -255,7 +255,7 @@ def explain(
     spares: Spares = None,
     json: Json = False,
 ) -> None:
-    """Say where a job is, or why it waits."""
+    """Say where a job is, or why it waits and until when."""
     from rackfit.cli.jobs import explain
     from rackfit.cli.source import LOCAL_SERVER, Source
 

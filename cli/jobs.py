@@ -1,15 +1,21 @@
 """The commands about jobs: `place`, `release`, `fail`, `jobs` and `explain`."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rackfit.cli import output
 from rackfit.cli.output import print_json, print_table
 from rackfit.cli.source import Source, check_output
 from rackfit.cluster import InputError
 from rackfit.cluster.files import jobs_in
-from rackfit.engine import JobState, Repair
+from rackfit.cluster.reservations import worded
+from rackfit.engine import Engine, ExpectedStart, JobState, Repair
+
+if TYPE_CHECKING:
+    from rackfit.service import Client
 
 
 def _detail(job: JobState) -> str:
@@ -104,10 +110,14 @@ def list_all(source: Source, tenant: str | None, statuses: list[str], nodes: str
 def explain(source: Source, job_id: str, as_json: bool) -> None:
     with source.opened() as scheduler:
         job = scheduler.job(job_id)
+        is_waiting = job.started_at is None or not job.slices
+        start = _expected_start(scheduler, job_id) if is_waiting and not job.never_fits else None
     if as_json:
-        print_json(output.job_json(job))
+        print_json(output.job_json(job) | {"expected_start": start and dataclasses.asdict(start)})
         return
     print(f"{job.id} is {job.status}" + f": {job.reason}" * bool(job.reason))
+    if start:
+        print(_start_text(start))
     if job.request and job.request.resources:
         print(f"On each node it takes {_resources_text(job.request.resources)}.")
     if job.request and job.request.beside:
@@ -119,6 +129,25 @@ def explain(source: Source, job_id: str, as_json: bool) -> None:
     else:
         rows = ((i, "/".join(one.path), output.slice_text(one)) for i, one in enumerate(job.slices))
         print_table(("slice", "domain", "nodes"), rows)
+
+
+def _expected_start(scheduler: "Engine | Client", job_id: str) -> ExpectedStart:
+    """A server that is too busy or too old to say must not cost the user the rest of the explanation."""
+    if isinstance(scheduler, Engine):
+        return scheduler.expected_start(job_id)
+    from rackfit.service import ServerError
+
+    try:
+        return scheduler.expected_start(job_id)
+    except ServerError as error:
+        return ExpectedStart(reason=f"the server gave none ({error})")
+
+
+def _start_text(start: ExpectedStart) -> str:
+    if start.at is None:
+        return f"It has no expected start: {start.reason}."
+    when = f"in {output.span_text(start.wait_s)}, at {worded(start.at)}" if start.wait_s else "now"
+    return f"It should start {when}" + (f"; {start.reason}." if start.reason else ".")
 
 
 def _resources_text(resources: Mapping[str, object]) -> str:

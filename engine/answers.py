@@ -77,6 +77,13 @@ class JobState:
 
 
 @dataclass(slots=True, kw_only=True)
+class ExpectedStart:
+    at: float | None = None  # None if the job has started, or no time can be given
+    wait_s: float | None = None  # from now until then
+    reason: str = ""  # why there is no time; or with one, what is in doubt
+
+
+@dataclass(slots=True, kw_only=True)
 class Occupant:
     """A job's part of one node."""
 

@@ -16,9 +16,9 @@ from rackfit.cluster.racks import Nodes
 from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
-from rackfit.engine import changes, configuration, handovers, plans, pools, submissions, timers
+from rackfit.engine import changes, configuration, forecast, handovers, plans, pools, submissions, timers
 from rackfit.engine import nodes as node_commands
-from rackfit.engine.answers import Event, JobState, NodeState, Repair, event_of, repair_of
+from rackfit.engine.answers import Event, ExpectedStart, JobState, NodeState, Repair, event_of, repair_of
 from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
@@ -185,6 +185,10 @@ class Engine:
 
     def job(self, id: str) -> JobState:
         return submissions.answer(self._ledger, self._ledger.record(id))
+
+    def expected_start(self, id: str) -> ExpectedStart:
+        """When a waiting job should start, if jobs run for their `duration_s` and no more come. It may take seconds."""
+        return forecast.expected_start(self.snapshot(), self._ledger.record(id), self._ledger.policy)
 
     def jobs(
         self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()

@@ -1068,6 +1068,22 @@ class ListReservationsResponse(_message.Message):
     revision: int
     def __init__(self, reservations: _Optional[_Iterable[_Union[Reservation, _Mapping]]] = ..., revision: _Optional[int] = ...) -> None: ...
 
+class GetExpectedStartRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ExpectedStart(_message.Message):
+    __slots__ = ("at", "wait_s", "reason")
+    AT_FIELD_NUMBER: _ClassVar[int]
+    WAIT_S_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    at: float
+    wait_s: float
+    reason: str
+    def __init__(self, at: _Optional[float] = ..., wait_s: _Optional[float] = ..., reason: _Optional[str] = ...) -> None: ...
+
 class GetJobHistoryRequest(_message.Message):
     __slots__ = ("id",)
     ID_FIELD_NUMBER: _ClassVar[int]

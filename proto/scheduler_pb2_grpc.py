@@ -159,6 +159,11 @@ class SchedulerStub:
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.SerializeToString,
                 response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.FromString,
                 _registered_method=True)
+        self.GetExpectedStart = channel.unary_unary(
+                '/rackfit.v1.Scheduler/GetExpectedStart',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetExpectedStartRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.ExpectedStart.FromString,
+                _registered_method=True)
 
 
 class SchedulerServicer:
@@ -340,6 +345,14 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetExpectedStart(self, request, context):
+        """Says when a waiting job should start, if jobs run for their duration_s and no more come. It takes up to
+        about 5 s. While two such calls are under way, others get RESOURCE_EXHAUSTED.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SchedulerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -467,6 +480,11 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.GetJobHistory,
                     request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.FromString,
                     response_serializer=rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.SerializeToString,
+            ),
+            'GetExpectedStart': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetExpectedStart,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.GetExpectedStartRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.ExpectedStart.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1144,6 +1162,33 @@ class Scheduler:
             '/rackfit.v1.Scheduler/GetJobHistory',
             rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryRequest.SerializeToString,
             rackfit_dot_proto_dot_scheduler__pb2.GetJobHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetExpectedStart(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/GetExpectedStart',
+            rackfit_dot_proto_dot_scheduler__pb2.GetExpectedStartRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.ExpectedStart.FromString,
             options,
             channel_credentials,
             insecure,

@@ -33,7 +33,15 @@ _JOBS_NAMED: dict[str, Callable[[Any], Iterable[str]]] = {
         ("Release", "Vacate", "Resize", "UpdateJob", "DeclineStep", "GetJob"), lambda request: [request.id]
     ),
 }
-_READS_OF_ONES_OWN = ("GetJob", "GetJobHistory", "ListJobs", "ListTenants", "ListReservations", "Watch")
+_READS_OF_ONES_OWN = (
+    "GetJob",
+    "GetJobHistory",
+    "GetExpectedStart",
+    "ListJobs",
+    "ListTenants",
+    "ListReservations",
+    "Watch",
+)
 _CALLS = {
     "read-only": {*_READS_OF_ONES_OWN, "ListNodes", "GetSnapshot", "Plan (advised)", "HTTP"},
     "submitter": {*_READS_OF_ONES_OWN, *_JOBS_NAMED},

@@ -11,7 +11,7 @@ from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.engine import Event, JobState, NodeState, Repair, TenantState
+from rackfit.engine import Event, ExpectedStart, JobState, NodeState, Repair, TenantState
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, sharing_messages
@@ -191,6 +191,10 @@ class Client:
 
     def job(self, id: str) -> JobState:
         return messages.job_state(self._call("GetJob", pb.GetJobRequest(id=id)))
+
+    def expected_start(self, id: str) -> ExpectedStart:
+        reply = self._call("GetExpectedStart", _request("GetExpectedStart", id=id))
+        return ExpectedStart(**{field.name: value for field, value in reply.ListFields()})
 
     def jobs(
         self, *, tenant: str | None = None, status: str | Sequence[str] = (), nodes: Hostlist = ()

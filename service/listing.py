@@ -33,6 +33,7 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, sharing_messages, wire
 from rackfit.service.access import User
 from rackfit.service.background import ReadPace
+from rackfit.service.forecasts import get_expected_start
 from rackfit.service.keeper import Keeper
 from rackfit.service.privacy import Privacy, own_milestones
 
@@ -121,6 +122,7 @@ LISTS: dict[str, Callable[[Keeper, Any, User], bytes]] = {
     "ListTenants": list_tenants,
     "ListReservations": list_reservations,
     "GetJobHistory": job_history,
+    "GetExpectedStart": get_expected_start,
 }
 
 
