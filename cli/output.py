@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from rackfit.cluster import hostlist
+from rackfit.cluster.tenants import Quota
 from rackfit.engine import JobState, Notice, Repair, Slice
 
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -58,6 +59,12 @@ def amount_text(amount: float) -> str:
         if amount >= 1024**power:
             return f"{amount / 1024**power:,.1f}".removesuffix(".0") + unit
     return f"{amount:,.3f}".rstrip("0").rstrip(".")
+
+
+def quota_text(quota: Quota | None) -> str:
+    if isinstance(quota, Mapping):
+        return ", ".join(f"{gpus:,} {name}" for name, gpus in quota.items()) or "0"
+    return "" if quota is None else f"{quota:,}"
 
 
 def span_text(seconds: float) -> str:

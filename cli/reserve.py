@@ -45,6 +45,8 @@ def create(source: Source, fields: dict[str, Any], start: str | None, end: str, 
         now = scheduler.now if isinstance(scheduler, Engine) else time.time()
         starts_at = now if start is None else moment("--start", start)
         made = scheduler.create_reservation(Reservation(**fields, start=starts_at, end=moment("--end", end)))
+        if made.tenant and all(tenant.name != made.tenant for tenant in scheduler.tenants()):
+            output.note(f"tenant {quote(made.tenant)} has no settings and no jobs so far. Is that its name?")
     if as_json:
         output.print_json(vars(made))
     else:
@@ -53,6 +55,8 @@ def create(source: Source, fields: dict[str, Any], start: str | None, end: str, 
 
 def list_all(source: Source, as_json: bool) -> None:
     with source.opened() as scheduler:
+        if isinstance(scheduler, Engine):
+            scheduler.advance(scheduler.now)  # which chooses the nodes for a file's shapes
         reservations = scheduler.reservations()
     if as_json:
         output.print_json({"reservations": list(map(vars, reservations))})

@@ -53,6 +53,7 @@ def run(
 ) -> None:
     signals = SimpleQueue[int]()  # unlike a lock, it is safe in a handler
     signal.signal(signal.SIGHUP, lambda number, _: signals.put(number))
+    had_terminal = sys.stderr.isatty()
     with ExitStack() as stack:
         compiling.load_all()
         server = Server(listen, security, limits)
@@ -79,7 +80,8 @@ def run(
         stack.callback(server.stop)
         print(f"rackfit: {READY}{server.address} {kept}" + (f"; dashboard at {web.url}" if web else ""), flush=True)
         log.info("serving", extra={"grpc": server.address, "http": web and web.url, "tls": bool(security.grpc_tls)})
-        while signals.get() == signal.SIGHUP:
+        # A terminal that closes sends SIGHUP too. Its server must not live on unseen, holding the port and the state.
+        while signals.get() == signal.SIGHUP and sys.stderr.isatty() == had_terminal:
             reloader.reload()
         log.info("draining")
     log.info("stopped")

@@ -1,6 +1,5 @@
 """`rackfit tenants` and `configure`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,10 @@ _HEADER = (
 
 
 def _row(tenant: TenantState, depth: int, has_counts: bool) -> tuple[object, ...]:
-    quota = tenant.quota_gpus
-    by_type = ", ".join(f"{gpus:,} {name}" for name, gpus in quota.items()) if isinstance(quota, Mapping) else None
     return (
         "  " * depth + (tenant.name or "(none)"),
         tenant.gpus,
-        "" if quota is None else by_type or quota,
+        output.quota_text(tenant.quota_gpus),
         "" if tenant.limit_gpus is None else tenant.limit_gpus,
         f"{tenant.weight:g}",
         f"{tenant.share:.1%}",

@@ -81,9 +81,6 @@ class User:
             raise ForbiddenError(f"job {quote(job.id)}: beside: job {quote(other.id)} belongs to another tenant")
         if any(state.jobs[waiter].spec.tenant != self.tenant for waiter in state.beside.get(job.id, ())):
             raise ForbiddenError(f"job {quote(job.id)}: another tenant has a claim on this id. Use another.")
-        reservation = state.reservations.get(job.reservation)
-        if reservation and not self.may_use(reservation, state.settings.tenants):
-            raise ForbiddenError(f"job {quote(job.id)}: reservation {quote(reservation.id)} is not your tenant's")
 
     def may_use(self, reservation: Reservation, tenants: Tenants) -> bool:
         return self.tenant is None or any(name == reservation.tenant for name, _ in lineage(tenants, self.tenant))

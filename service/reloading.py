@@ -28,6 +28,8 @@ class Reloader:
         self._server, self._security, self._name, self._file, self._read = server, security, name, first, read
         self._lock = threading.Lock()  # so that a server which takes the lead during a reload ends with the new file
         server.keeper.listeners.append(self._begin)
+        for what in ("users", "certificates", "settings"):
+            server.metrics.reload_failed.labels(what).set(0)
 
     def reload(self) -> None:
         """Each by itself, so that a mistake in the settings does not keep a leaked token alive."""

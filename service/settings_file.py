@@ -13,6 +13,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rackfit.cluster import Cluster, InputError, Reservation
+from rackfit.cluster.errors import shortened
 from rackfit.cluster.formats.settings_reader import changed_settings
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.tenants import UNLISTED, checked_tree
@@ -46,12 +47,17 @@ def _with_parts(settings: Settings, parts: Parts) -> Settings:
     )
 
 
+def _as_asked(reservation: Reservation) -> Reservation:
+    """A saved snapshot has the nodes of a shape too, but those change as it is mended."""
+    return dataclasses.replace(reservation, names=None) if reservation.shape else reservation
+
+
 def _digest(part: Any) -> str:
     """Fields with their defaults are left out, so that a later release's new ones don't look like an edit."""
     if part is None:
         return ""
-    if isinstance(part, Reservation) and part.shape:  # its nodes change as it is mended
-        part = dataclasses.replace(part, names=None)
+    if isinstance(part, Reservation):
+        part = _as_asked(part)
     if dataclasses.is_dataclass(part):
         part = {
             one.name: value for one in dataclasses.fields(part) if (value := getattr(part, one.name)) != one.default
@@ -110,9 +116,8 @@ class SettingsFile:
         notes = {key: digest for key, digest in settings.file_said.items() if not key.startswith(_RESERVATION)}
         notes |= {_RESERVATION + name: digest for name, digest in digests.items()}
         # Named nodes go first, so that no shape takes them.
-        made = sorted(
-            (wanted[name] for name in edited if wanted[name].end > cluster.now), key=lambda one: bool(one.shape)
-        )
+        made = [_as_asked(wanted[name]) for name in edited if wanted[name].end > cluster.now]
+        made.sort(key=lambda one: bool(one.shape))
         outcome = dataclasses.replace(settings, file_said=notes), dropped + edited, made
         if made:  # only an engine can tell whether they fit
             _carry_out(Engine(cluster), *outcome)
@@ -129,7 +134,14 @@ class SettingsFile:
         for name, tenant in (*old.tenants.items(), *self.settings.tenants.items()):
             if tenant == UNLISTED and parts.get(f"tenants.{name}") is None:
                 parts[f"tenants.{name}"] = tenant
-        merged = _with_parts(old, {key: part for key, part in parts.items() if part is not None})
+        try:
+            merged = _with_parts(old, {key: part for key, part in parts.items() if part is not None})
+        except InputError as error:  # the file is right by itself, so its reader would not see why
+            names = sorted(key.removeprefix("tenants.") for key in said if key.startswith("tenants."))
+            called = shortened(", ".join(names))
+            raise InputError(
+                f"{str(error).rstrip('.')}. This counts the tenants that calls have changed: {called}"
+            ) from None
         return dataclasses.replace(merged, file_said=said)
 
 

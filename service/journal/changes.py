@@ -7,8 +7,8 @@ So is a change of settings, which holds only the tenants that differ: there may 
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -32,6 +32,8 @@ from rackfit.engine.events import (
     UsageAged,
 )
 from rackfit.service.journal import pods, values
+
+T = TypeVar("T")
 
 
 def of_applying(applying: Applying | None) -> Any:
@@ -153,24 +155,36 @@ def batches_backwards(
 
 
 def _of_difference(old: Settings, new: Settings) -> tuple[Any, Any] | None:
-    """The new and the old, each with only the tenants that differ. None if that would lose the tenants' order."""
+    """The new and the old, with only the tenants and notes that differ. None if that would lose the tenants' order."""
     before, after = old.tenants, new.tenants
     if [name for name in {**before, **after} if name in after] != list(after):
         return None
-    came = {name: its for name, its in after.items() if its is not before.get(name) and its != before.get(name)}
-    went = {name: its for name, its in before.items() if name in came or name not in after}
-    return (
-        values.of_settings(dataclasses.replace(new, tenants=came)),
-        values.of_settings(dataclasses.replace(old, tenants=went)),
-    )
+    return _of_unlike(new, old), _of_unlike(old, new)
+
+
+def _of_unlike(one: Settings, other: Settings) -> Any:
+    tenants, notes = _unlike(one.tenants, other.tenants), _unlike(one.file_said, other.file_said)
+    return values.of_settings(dataclasses.replace(one, tenants=tenants, file_said=notes))
+
+
+def _unlike(one: Mapping[str, T], other: Mapping[str, T]) -> dict[str, T]:
+    return {key: its for key, its in one.items() if its is not other.get(key) and its != other.get(key)}
 
 
 def _with_difference(settings: Settings, coming: Any, going: Any) -> Settings:
     new = values.settings(coming)
-    tenants = {**settings.tenants, **new.tenants}
-    for name in going["tenants"].keys() - new.tenants.keys():
-        del tenants[name]
-    return dataclasses.replace(new, tenants=tenants)
+    return dataclasses.replace(
+        new,
+        tenants=_exchanged(settings.tenants, new.tenants, going["tenants"]),
+        file_said=_exchanged(settings.file_said, new.file_said, going["file_said"]),
+    )
+
+
+def _exchanged(old: Mapping[str, T], coming: Mapping[str, T], going: Iterable[str]) -> dict[str, T]:
+    new = {**old, **coming}
+    for key in set(going).difference(coming):
+        del new[key]
+    return new
 
 
 def _of_mended(topology: Topology, one: Mended) -> Any:

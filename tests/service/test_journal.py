@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 from support.havoc import CLUSTER, Process
 from support.pictures import racks, snapshot
 from support.programs import eventually
+from support.sharing import SharingStory
 from support.story import Story
 
 from rackfit.cluster import InputError, Job, Nodes, generate, save
@@ -36,6 +37,7 @@ from rackfit.service.journal.replica import Replica
 from rackfit.service.journal.store import DamagedError
 from rackfit.service.journal.writer import Writer
 from rackfit.service.receipts import Receipt
+from rackfit.service.settings_file import override
 
 VERSION_1 = Path(__file__).with_name("state-version-1")
 
@@ -75,9 +77,9 @@ def journalled(store, story, steps, history):
     return sent, replica.job_history
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(16))
 def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
-    story = Story(seed, plans=True, pooled=seed % 2 == 1)
+    story = (Story if seed < 12 else SharingStory)(seed, plans=True, pooled=seed % 2 == 1)
     first = story.engine.revision
     with store_at(str(tmp_path), serving=True) as store:
         sent, job_history = journalled(store, story, 50, 10_000)
@@ -99,13 +101,14 @@ TENANTS = {f"t{i}": {"quota_gpus": 4, "weight": 2} for i in range(1000)}
 
 
 def test_a_change_of_one_tenant_among_many_is_a_small_entry_that_reads_in_both_directions():
-    engine, batches = racks("....", tenants=TENANTS), []
+    engine, batches = racks("...."), []
+    override(engine, {"tenants": TENANTS})  # as a call does, which also leaves a note for each
     engine.view.listen(batches.append)
     topology, history = engine.view.state.topology, [engine.view.state.settings]
     for change in ({"tenants": {"t7": {"quota_gpus": {"x": 8}}}}, {"tenants": {"new": {"parent": "t1"}}}):
-        engine.update_settings(**change)
+        override(engine, change)
         history.append(engine.view.state.settings)
-    engine.update_settings(remove_tenants=["t9"], fair_share={"half_life_s": 60})
+    override(engine, {"remove_tenants": ["t9"], "fair_share": {"half_life_s": 60}})
     history.append(engine.view.state.settings)
     texts = [values.dumps(changes.of_batch(one, topology, old)) for one, old in zip(batches, history, strict=False)]
     assert len(texts) == 3 and max(map(len, texts)) < 2000
