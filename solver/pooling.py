@@ -145,7 +145,7 @@ class _OneType:
         state, topology = scene.state, scene.topology
         self.scene, self.gpu_type, self.target, self.size = scene, gpu_type, target, state.settings.slice
         suits = of_type(state, gpu_type)
-        self.node_cost = float(round(topology.gpus[suits].mean() * HOLD_S))
+        self.node_cost = float(round(topology.gpus[suits].sum() / max(suits.sum(), 1) * HOLD_S))
         demands, slice_nodes = self._slices(state, guarded, suits)
         well = suits & (state.health == 0)
         unclaimed = scene.by_rack(well & (state.column("guaranteed_claims") == 0)) * ~scene.has_exclusive

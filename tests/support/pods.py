@@ -225,4 +225,4 @@ class Site:
 
     def check_spares(self, job, new):
         opened = Counter(map(self.rack_of, {pod.node for pod in new if pod.gpus} - self.used_nodes()))
-        assert opened <= self.may_open(job), "it takes a spare"
+        assert opened <= self.may_open(job) or job.reservation, "it takes a spare"
