@@ -101,7 +101,9 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
         return
     total = sum(outcome.gpu_hours.values()) or 1
     rows = (
-        (name.replace("_", " "), round(hours), f"{hours / total:.2%}", "") for name, hours in outcome.gpu_hours.items()
+        (name.replace("_", " "), round(hours), f"{hours / total:.2%}", "")
+        for name, hours in outcome.gpu_hours.items()
+        if hours or name != "reserved"
     )
     print_table(("bucket", "GPU-hours", "share", ""), rows)
     lines = {
@@ -112,6 +114,11 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
         "repairs": ", ".join(f"{number:,} {action}" for action, number in outcome.repairs.items() if number) or "none",
     }
     print("\n" + "\n".join(f"{name:8} {text}" for name, text in lines.items()))
+    if by_tenant := outcome.tenant_gpu_hours:
+        held = sum(by_tenant.values()) or 1
+        print()
+        rows = ((name or "(none)", round(hours), f"{hours / held:.2%}", "") for name, hours in by_tenant.items())
+        print_table(("tenant", "GPU-hours", "share", ""), rows)
 
 
 def _listed(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:

@@ -84,12 +84,14 @@ class _Future:
             if deadline == fair_share.next_ageing(state) < next_move:
                 quiet_ageings += next_move == math.inf and not _has_timers(ledger)
                 stride_s = _AGEING_STRIDE * (state.now - self._cluster.now)
-                deadline = min(max(deadline, state.now + stride_s), ledger.agenda.next_time())
+                deadline = min(max(deadline, state.aged_at + stride_s), ledger.agenda.next_time())
             if (now := min(next_move, deadline)) == math.inf:
                 break
             timers.advance(ledger, max(now, state.now))
             schedule(ledger)
             self._make_moves(ledger)
+            if self._job_id not in state.jobs:
+                return "it should end before its grace does"
         return _why_not(ledger, state.jobs[self._job_id])
 
     def doubt(self) -> str:
@@ -137,7 +139,7 @@ class _Future:
         self._step()
 
     def _ends_at(self, record: Record) -> float:
-        return record.ends_at if record.ends_at >= self._cluster.now and record.id != self._job_id else math.inf
+        return record.ends_at if record.ends_at >= self._cluster.now else math.inf
 
     def _moves_at(self, record: Record) -> float:
         handover, answers_at = record.handover, math.inf
@@ -158,14 +160,15 @@ class _Future:
         return math.inf
 
     def _make_moves(self, ledger: Ledger) -> None:
-        """Those that are due are made together: first the ends, and then the answers, oldest job first."""
+        """Those that are due: first all the ends, and then the answers, oldest job first."""
         state, due = self.state, set[str]()
         while self._next_move() <= state.now:
             due.add(heapq.heappop(self._moves)[2])
         records = sorted(map(state.jobs.__getitem__, due), key=lambda record: record.order)
         submissions.release(ledger, [(one.id, None) for one in records if self._ends_at(one) <= state.now])
         for leaver in records:
-            if record := state.jobs.get(leaver.id):
+            schedule(ledger)
+            if leaver.handover and (record := state.jobs.get(leaver.id)):
                 handovers.vacate(ledger, record, record.generation)
 
 

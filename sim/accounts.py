@@ -14,7 +14,9 @@ from rackfit.cluster.job import Spec
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import idle_gpus
 
-BUCKETS = ("useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand")
+BUCKETS = (
+    "useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand", "reserved",
+)  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -26,6 +28,7 @@ class Run:
     nodes: float  # at its full size. For a job with roles, as many as would have its GPUs.
     borrow: bool
     restart_s: float
+    tenant: str
     left: float = 1.0  # the share of its work that is not yet saved
     first_start_s: float | None = None
     since_s: float = 0.0  # when the present stretch began
@@ -35,6 +38,7 @@ class Run:
     speed: float = 1.0
     stretch: int = 0
     ran_s: float = 0.0
+    gpu_s: float = 0.0  # held while it ran
 
     def start(self, now: float, gpus: int, speed: float) -> float:
         """Returns when it will end if left alone."""
@@ -52,6 +56,7 @@ class Run:
             buckets["lent" if self.borrow else "useful"] += kept_s * self.gpus
             buckets["lost"] += (now - self.since_s - kept_s) * self.gpus
             self.ran_s += now - self.since_s
+            self.gpu_s += (now - self.since_s) * self.gpus
             self.running, self.stretch = False, self.stretch + 1
 
 
@@ -85,11 +90,19 @@ class Idle:
             total += held.only(state.health[held.nodes] == 0).gpu_count(state.topology)
         return total
 
-    def book(self, seconds: float) -> None:
+    def _reserved_gpus(self) -> int:
+        """Those that are idle in the reservations that have begun. No two of those share a node."""
+        state, calendar = self._state, self._state.calendar
+        begun = calendar.bookings[: calendar.begun(state.now)]
+        return sum(int(state.column("idle_gpus")[booking.nodes].sum()) for booking in begun)
+
+    def book(self, seconds: float, wants_room: bool) -> None:
+        """Unless the queue `wants_room`, those in it wait for something else, such as their tenants' limits."""
         state, buckets = self._state, self._buckets
         spares = state.settings.spares.per_rack
-        idle, held_back, stranded = idle_gpus(state), 0.0, 0.0
-        size = min((size for size, count in self.waiting.items() if count), default=0)
+        reserved, held_back, stranded = self._reserved_gpus(), 0.0, 0.0
+        idle = idle_gpus(state) - reserved
+        size = min((size for size, count in self.waiting.items() if count and wants_room), default=0)
         for gpu_type in state.topology.gpu_types if spares or state.standbys.held or size > 1 else ():
             request = plain_request(state, gpu_type)
             room = capacity_of(state, request).room
@@ -98,6 +111,7 @@ class Idle:
                 held_back += float((with_all - room) @ self._gpus_per_node)
             if size > 1:  # even an empty rack would have these left over
                 stranded += float(np.minimum(room % size, (self._whole_nodes - spares) % size) @ self._gpus_per_node)
+        buckets["reserved"] += reserved * seconds
         buckets["held_back"] += held_back * seconds
         buckets["stranded"] += stranded * seconds
         buckets["fragmented" if size else "no_demand"] += (idle - held_back - stranded) * seconds

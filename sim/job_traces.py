@@ -17,7 +17,7 @@ from rackfit.sim.tables import Row, Times, read_table
 
 _WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
 _FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact")
-_TEXTS = ("within", "slice_level", "gpu_type", "tenant")
+_TEXTS = ("within", "slice_level", "gpu_type", "tenant", "reservation")
 _COLUMNS: dict[str, tuple[str, ...]] = {
     "id": ("job_id", "JobIDRaw", "name"),
     "submit_s": ("submit", "submit_time", "submission_time", "creation_time"),
@@ -28,6 +28,7 @@ _COLUMNS: dict[str, tuple[str, ...]] = {
     "end": ("deletion_time",),
     "tres": ("AllocTRES", "ReqTRES", "AllocGRES"),
     **dict.fromkeys(("priority", "restart_s", *_WHOLE, *_FLAGS, *_TEXTS), ()),
+    "tenant": ("Account", "vc", "User"),  # of several, the first is used
 }
 _GPUS_IN_TRES = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,:]*)?[=:](\d+)")
 # How a jobs file begins, after any comments. No table does.

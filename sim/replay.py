@@ -50,6 +50,9 @@ class Replay:
         self._queued: dict[str, int] = {}
         self._broken: set[str] = set()
         self._entries = 0
+        self._running = 0  # jobs
+        tenants = cluster.settings.tenants.values()
+        self._has_caps = any(one.limit_gpus is not None or one.quota_gpus is not None for one in tenants)
         self.engine.view.listen(self._changes.extend)
 
     def _at(self, when: float, kind: int, what: Any) -> None:
@@ -59,7 +62,10 @@ class Replay:
     def play(
         self, arrivals: Sequence[Arrival], outages: Sequence[Outage], horizon_s: float | None, give_up_s: float
     ) -> None:
-        """Until `horizon_s`; or without one, until the last job ends, or at the latest `give_up_s`."""
+        """Until `horizon_s`; or without one, until the last job ends, or at the latest `give_up_s`.
+
+        If the jobs that are left then never start, the time spent in waiting for them is not counted.
+        """
         for arrival in arrivals:
             self._at(arrival.at_s, _ARRIVE, arrival)
         for start_s, end_s, node in outages:
@@ -69,7 +75,10 @@ class Replay:
             self._at(self._plan_every_s, _PLAN, None)
         coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._state
         self._call(self.engine.advance, 0.0)
+        stalled: tuple[float, dict[str, float]] | None = None  # the time and the buckets since when no job has run
         while horizon_s is not None or coming or state.jobs:
+            is_stalled = horizon_s is None and not (coming or self._running or self._idle.degraded)
+            stalled = (stalled or (self.now, dict(self.buckets))) if is_stalled else None
             deadline = self.engine.next_deadline()
             when = min(self._agenda[0][0] if self._agenda else math.inf, math.inf if deadline is None else deadline)
             if when > self.now:
@@ -83,12 +92,14 @@ class Replay:
                 _, kind, _, what = heapq.heappop(self._agenda)
                 coming -= kind == _ARRIVE
                 self._handle(kind, what)
+        if stalled:
+            self.now, self.buckets = stalled
         for run in self.runs.values():
             run.stop(self.now, self.buckets, None)
         check_sum(self.buckets, self.now * float(self._idle.total_gpus))
 
     def _pass(self, seconds: float) -> None:
-        self._idle.book(seconds)
+        self._idle.book(seconds, not self._has_caps or self.engine.view.head() is not None)
         for job_id in self._broken:
             self.broken_s[job_id] += seconds
 
@@ -118,7 +129,7 @@ class Replay:
         job: Job = arrival.job
         spec = self._state.specs.of(job)
         nodes = gpus_of_roles(spec) / self._state.topology.most_gpus if spec.roles else spec.nodes
-        self.runs[job.id] = Run(self.now, arrival.run_s, nodes, spec.borrow, spec.restart_s)
+        self.runs[job.id] = Run(self.now, arrival.run_s, nodes, spec.borrow, spec.restart_s, spec.tenant)
         self._call(enqueue, self.engine, job.id, spec)
 
     def _plan(self) -> None:
@@ -166,10 +177,12 @@ class Replay:
             saves = kind in ("grown", "released") or bool(
                 kind == "notice" and record.handover and record.handover.cause in _SAVED_FIRST
             )
+            self._running -= run.running
             run.stop(self.now, self.buckets, None if saves else self.checkpoint_s)
         if status == "placed" and not run.running and record.held:
             gpus, wanted = record.held.gpu_count(change.topology), gpus_of_roles(record.spec)
             ends_s = run.start(self.now, gpus, gpus / wanted if wanted else len(record.held.nodes) / record.spec.nodes)
+            self._running += 1
             self._at(ends_s, _END, (job_id, run.stretch))
         if status == "degraded":
             idle.degraded.add(job_id)

@@ -20,6 +20,7 @@ Row = dict[str, Any]
 _POLICY = ("spares", "swap_only", "lending", "defrag")
 _SETTING = tuple(f.name for f in dataclasses.fields(Scenario) if f.name not in (*_POLICY, "seed"))
 _COLOURS = ("#0072b2", "#56b4e9", "#d55e00", "#000000", "#e69f00", "#cc79a7", "#009e73", "#777777", "#dddddd")
+_BUCKET_COLOURS = (*_COLOURS, "#f0e442")
 _FIGURES = {
     "goodput": "goodput, %",
     "lent": "of it borrowers'",
@@ -100,7 +101,7 @@ def _buckets(policies: dict[str, list[Row]]) -> str:
             list(policies),
             shares[:, i],
             left=shares[:, :i].sum(axis=1),
-            color=_COLOURS[i],
+            color=_BUCKET_COLOURS[i],
             label=name.replace("_", " "),
         )
     axes.invert_yaxis()

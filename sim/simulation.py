@@ -3,27 +3,32 @@
 import dataclasses
 import os
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from rackfit.cluster import Cluster, InputError, Plan, checks
+from rackfit.cluster import Cluster, InputError, Plan, Reservation, checks
 from rackfit.cluster.capacity import IF_EMPTY
-from rackfit.cluster.errors import inside
+from rackfit.cluster.errors import counted, inside, quote
 from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.limits import MAX_NODES
+from rackfit.cluster.reservations import worded
 from rackfit.cluster.settings import REMEDIES, Settings, Spares
 from rackfit.cluster.state import State
+from rackfit.cluster.tenants import lineage
 from rackfit.engine.api import with_standbys
+from rackfit.engine.ledger import Ledger
+from rackfit.engine.reasons import refusal_now
 from rackfit.heuristics.demand import can_fit
-from rackfit.heuristics.refusal import refusal
+from rackfit.heuristics.policy import Policy
 from rackfit.sim import faults
 from rackfit.sim.faults import DAY_S, Outage
 from rackfit.sim.job_traces import Arrival, read_jobs
 from rackfit.sim.replay import Replay
-from rackfit.sim.workloads import WORKLOADS, generated
+from rackfit.sim.workloads import WORKLOADS, generated, shared_out
 from rackfit.solver.requests import Wish
 from rackfit.solver.wishes import plan_for_wish
 
@@ -73,10 +78,14 @@ class Outcome:
     jobs: int
     finished: int
     days: float
+    tenant_gpu_hours: dict[str, float] = field(default_factory=dict)  # what their jobs held while they ran
 
 
 def simulate(cluster: Cluster, scenario: Scenario, *, warn: Callable[[str], object] = warnings.warn) -> Outcome:
-    """The same arguments give the same outcome. The cluster starts without its jobs; its down nodes stay down."""
+    """The same arguments give the same outcome. The cluster starts without its jobs; its down nodes stay down.
+
+    The simulation's time 0 is the cluster's `now`.
+    """
     return outcome_of(replayed(cluster, scenario, warn))
 
 
@@ -103,8 +112,14 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
     if not cluster.topology.size:
         raise InputError("the cluster has no nodes")
     if cluster.records:
-        warn(f"the cluster's {len(cluster.records):,} jobs are left out: a simulation starts empty")
-    cluster = Cluster(topology=cluster.topology, settings=_settings(cluster.settings, scenario), health=cluster.health)
+        warn(f"the cluster's {_left_out(len(cluster.records))}: a simulation starts empty")
+    began_at, settings = cluster.now, _settings(cluster.settings, scenario)
+    reservations = tuple(
+        dataclasses.replace(one, start=max(one.start - began_at, 0), end=one.end - began_at)
+        for one in cluster.reservations
+        if one.end > began_at
+    )
+    cluster = Cluster(topology=cluster.topology, settings=settings, health=cluster.health, reservations=reservations)
     days = scenario.days or (_GENERATED_DAYS if scenario.jobs in WORKLOADS else None)
     arrivals = _runnable(cluster, scenario, _arrivals(cluster, scenario, (days or 0) * DAY_S, warn), warn)
     last_s = days * DAY_S if days else max((a.at_s + a.run_s for a in arrivals), default=0)
@@ -117,7 +132,18 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
     replay.play(arrivals, _outages(cluster, scenario, last_s, end_s), last_s if days else None, end_s)
     if not days and replay.now >= end_s:
         warn(f"some jobs had not ended after {end_s / DAY_S:,.0f} days, when the simulation stopped")
+    elif not days and (left := list(replay.engine.view.state.jobs)):
+        warn(f"{counted(len(left), 'job')} would wait for ever, and so did not finish. The first is {quote(left[0])}.")
+    if unseen := [one for one in reservations if one.start > replay.now]:
+        warn(
+            f"{counted(len(unseen), 'reservation')} had not begun by the end, such as {quote(unseen[0].id)}. "
+            f"The simulation starts at the snapshot's `now`, which is {worded(began_at)}."
+        )
     return replay
+
+
+def _left_out(jobs: int) -> str:
+    return f"{counted(jobs, 'job')} {'is' if jobs == 1 else 'are'} left out"
 
 
 def _settings(settings: Settings, scenario: Scenario) -> Settings:
@@ -144,9 +170,10 @@ def _arrivals(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Call
     if small and not any(arrival.run_s for arrival in on_gpus):
         raise InputError(f"{scenario.small_jobs}: no job in it runs for any time on a GPU")
     size, seed = cluster.settings.slice, scenario.seed
-    return generated(
+    arrivals = generated(
         str(scenario.jobs), cluster.topology, size, horizon_s, scenario.load, scenario.gang_slices, seed, small
     )
+    return shared_out(arrivals, cluster.settings.tenants, seed)
 
 
 def _has_gpus(specs: Specs, scenario: Scenario, small_job: Arrival) -> bool:
@@ -158,16 +185,21 @@ def _runnable(
     cluster: Cluster, scenario: Scenario, arrivals: list[Arrival], warn: Callable[[str], object]
 ) -> list[Arrival]:
     """Checked against the cluster, and told their run times."""
-    state, runnable = State(with_standbys(cluster)), []
+    ledger = Ledger(State(with_standbys(dataclasses.replace(cluster, reservations=()))), Policy())
+    state, runnable, reservations = ledger.state, [], {one.id: one for one in cluster.reservations}
     never: list[tuple[Arrival, Spec]] = []
     fits: dict[Spec, bool] = {}
     for arrival in arrivals:
         with inside(f"{scenario.jobs}: line {arrival.line}"):
             spec = state.specs.of(arrival.job)
+            if spec.reservation:
+                _check_reservation(cluster.settings, reservations.get(spec.reservation), spec)
         if spec.beside:  # the cluster is empty, so the other job is not there yet
             spec = dataclasses.replace(spec, beside=None)
         if spec not in fits:
-            fits[spec] = can_fit(state, spec, IF_EMPTY)
+            terms = ledger.quotas.terms_of(spec)
+            may_take_spares = bool(spec.reservation)  # so whether it fits is left to the engine
+            fits[spec] = terms.least_gpus <= terms.ceiling() and (may_take_spares or can_fit(state, spec, IF_EMPTY))
         if not fits[spec]:
             never.append((arrival, spec))
         elif scenario.lending or not spec.borrow:
@@ -176,10 +208,15 @@ def _runnable(
     if never:
         lines = ", ".join(str(arrival.line) for arrival, _ in never[:10] if arrival.line)
         where = f" (line {lines}{' and more' if len(never) > 10 else ''})" if lines else ""
-        warn(
-            f"{scenario.jobs}: {len(never):,} jobs are left out{where}. The first {refusal(state, never[0][1]).reason}"
-        )
+        why = refusal_now(ledger, never[0][1]).reason
+        warn(f"{scenario.jobs}: {_left_out(len(never))}{where}. The first {why}")
     return runnable
+
+
+def _check_reservation(settings: Settings, reservation: Reservation | None, spec: Spec) -> None:
+    if not reservation or all(name != reservation.tenant for name, _ in lineage(settings.tenants, spec.tenant)):
+        whose = f"tenant {quote(spec.tenant)}" if spec.tenant else "a job with no tenant"
+        raise InputError(f"the cluster has no reservation {quote(spec.reservation)} for {whose}")
 
 
 def _outages(cluster: Cluster, scenario: Scenario, last_s: float, end_s: float) -> list[Outage]:
@@ -208,6 +245,9 @@ def outcome_of(replay: Replay) -> Outcome:
     largest = [job_id for job_id, run in started.items() if 2 * run.nodes >= most]
     broken_s = sum(replay.broken_s[job_id] for job_id in largest)
     p50, p99 = np.percentile(waits or [0], [50, 99]).tolist()
+    by_tenant: dict[str, float] = defaultdict(float)
+    for run in replay.runs.values():
+        by_tenant[run.tenant] += run.gpu_s / 3600
     return Outcome(
         goodput=(replay.buckets["useful"] + replay.buckets["lent"]) / total,
         lent=replay.buckets["lent"] / total,
@@ -222,4 +262,5 @@ def outcome_of(replay: Replay) -> Outcome:
         jobs=len(replay.runs),
         finished=replay.counts["finished"],
         days=replay.now / DAY_S,
+        tenant_gpu_hours=dict(sorted(by_tenant.items())) if any(by_tenant) else {},
     )

@@ -23,6 +23,7 @@ from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.errors import inside
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.text import read_text, write_text
+from rackfit.sim.accounts import BUCKETS
 from rackfit.sim.simulation import Scenario, checked, simulate
 from rackfit.sim.workloads import WORKLOADS
 
@@ -177,6 +178,7 @@ def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:
     settings = vars(scenario) | {field: Path(path).name for field, path in _traces(scenario).items()}
     settings["spares"] = scenario.spares or str(cluster.settings.spares)
     figures = {name: value for name, value in outcome.items() if not isinstance(value, dict)}
+    outcome = outcome | {"gpu_hours": dict.fromkeys(BUCKETS, 0.0) | outcome["gpu_hours"]}  # an older run lacks some
     figures["jobs_submitted"], figures["days_simulated"] = figures.pop("jobs"), figures.pop("days")
     nested = {f"{name}_{key}": value for name in ("gpu_hours", "repairs") for key, value in outcome[name].items()}
     return settings | figures | nested

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rackfit.cluster import Job
+from rackfit.cluster.tenants import Tenants
 from rackfit.cluster.topology import Topology
 from rackfit.sim.job_traces import Arrival
 
@@ -15,6 +16,18 @@ _SMALL_SHARE = 0.2  # of the mixed workload's GPU-hours
 _FILLER_LOAD = 0.12
 
 _Draw = Callable[[], tuple[float, Job]]
+
+
+def shared_out(arrivals: Sequence[Arrival], tenants: Tenants, seed: int) -> list[Arrival]:
+    """Each job that has no tenant gets one of those with none under them, with equal odds."""
+    leaves = sorted(tenants.keys() - {tenant.parent for tenant in tenants.values()})
+    if not leaves:
+        return list(arrivals)
+    drawn = np.random.default_rng([seed, 4]).integers(len(leaves), size=len(arrivals))
+    return [
+        arrival._replace(job=dataclasses.replace(arrival.job, tenant=arrival.job.tenant or leaves[index]))
+        for arrival, index in zip(arrivals, drawn.tolist(), strict=True)
+    ]
 
 
 def generated(
@@ -36,7 +49,7 @@ def generated(
     def small() -> tuple[float, Job]:
         if small_jobs:
             one = small_jobs[int(random.integers(len(small_jobs)))]
-            return one.run_s, dataclasses.replace(one.job, priority=1, beside=None)
+            return one.run_s, dataclasses.replace(one.job, priority=1, beside=None, reservation=None)
         gpus = [1, per_node, per_node, 2 * per_node, 2 * per_node, 2 * per_node, 4 * per_node, 8 * per_node]
         return run_s(16 * HOUR_S), Job(id="", gpus=gpus[int(random.integers(len(gpus)))], priority=1)
 

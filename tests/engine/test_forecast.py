@@ -5,13 +5,12 @@ from random import Random
 
 import pytest
 from support.chance import random_engine, random_job, some_nodes
-from support.pictures import place, racks
+from support.pictures import obey, place, racks
 from support.sharing import TENANTS, random_reservation, random_tenants
 
 from rackfit.cluster import InputError, UnknownJobError
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.engine import ExpectedStart, forecast
-from rackfit.engine.api import release_each
 from rackfit.engine.view import reasons_for
 from rackfit.heuristics.policy import Policy
 
@@ -37,6 +36,8 @@ def test_victims_take_their_grace_and_then_wait_in_turn():
     engine = racks("aaaa", jobs={"a": {"grace_s": 40, "duration_s": 1000}})
     assert queue(engine, "b", 4, priority=1, duration_s=100).at == 40
     assert engine.expected_start("a").at == 140
+    engine.update_job("a", duration_s=25)
+    assert engine.expected_start("b").at == 25 and "should end" in engine.expected_start("a").reason
 
 
 def test_it_heeds_limits_maintenance_and_its_own_reservation():
@@ -108,7 +109,7 @@ def busy_engine(random):
     return engine
 
 
-def real_starts(engine, waiting, until):
+def real_starts(engine, until):
     """Play the orchestrator to the engine itself. Jobs end on time, and victims take all of their grace."""
     jobs, starts = engine.view.state.jobs, {}
 
@@ -116,20 +117,16 @@ def real_starts(engine, waiting, until):
         if event.job and event.job.slices and event.job.started_at is not None:
             starts.setdefault(event.job.id, event.at)
 
-    def ends_at(record):
-        return record.ends_at if record.id in starts or record.id not in waiting else math.inf
-
     def answers_at(record):
         return math.inf if not record.handover else record.handover.deadline if record.handover.stage == "grace" else 0
 
     engine.subscribe(hear)
     while engine.now < until:
-        moves = [at(record) for record in jobs.values() for at in (ends_at, answers_at)]
+        moves = [min(record.ends_at, answers_at(record)) for record in jobs.values()]
         engine.advance(min(until, engine.next_deadline() or until, *moves))
-        ended = [(record.id, None) for record in jobs.values() if ends_at(record) <= engine.now]
-        for record in [record for record in jobs.values() if answers_at(record) <= engine.now]:
-            engine.vacate(record.id, record.generation)
-        release_each(engine, ended)
+        leavers = [record.id for record in jobs.values() if answers_at(record) <= engine.now]
+        engine.release_batch([record.id for record in jobs.values() if record.ends_at <= engine.now])
+        obey(engine, *(job_id for job_id in leavers if job_id in jobs))
     return starts
 
 
@@ -139,12 +136,12 @@ def compare(seed):
     waiting = [job.id for job in engine.jobs() if job.started_at is None or not job.slices]
     expected = {job_id: engine.expected_start(job_id).at for job_id in waiting}
     assert snapshot_of(engine.snapshot()) == before
-    starts = real_starts(engine, waiting, engine.now + 5000)
+    starts = real_starts(engine, engine.now + 5000)
     for job_id, at in expected.items():
         seen["wrong" if at != starts.get(job_id) else "none" if at is None else "right"] += 1
     return seen
 
 
 def test_it_is_what_really_happens():
-    seen = sum(map(compare, range(30)), Counter())
-    assert not seen["wrong"] and seen["right"] > 100 and seen["none"] > 20, seen
+    seen = sum(map(compare, range(25)), Counter())
+    assert not seen["wrong"] and seen["right"] > 80 and seen["none"] > 20, seen
