@@ -6,7 +6,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
 from rackfit.cluster.closures import Closure, hard_closure
-from rackfit.cluster.filters import NO_FILTER, NodeFilter, filter_for, selected_by, without_booked
+from rackfit.cluster.filters import NodeFilter, filter_for, selected_by, unbooked, without_booked
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.job import PodNeeds, Spec
 from rackfit.cluster.kernel import capacity as kernel
@@ -73,7 +73,7 @@ def request_for(
 def plain_request(state: State, gpu_type: str | None = None, holds: int = FOR_STANDBY) -> Request:
     """That of a short, ordinary job on whole nodes. Without a type, all types count together."""
     code = ANY_TYPE if gpu_type is None else state.topology.type_codes[gpu_type]
-    nodes = without_booked(state, NO_FILTER, state.calendar.begun(state.now))
+    nodes = unbooked(state, state.calendar.begun(state.now))
     return Request(code, 0, 0, state.settings.spares.per_rack, holds, False, NO_JOB, *nodes, NO_AMOUNTS)
 
 

@@ -60,6 +60,10 @@ def without(state: State, nodes: Int32s | Int64s, found: NodeFilter) -> NodeFilt
     return found
 
 
+def unbooked(state: State, bookings: int) -> NodeFilter:
+    return without_booked(state, NO_FILTER, bookings)
+
+
 def without_booked(
     state: State, found: NodeFilter, bookings: int, own: Booking | None = None, exclusive: bool = False
 ) -> NodeFilter:

@@ -26,7 +26,7 @@ from rackfit.cluster.kernel.tables import (
 from rackfit.cluster.racks import Rack
 from rackfit.cluster.topology import ABSENT, RackChange, Topology
 
-_SORTS_OF_BOUND = 2
+_SORTS_OF_PRIORITY, _SORTS_OF_LOSS = 3, 2  # of bounds
 
 
 def new_fleet(topology: Topology, spares: int, amounts: AmountTables) -> Fleet:
@@ -55,10 +55,11 @@ def new_fleet(topology: Topology, spares: int, amounts: AmountTables) -> Fleet:
         found=np.zeros(64, np.int32),
         spares=spares,
         has_bounds=np.zeros(racks, np.bool_),
-        least_priority=np.zeros((_SORTS_OF_BOUND, BOUNDED_NODES + 1, racks)),
-        least_loss=np.zeros((_SORTS_OF_BOUND, BOUNDED_NODES + 1, racks)),
+        least_priority=np.zeros((_SORTS_OF_PRIORITY, BOUNDED_NODES + 1, racks)),
+        least_loss=np.zeros((_SORTS_OF_LOSS, BOUNDED_NODES + 1, racks)),
+        owners=np.zeros(racks, np.int64),
         prices=new_table(RackPrices, racks),
-        drafts=np.zeros((2, 2 * _SORTS_OF_BOUND, BOUNDED_NODES + 1)),
+        drafts=np.zeros((2, _SORTS_OF_PRIORITY + _SORTS_OF_LOSS, BOUNDED_NODES + 1)),
     )
     return _describe(fleet, topology, topology.racks, topology.members.astype(np.int64), amounts)
 
@@ -125,6 +126,7 @@ def _renumbered(fleet: Fleet, topology: Topology, old_number: Int64s) -> Fleet:
         has_bounds=np.append(fleet.has_bounds, False)[old_number],
         least_priority=bounds(fleet.least_priority),
         least_loss=bounds(fleet.least_loss),
+        owners=np.append(fleet.owners, 0)[old_number],
         prices=reordered(fleet.prices, old_number),
     )
 

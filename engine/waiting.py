@@ -23,7 +23,14 @@ from rackfit.engine.waitlist import Key, Waitlist, allows_any, as_bitmap
 from rackfit.heuristics.demand import fits_if_all_ended
 from rackfit.heuristics.extend import any_node
 from rackfit.heuristics.kernel.budgets import NO_BUDGET
-from rackfit.heuristics.kernel.waking import Turn, Waiter, wake_those_in_improved_racks
+from rackfit.heuristics.kernel.waking import (
+    OUT_OF_ALL,
+    OUT_OF_BEGUN,
+    OUT_OF_NONE,
+    Turn,
+    Waiter,
+    wake_those_in_improved_racks,
+)
 from rackfit.heuristics.policy import QueueOrder
 from rackfit.heuristics.repair import failed_ranks, may_change_home, rights_in_repair
 from rackfit.heuristics.roles.outline import Outline, outline_of, outline_of_growth
@@ -56,12 +63,14 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,
+        vain_owners=0,
         short=0,
         piece=size,
         quota=NO_QUOTA,
         blocked_by_quota=False,
         priority=spec.priority,
         preempts_below=spec.preempts_below + 0.5 * bool(record.evicted_from),
+        share_rank=math.inf,
         stay_s=math.inf if running else stay_s(spec),
         gpus=0,
         account=NO_BUDGET,
@@ -78,11 +87,13 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
         within=spec.within,
         shared_gpus=shared_gpus,
         holds=FOR_PLAN if spec.borrow else FOR_PLAN | FOR_STANDBY,
+        kept_out_of=OUT_OF_NONE if spec.reservation else OUT_OF_BEGUN if spec.preemptible or running else OUT_OF_ALL,
         exclusive=spec.exclusive,
         spans_racks=spec.slice_level < topology.rack_level,
         has_roles=False,
         running=running,
         preempts=True,
+        borrowers_only=not spec.may_preempt,
         repairing=False,
         must_be_within_quota=False,
     )
@@ -139,6 +150,7 @@ class Queue:
             insort(self._growing, key)
         else:
             alike, waiter = _asking_to_start(self._state, record)
+            waiter.share_rank = key[-2] if self._state.settings.half_life_s else math.inf
             if not self._head or key < self.list.key_of[self._head.id]:
                 self._look_for_head(key)
         if terms.account or terms.limit:
@@ -161,6 +173,8 @@ class Queue:
         new = {job_id: (*key[:-2], ranks[jobs[job_id].spec.tenant], key[-1]) for job_id, key in old.items()}
         self._growing = sorted(new[job_id] for job_id, key in old.items() if key in growing) if growing else []
         self.list.reorder(new)
+        if self._state.settings.half_life_s:
+            self.list.set_share_ranks([key[-2] for key in self.list.keys])
         self._look_for_head(())
 
     def remove(self, job_id: str) -> None:
@@ -243,7 +257,7 @@ class Queue:
             recount_nodes(state.fleet, state.gathering.nodes, True)
         self._last_head, self._head_was_over = number, is_over
         window_s = max(state.gathering.until - state.now, 0.0) if state.gathering else 0.0
-        return Turn(state.now, number, state.gathering is not None, window_s, is_over, state.settings.half_life_s > 0)
+        return Turn(state.now, number, state.gathering is not None, window_s, is_over)
 
     def is_over_quota(self, record: Record) -> bool:
         return self._quotas.standing_of(record) in (UNGUARANTEED, OVER_QUOTA)
@@ -296,4 +310,4 @@ class Degraded:
         state = self._state
         wake_those_in_improved_racks(state.fleet, self.list.waiters, self._own_racks_seen_at)
         self._own_racks_seen_at = state.clock
-        return self.list.next_due(Turn(state.now, NO_JOB, False, 0.0, False, False), after, before)
+        return self.list.next_due(Turn(state.now, NO_JOB, False, 0.0, False), after, before)

@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from pyroaring import BitMap
 
+from rackfit.cluster import filters
 from rackfit.cluster.arrays import Bools, Int32s, Int64s, extended
 from rackfit.cluster.job import PodNeeds
 from rackfit.cluster.kernel.rows import new_table, with_room_for, write_row
@@ -20,13 +21,14 @@ from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.engine.sharing.budgets import Budgets
 from rackfit.heuristics.kernel import waking
-from rackfit.heuristics.kernel.waking import NO_FILTER, Turn, Waiter
+from rackfit.heuristics.kernel.waking import NO_FILTER, Turn, Unreserved, Waiter
 from rackfit.heuristics.victims import Shortfall
 
 Key = tuple[float, ...]  # the lower goes first. It ends with the job's `order`, so no two are equal.
 K = TypeVar("K", bound=Hashable)
 
 _NOT_KNOWN: Bools = np.empty(0, np.bool_)
+_NONE_RESERVED = Unreserved(*filters.NO_FILTER, *filters.NO_FILTER)
 
 
 class _Numbering(Generic[K]):
@@ -113,6 +115,10 @@ class Waitlist:
         self.keys, self.key_of = list(map(key_of.__getitem__, ids)), key_of
         self._order[: len(ids)] = list(map(self._state.number_of.__getitem__, ids))
 
+    def set_share_ranks(self, ranks: list[float]) -> None:
+        """In the order of the list."""
+        self.waiters["share_rank"][self._order[: len(ranks)]] = ranks
+
     def uncapped(self, start: Key) -> Iterator[Record]:
         """From a key on: the jobs that have no nodes, and whose tenants may have the GPUs for them."""
         index, end = bisect_left(self.keys, start) - 1, len(self.keys)
@@ -137,7 +143,7 @@ class Waitlist:
         if self._filters.number_of and self._hits_at != fleet.totals["helpful_at"].item():
             self._hits = _NOT_KNOWN
         while index < end:
-            index, is_settled = waking.next_due(fleet, self._tables(), turn, index, end)
+            index, is_settled = waking.next_due(fleet, self._tables(), self._unreserved(), turn, index, end)
             if is_settled:
                 break
             self._find_hits()
@@ -152,6 +158,13 @@ class Waitlist:
     def _tables(self) -> waking.WaitTables:
         in_vain = self._in_vain[: self.alikes.end]
         return waking.WaitTables(self.waiters, self._order, self._hits, in_vain, self._budgets.table)
+
+    def _unreserved(self) -> Unreserved:
+        state, calendar = self._state, self._state.calendar
+        if not calendar.bookings:
+            return _NONE_RESERVED
+        now, always = calendar.begun(state.now), len(calendar.bookings)
+        return Unreserved(*filters.unbooked(state, now), *filters.unbooked(state, always))
 
     def _find_hits(self) -> None:
         state = self._state

@@ -146,7 +146,8 @@ def _prices_differ(old: JobRow, new: JobRow) -> bool:
 @inlined
 def _forget_standing(fleet: Fleet, standing: Standing) -> None:
     fleet.totals[0].jobs_in_excess -= standing.has_excess
-    standing.owner, standing.share_rank, standing.has_excess, standing.unguaranteed = NO_OWNER, 0, False, False
+    standing.owner, standing.share_rank, standing.excess_from_slice = NO_OWNER, 0, 0
+    standing.has_excess = standing.unguaranteed = False
 
 
 @compiled
@@ -156,7 +157,7 @@ def write_standings(fleet: Fleet, rows: Table[Standing]) -> None:
     for i in range(len(rows)):
         row, old = rows[i], fleet.standings[rows[i].number]
         may_give_way = row.has_excess or row.unguaranteed or row.share_rank > 0
-        index = fleet.chains[row.number].first_claim if may_give_way or old.has_excess else NO_CLAIM
+        index = fleet.chains[row.number].first_claim
         fleet.totals[0].jobs_in_excess += int(row.has_excess) - int(old.has_excess)
         fleet.standings[row.number] = row
         while index != NO_CLAIM:

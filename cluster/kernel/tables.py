@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s, Int64Grid, Int64Grids
+from rackfit.cluster.arrays import Bools, FloatGrids, Int32Grid, Int32s, Int64Grid, Int64Grids, Int64s
 from rackfit.cluster.kernel.rows import Int8, Int16, Int32, Row, Table
 
 NO_CLAIM = 0
@@ -217,5 +217,6 @@ class Fleet(NamedTuple):
     has_bounds: Bools
     least_priority: FloatGrids
     least_loss: FloatGrids
+    owners: Int64s  # by rack number: the `owner_bit` of each job there
     prices: Table[RackPrices]  # by rack number
     drafts: FloatGrids  # scratch, for working out one rack's bounds

@@ -6,8 +6,10 @@ they say what it takes to make anybody at all leave, which holds for the other j
 """
 
 import math
+from typing import NamedTuple
 
 from rackfit.cluster.kernel.capacity import (
+    NO_QUOTA,
     NOW,
     WITHIN_QUOTA,
     Outlook,
@@ -19,30 +21,51 @@ from rackfit.cluster.kernel.capacity import (
     tally_of_summary,
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
-from rackfit.cluster.kernel.tables import BOUNDED_NODES, NO_CLAIM, ClaimRow, Fleet, NodeRow
+from rackfit.cluster.kernel.tables import BOUNDED_NODES, NO_CLAIM, NO_OWNER, ClaimRow, Fleet, NodeRow
 from rackfit.heuristics.kernel.prices import loss_by_eviction, loss_by_shrinking
 
-# Sorts of Fleet.least_priority: for any job; and for one with further rights, such as a repair's over borrowers.
-BY_PRIORITY, BY_ANY_RIGHT = 0, 1
+# Sorts of Fleet.least_priority: for any job; for one with further rights, such as a repair's over borrowers; and for
+# one that must leave other tenants' jobs alone as far as those are within their quotas.
+BY_PRIORITY, BY_ANY_RIGHT, SPARING_QUOTAS = 0, 1, 2
+Priorities = tuple[float, float, float]  # one of each sort
 # Sorts of Fleet.least_loss: with each victim paid for in full; and only for the share of it that is in the rack.
 IN_FULL, BY_SHARE = 0, 1
 
 # To give a node, a rack needs both an open node and allowance under the spare rule. Each has a draft of the bounds.
 _OPEN, _ALLOWED = 0, 1
-_LOSSES = 2  # a draft has the two sorts of priority, and then the two sorts of loss
+_LOSSES = 3  # a draft has the three sorts of priority, and then the two sorts of loss
 _BEYOND_ANY_PRIORITY = 1e18
 _RACKS_AT_ONCE = 256  # in looking for those without bounds, which are few
 
 
 @inlined
-def _priorities_to_remove(fleet: Fleet, claim: ClaimRow) -> tuple[float, float]:
-    """The priority above which a job may have the claim's GPUs: BY_PRIORITY, and BY_ANY_RIGHT."""
-    job = fleet.jobs[claim.job]
+def owner_bit(owner: int) -> int:
+    """Many owners have the same, so it can only show that an owner has no job in a rack."""
+    return 0 if owner == NO_OWNER else 1 << owner % 63
+
+
+@inlined
+def _priorities_to_remove(fleet: Fleet, claim: ClaimRow) -> Priorities:
+    """The priority above which a job may have the claim's GPUs."""
+    job, standing = fleet.jobs[claim.job], fleet.standings[claim.job]
     if claim.leaving:
-        return (math.inf, math.inf) if job.unresponsive else (job.priority, -math.inf)
-    is_lesser = job.droppable_nodes > 0 or fleet.standings[claim.job].has_excess
+        return (math.inf, math.inf, math.inf) if job.unresponsive else (job.priority, -math.inf, job.priority)
+    by_priority = job.yields_above - 0.5 * (standing.share_rank > 0)  # its extra slices may yield to an equal
+    is_lesser = job.droppable_nodes > 0 or standing.has_excess
     always = job.yields_to_head or (job.borrower and job.steady) or (is_lesser and job.yields_above < math.inf)
-    return job.yields_above, -math.inf if always else job.yields_above
+    is_spared = standing.owner != NO_OWNER and not is_lesser and not job.borrower
+    sparing = -math.inf if job.yields_to_head else math.inf if is_spared else by_priority
+    return by_priority, -math.inf if always else by_priority, sparing
+
+
+@inlined
+def _higher(one: Priorities, other: Priorities) -> Priorities:
+    return max(one[0], other[0]), max(one[1], other[1]), max(one[2], other[2])
+
+
+@inlined
+def _lower(one: Priorities, other: Priorities) -> Priorities:
+    return min(one[0], other[0]), min(one[1], other[1]), min(one[2], other[2])
 
 
 @inlined
@@ -54,15 +77,14 @@ def _least_loss(fleet: Fleet, claim: ClaimRow, now: float) -> float:
 
 
 @inner
-def _add_victim(
-    fleet: Fleet, need: int, nodes: int, priorities: tuple[float, float], losses: tuple[float, float]
-) -> None:
+def _add_victim(fleet: Fleet, need: int, nodes: int, priorities: Priorities, losses: tuple[float, float]) -> None:
     """One step of a knapsack: there is a further victim, who would give `nodes`."""
     drafts = fleet.drafts
     for k in range(BOUNDED_NODES, 0, -1):
         rest = max(k - nodes, 0)
-        for sort in range(2):
+        for sort in range(_LOSSES):
             drafts[need, sort, k] = min(drafts[need, sort, k], max(drafts[need, sort, rest], priorities[sort]))
+        for sort in range(2):
             row = _LOSSES + sort
             drafts[need, row, k] = min(drafts[need, row, k], drafts[need, row, rest] + losses[sort])
 
@@ -104,8 +126,9 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
         else:
             has = max(allowance(rack.width, fleet.spares, rack.guaranteed_nodes), 0) if fleet.spares else BOUNDED_NODES
         for k in range(BOUNDED_NODES + 1):
-            for sort in range(2):
+            for sort in range(_LOSSES):
                 drafts[need, sort, k] = -math.inf if k <= has else math.inf
+            for sort in range(2):
                 drafts[need, _LOSSES + sort, k] = 0.0 if k <= has else math.inf
 
     # A job is offered once for all the nodes here that it has to itself, so count those first.
@@ -119,7 +142,7 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
 
     prices.priced_at, prices.soonest_end, prices.smallest_share = now, math.inf, 1.0
     prices.opening_nodes = _count_opening_nodes(fleet, number) if rack.leaving_nodes else 0
-    lowest = lowest_by_right = cheapest = math.inf
+    lowest, cheapest, owners = (math.inf, math.inf, math.inf), math.inf, 0
     for place in range(rack.first, rack.first + rack.width):
         node = fleet.nodes[fleet.members[place]]
         opens, allows = int(node.health == 0 and node.idle_gpus < node.gpus), int(node.guaranteed_claims > 0)
@@ -127,18 +150,17 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
         alone = sole != NO_CLAIM
         if node.claims == 0 or (node.claims == 1 and alone and fleet.chains[fleet.claims[sole].job].nodes_here == 0):
             continue
-        priority = priority_by_right = -math.inf
-        loss = share_of_loss = 0.0
+        priorities, loss, share_of_loss = (-math.inf, -math.inf, -math.inf), 0.0, 0.0
         index = node.first_claim
         while index != NO_CLAIM:
             claim = fleet.claims[index]
             job, chain = fleet.jobs[claim.job], fleet.chains[claim.job]
-            one, by_right = _priorities_to_remove(fleet, claim)
-            lowest, lowest_by_right = min(lowest, one), min(lowest_by_right, by_right)
+            its = _priorities_to_remove(fleet, claim)
+            lowest, owners = _lower(lowest, its), owners | owner_bit(fleet.standings[claim.job].owner + 0)
             whole, nodes = _least_loss(fleet, claim, now), max(job.nodes, 1)
             share = max(chain.healthy_here, 1) / nodes if index == sole else 1 / nodes
             if index == sole or (claim.gpus and not alone):  # a pod with no GPUs is not in an ordinary job's way
-                priority, priority_by_right = max(priority, one), max(priority_by_right, by_right)
+                priorities = _higher(priorities, its)
                 loss += whole if alone else whole * share
                 share_of_loss += whole * share
             cheapest = min(cheapest, whole / nodes)
@@ -149,20 +171,21 @@ def work_out_bounds(fleet: Fleet, number: int, now: float) -> None:
                 chain.nodes_here = chain.healthy_here = 0
             index = claim.next_on_node
         if opens:
-            _add_victim(fleet, _OPEN, opens, (priority, priority_by_right), (loss, share_of_loss))
+            _add_victim(fleet, _OPEN, opens, priorities, (loss, share_of_loss))
         if allows and fleet.spares:
             if node.guaranteed_claims < node.claims:  # its borrowers need not leave for that
-                priority, priority_by_right, loss, share_of_loss = -math.inf, -math.inf, 0.0, 0.0
-            _add_victim(fleet, _ALLOWED, allows, (priority, priority_by_right), (loss, share_of_loss))
+                priorities, loss, share_of_loss = (-math.inf, -math.inf, -math.inf), 0.0, 0.0
+            _add_victim(fleet, _ALLOWED, allows, priorities, (loss, share_of_loss))
 
-    for sort in range(2):
-        fleet.least_priority[sort, 0, number] = lowest if sort == BY_PRIORITY else lowest_by_right
-        fleet.least_loss[sort, 0, number] = cheapest
+    for sort in range(_LOSSES):
+        fleet.least_priority[sort, 0, number] = lowest[sort]
         for k in range(1, BOUNDED_NODES + 1):
-            row = _LOSSES + sort
             fleet.least_priority[sort, k, number] = max(drafts[_OPEN, sort, k], drafts[_ALLOWED, sort, k])
+    for sort in range(2):
+        fleet.least_loss[sort, 0, number], row = cheapest, _LOSSES + sort
+        for k in range(1, BOUNDED_NODES + 1):
             fleet.least_loss[sort, k, number] = max(drafts[_OPEN, row, k], drafts[_ALLOWED, row, k])
-    fleet.has_bounds[number] = True
+    fleet.owners[number], fleet.has_bounds[number] = owners, True
 
 
 @inner
@@ -189,14 +212,31 @@ def is_ordinary(fleet: Fleet, request: Request) -> bool:
     return request.shared_gpus == 0 and request.spares == fleet.spares
 
 
+class Strength(NamedTuple):
+    """The sorts of `least_priority` that hold for an outlook, and the priority to compare with them."""
+
+    sort: int
+    sort_beside_its_own: int  # in a rack that has the `owner_bit`
+    owner_bit: int
+    priority: float
+
+
 @inlined
-def strength_of(outlook: Outlook) -> tuple[int, float]:
-    """The sort of `least_priority` that holds for it, and the priority to compare with that."""
+def strength_of(outlook: Outlook) -> Strength:
+    priority = max(outlook.preempts_below + 0.5 * outlook.takes_nodes_back, -_BEYOND_ANY_PRIORITY)
+    if outlook.quota == WITHIN_QUOTA or outlook.repairing:
+        return Strength(BY_ANY_RIGHT, BY_ANY_RIGHT, 0, -_BEYOND_ANY_PRIORITY if outlook.only_lesser else priority)
     if outlook.only_lesser:
-        return BY_ANY_RIGHT, -_BEYOND_ANY_PRIORITY
-    by_tenant = outlook.quota == WITHIN_QUOTA or outlook.share_rank < math.inf
-    sort = BY_ANY_RIGHT if outlook.repairing or outlook.head_of_queue or by_tenant else BY_PRIORITY
-    return sort, max(outlook.preempts_below + 0.5 * outlook.takes_nodes_back, -_BEYOND_ANY_PRIORITY)
+        return Strength(SPARING_QUOTAS, SPARING_QUOTAS, 0, priority)
+    sort = BY_ANY_RIGHT if outlook.head_of_queue else BY_PRIORITY
+    return Strength(sort if outlook.quota == NO_QUOTA else SPARING_QUOTAS, sort, owner_bit(outlook.owner), priority)
+
+
+@inlined
+def is_strong_enough(fleet: Fleet, strength: Strength, number: int, nodes: int) -> bool:
+    """For a rack that has its bounds."""
+    sort = strength.sort_beside_its_own if fleet.owners[number] & strength.owner_bit else strength.sort
+    return bool(fleet.least_priority[sort, min(nodes, BOUNDED_NODES), number] < strength.priority)
 
 
 @inlined
@@ -204,8 +244,7 @@ def has_the_priority(fleet: Fleet, outlook: Outlook, number: int, nodes: int) ->
     """To get so many whole nodes of the rack; or for 0 nodes, to make anybody there leave."""
     if not fleet.has_bounds[number]:
         work_out_bounds(fleet, number, outlook.now)
-    sort, priority = strength_of(outlook)
-    return outlook.everybody or fleet.least_priority[sort, min(nodes, BOUNDED_NODES), number] < priority
+    return outlook.everybody or is_strong_enough(fleet, strength_of(outlook), number, nodes)
 
 
 @inlined

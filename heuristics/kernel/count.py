@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from rackfit.cluster.kernel.capacity import NOW, PREEMPTING, Outlook, Request, room_in
 from rackfit.cluster.kernel.compiling import compiled, inner
-from rackfit.cluster.kernel.tables import BOUNDED_NODES, Fleet
-from rackfit.heuristics.kernel.bounds import is_ordinary, may_give, strength_of, update_bounds
+from rackfit.cluster.kernel.tables import Fleet
+from rackfit.heuristics.kernel.bounds import is_ordinary, is_strong_enough, may_give, strength_of, update_bounds
 from rackfit.heuristics.kernel.shape import Shape, covers, slices_in
 
 
@@ -30,12 +30,11 @@ def best_home(fleet: Fleet, request: Request, outlook: Outlook, shape: Shape, st
     if outlook.kind == PREEMPTING:
         update_bounds(fleet, outlook.now, shape.first_rack, shape.end_rack, shape.end_rack)
     is_bounded = outlook.kind == PREEMPTING and is_ordinary(fleet, request) and not outlook.everybody
-    sort, priority = strength_of(outlook)
-    least_priority = fleet.least_priority[sort, min(smallest_piece, BOUNDED_NODES)]
+    strength = strength_of(outlook)
     for rack in range(shape.first_rack, shape.end_rack):
-        if (is_bounded and least_priority[rack] >= priority) or (
-            outlook.kind == NOW and fleet.glances[rack].idle_nodes == 0
-        ):
+        if is_bounded and not is_strong_enough(fleet, strength, rack, smallest_piece):
+            continue
+        if outlook.kind == NOW and fleet.glances[rack].idle_nodes == 0:
             continue
         if outlook.kind == PREEMPTING and not may_give(fleet, request, outlook, rack, smallest_piece):
             continue

@@ -76,14 +76,13 @@ def _least_price(problem: Problem, rack: int, piece: int, horizon: int, most_sli
 def _line_up_for_one_slice(problem: Problem, keys: Floats, first_rack: int, end_rack: int, piece: int) -> None:
     """What `may_give` and `_least_price` would give, in a loop that the compiler can run on several racks at once."""
     fleet, nodes = problem.fleet, min(piece, BOUNDED_NODES)
-    sort, priority = strength_of(problem.rights)
-    priorities, losses = (
-        fleet.least_priority[sort, nodes][first_rack:end_rack],
-        fleet.least_loss[IN_FULL, nodes][first_rack:end_rack],
-    )
+    strength, owners = strength_of(problem.rights), fleet.owners[first_rack:end_rack]
+    priorities = fleet.least_priority[strength.sort, nodes][first_rack:end_rack]
+    beside_its_own = fleet.least_priority[strength.sort_beside_its_own, nodes][first_rack:end_rack]
+    losses = fleet.least_loss[IN_FULL, nodes][first_rack:end_rack]
     for i in range(len(losses)):
-        key = losses[i] if losses[i] > 0 else _MAY_HAVE_ROOM
-        keys[i] = key if priorities[i] < priority else math.inf
+        one, other, key = priorities[i], beside_its_own[i], losses[i] if losses[i] > 0 else _MAY_HAVE_ROOM
+        keys[i] = key if (other if owners[i] & strength.owner_bit else one) < strength.priority else math.inf
 
 
 @inner

@@ -20,14 +20,17 @@ from rackfit.cluster.kernel.capacity import (
     WITHIN_QUOTA,
     Outlook,
     Request,
+    room_in,
 )
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int8, Int32, Row, Table
 from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_NODE, NO_OWNER, Fleet
-from rackfit.heuristics.kernel.bounds import room_at_most
+from rackfit.heuristics.kernel.bounds import owner_bit, room_at_most
 from rackfit.heuristics.kernel.budgets import NO_BUDGET, BudgetRow, all_have_room, any_has_room, has_room
 
 NO_FILTER = 0
+# The reservations that a waiter is sure to be kept out of.
+OUT_OF_NONE, OUT_OF_BEGUN, OUT_OF_ALL = range(3)
 ANYTHING = 0  # the piece of a waiter whom any improvement in any rack could help
 
 
@@ -36,6 +39,7 @@ class Waiter(Row):
 
     seen_at: int  # it has been credited with all that happened up to this reading of the clock
     vain_since: int  # while it is in `WaitTables.in_vain`: its `seen_at` before that
+    vain_owners: int  # and the `owner_bit`s of the jobs in the racks that it then looked at
     short: Int32  # pieces; it is due when this is 0 or less
     piece: Int32  # nodes in each
     quota: Int8  # as in an Outlook, when it was last tried
@@ -43,6 +47,7 @@ class Waiter(Row):
 
     priority: float
     preempts_below: float
+    share_rank: float  # as in an Outlook
     stay_s: float  # for how long it would be in the way on gathered room
     gpus: int  # the least that it would add to its tenant's use
     account: Int32  # this and the next are rows of `WaitTables.budgets`
@@ -59,11 +64,13 @@ class Waiter(Row):
     within: Int8
     shared_gpus: Int8
     holds: Int8  # that it respects, that of the queue's head aside
+    kept_out_of: Int8
     exclusive: bool
     spans_racks: bool  # its slices may, so any node at all could help
     has_roles: bool  # then what it asks for here is only the GPUs of one role, and no more than that role needs
     running: bool  # it waits to grow, or for a repair
     preempts: bool
+    borrowers_only: bool
     repairing: bool
     must_be_within_quota: bool
 
@@ -84,7 +91,15 @@ class Turn(NamedTuple):
     is_gathering: bool
     backfill_window_s: float  # a job that ends within this time may use gathered room
     head_is_over_quota: bool  # then jobs within theirs may use gathered room
-    has_fair_shares: bool
+
+
+class Unreserved(NamedTuple):
+    """Two filters, as in a Request: without the reservations that have begun, and without all."""
+
+    now: Bools
+    now_in: Int32s
+    always: Bools
+    always_in: Int32s
 
 
 @inlined
@@ -150,21 +165,33 @@ def _may_hold_all(fleet: Fleet, waiter: Waiter, request: Request, outlook: Outlo
     return False
 
 
-@inner
-def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: Turn) -> int:
-    """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
-    owner = number if waiter.running else NO_JOB
-    no_nodes, no_racks = fleet.has_bounds[:0], fleet.found[:0]  # an empty filter; the kernel can't allocate one
-    request = Request(
-        waiter.gpu_type + 0, 0, waiter.shared_gpus + 0, waiter.spares + 0, holds, waiter.exclusive, owner,
-        no_nodes, no_racks, fleet.amounts[0, 0][:0],
+@inlined
+def _request_of(fleet: Fleet, waiter: Waiter, number: int, holds: int, unreserved: Unreserved) -> Request:
+    allowed, allowed_in = unreserved.now[:0], unreserved.now_in[:0]
+    if waiter.kept_out_of == OUT_OF_BEGUN:
+        allowed, allowed_in = unreserved.now, unreserved.now_in
+    elif waiter.kept_out_of == OUT_OF_ALL:
+        allowed, allowed_in = unreserved.always, unreserved.always_in
+    return Request(
+        waiter.gpu_type + 0, 0, waiter.shared_gpus + 0, waiter.spares + 0, holds, waiter.exclusive,
+        number if waiter.running else NO_JOB, allowed, allowed_in, fleet.amounts[0, 0][:0],
     )  # fmt: skip
+
+
+@inlined
+def _owner_of(fleet: Fleet, waiter: Waiter, number: int) -> int:
+    return NO_OWNER if waiter.account == NO_BUDGET else fleet.standings[number].owner + 0
+
+
+@inner
+def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, turn: Turn) -> int:
+    """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
     outlook = Outlook(
-        PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing,
-        number == turn.head, False, NO_OWNER, waiter.quota + 0, 0.0 if turn.has_fair_shares else math.inf, False, False,
+        PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing, number == turn.head,
+        waiter.borrowers_only, _owner_of(fleet, waiter, number), waiter.quota + 0, waiter.share_rank, False, False,
         math.inf, False, NO_JOB, NO_JOB,
     )  # fmt: skip
-    homes, pieces, too_small = fleet.domain_of[waiter.within + 1], 0, -1
+    homes, pieces, too_small, waiter.vain_owners = fleet.domain_of[waiter.within + 1], 0, -1, 0
     for rack in fleet.improved[: fleet.totals[0].improved_racks]:
         if fleet.times[rack].improved_at <= waiter.seen_at:
             continue
@@ -174,6 +201,9 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: 
         if not is_at_home and (waiter.nodes_to_rehouse == 0 or homes[rack] == too_small):
             continue
         room = room_at_most(fleet, request, outlook, rack)
+        waiter.vain_owners |= fleet.owners[rack]
+        if room >= waiter.piece and not waiter.running and not waiter.has_roles:
+            room, _ = room_in(fleet, request, outlook, rack + 0)
         if room < waiter.piece:
             continue
         if not is_at_home and not _may_hold_all(fleet, waiter, request, outlook, homes[rack] + 0):
@@ -186,18 +216,27 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, holds: int, turn: 
 
 
 @inlined
+def _may_take_no_more(quota: int, other: int) -> bool:
+    """From the jobs of other tenants."""
+    return other in (quota, WITHIN_QUOTA) or quota == UNGUARANTEED or (quota == OVER_QUOTA and other == NO_QUOTA)
+
+
+@inlined
 def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
-    """For two waiters that are alike and respect the same holds."""
+    """For two waiters that are alike and respect the same holds, from racks where their tenants have no jobs."""
     return (
-        waiter.preempts_below <= other.preempts_below
+        (waiter.preempts_below, other.share_rank) <= (other.preempts_below, waiter.share_rank)
+        and waiter.borrowers_only >= other.borrowers_only
         and waiter.piece >= other.piece
-        and (waiter.quota != WITHIN_QUOTA or other.quota == WITHIN_QUOTA)
+        and _may_take_no_more(waiter.quota + 0, other.quota + 0)
         and other.anchor == NO_NODE
     )
 
 
 @compiled
-def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int) -> tuple[int, bool]:
+def next_due(
+    fleet: Fleet, tables: WaitTables, unreserved: Unreserved, turn: Turn, start: int, end: int
+) -> tuple[int, bool]:
     """Go down the order from `start`, and stop at the first waiter that is due and not capped, or at `end`.
 
     Returns its index and True. It returns False instead if that depends on `filter_is_hit`, which is still empty.
@@ -217,18 +256,21 @@ def next_due(fleet: Fleet, tables: WaitTables, turn: Turn, start: int, end: int)
             continue
         other, holds = tables.in_vain[waiter.alike], _holds_of(waiters, number, turn)
         is_filtered_out = len(tables.filter_is_hit) > 0 and not tables.filter_is_hit[waiter.filter]
+        bit = owner_bit(_owner_of(fleet, waiter, number + 0))
         is_like_one_in_vain = (
             other != NO_JOB
+            and bit & waiters[other].vain_owners == 0
             and number != turn.head
             and waiter.seen_at >= waiters[other].vain_since
             and holds == _holds_of(waiters, other, turn)
             and _gains_no_more(waiter, waiters[other])
         )
         if not is_filtered_out and not is_like_one_in_vain:
-            pieces = _pieces_gained(fleet, waiter, number, holds, turn)
-            if pieces == 0:
+            request = _request_of(fleet, waiter, number + 0, holds, unreserved)
+            pieces = _pieces_gained(fleet, waiter, number + 0, request, turn)
+            if pieces == 0 and bit & waiter.vain_owners == 0:
                 tables.in_vain[waiter.alike], waiter.vain_since = number, waiter.seen_at
-            elif waiter.filter != NO_FILTER and len(tables.filter_is_hit) == 0:
+            elif pieces and waiter.filter != NO_FILTER and len(tables.filter_is_hit) == 0:
                 return index, False
             waiter.short -= pieces
             if waiter.short <= 0 and not _is_capped(tables, waiter):
@@ -266,7 +308,13 @@ def note_failure(
         if waiter.alike != failed.alike or waiter.account != failed.account or number == head:
             continue
         is_no_easier = waiter.slices >= failed.slices and waiter.priority <= failed.priority
-        if is_no_easier and waiter.stay_s >= failed.stay_s and _standing(fleet, tables, number + 0) <= quota:
+        has_no_more_rights = waiter.share_rank >= failed.share_rank and waiter.borrowers_only >= failed.borrowers_only
+        if (
+            is_no_easier
+            and has_no_more_rights
+            and waiter.stay_s >= failed.stay_s
+            and _standing(fleet, tables, number + 0) <= quota
+        ):
             _set_shortfall(fleet, waiter, _standing(fleet, tables, number + 0), slices_found, False)
 
 

@@ -25,7 +25,7 @@ def check_indexes(engine):
     assert (kept.quotas.in_excess, +kept.quotas.share_ranks) == (fresh.quotas.in_excess, +fresh.quotas.share_ranks)
     for job_id in state.jobs:
         ours, theirs = (one.fleet.standings[one.number_of[job_id]] for one in (state, fresh.state))
-        for field in ("unguaranteed", "has_excess", "share_rank", *["excess_from_slice"] * int(ours["has_excess"])):
+        for field in ("unguaranteed", "has_excess", "excess_from_slice", "share_rank"):
             assert ours[field] == theirs[field], f"the {field} of {job_id}"
 
     catch_up_on_bounds(fresh.state.fleet, state.now, len(state.topology.racks))
