@@ -10,7 +10,7 @@ import pytest
 from msgspec import Struct, structs
 from support.pictures import snapshot
 
-from rackfit.cluster import Job, load, save
+from rackfit.cluster import Job, Reservation, load, save
 from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.job import Spec, Specs
@@ -147,7 +147,9 @@ def test_an_entry_in_the_journal_keeps_every_field(tmp_path):
 def test_a_server_gets_every_field_of_a_job(serve):
     assert set(pb.Job.DESCRIPTOR.fields_by_name) == names(Job)
     client = serve(DOCUMENT)
-    told = client.place_batch(JOBS, queue=True)
-    assert [state.request for state in told] == JOBS
+    client.create_reservation(Reservation(id="r", tenant="t", names="r0n0", start=0, end="2100-01-01"))
+    jobs = [dataclasses.replace(job, tenant="t") if job.reservation else job for job in JOBS]
+    told = client.place_batch(jobs, queue=True)
+    assert [state.request for state in told] == jobs
     got = {record.id: plain(record.spec) for record in client.snapshot().records}
-    assert got == {job.id: plain(SPECS.of(job)) for job in JOBS}
+    assert got == {job.id: plain(SPECS.of(job)) for job in jobs}
