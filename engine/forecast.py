@@ -29,7 +29,7 @@ from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.refusal import job_named, may_name
 
-MOST_STEPS = 50_000  # instants, batches of events and tries to place a job, together
+_MOST_STEPS = 20_000  # instants, batches of events and tries to place a job, together
 _QUIET_AGEINGS = 100  # how often fair shares are brought up to date once nothing else is left to happen
 _AGEING_STRIDE = 0.01  # far ahead, they are brought up to date only after this part of the time so far
 _JOBS_AT_ONCE = 50
@@ -126,7 +126,7 @@ class _Future:
 
     def _step(self) -> None:
         self._steps += 1
-        if self._steps > MOST_STEPS:
+        if self._steps > _MOST_STEPS:
             raise _TooFarError
         self._pause()
 

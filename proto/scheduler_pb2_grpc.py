@@ -347,7 +347,7 @@ class SchedulerServicer:
 
     def GetExpectedStart(self, request, context):
         """Says when a waiting job should start, if jobs run for their duration_s and no more come. It takes up to
-        about 5 s. While two such calls are under way, others get RESOURCE_EXHAUSTED.
+        about 10 s. While two such calls are under way, others get RESOURCE_EXHAUSTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -15,7 +15,7 @@ from rackfit.service.keeper import Keeper
 from rackfit.service.limits import one_of
 from rackfit.service.refusals import ForbiddenError
 
-_MOST_S = 5
+_MOST_S = 10
 _AT_ONCE = 2
 _places = threading.Semaphore(_AT_ONCE)
 

@@ -1,5 +1,9 @@
+import json
+
 from support.pictures import snapshot
 
+from rackfit.cli import jobs
+from rackfit.cli.source import Source
 from rackfit.cluster import Job
 
 GANG = snapshot("aaaa", "aaaa", "b...", "xxx.", jobs={"b": {"movable": True}})
@@ -28,6 +32,17 @@ def test_a_server_makes_and_applies_its_pooling_plan(serve):
             assert event.nodes == ["r2n0", "r2n1", "r2n2", "r2n3"]
             break
     assert "pool of standbys" in client.place(Job(id="y", nodes=1)).reason
+
+
+def test_explain_on_a_file_gives_the_expected_start_or_why_there_is_none(write, capsys):
+    cluster = snapshot("aabb", jobs={"a": {"duration_s": 7200}}, now=0)
+    cluster["jobs"] += [{"id": "soon", "nodes": 2}, {"id": "all", "nodes": 4}]
+    source = Source(str(write(cluster)))
+    jobs.explain(source, "soon", False)
+    assert "It should start in 2 h, at 7,200 s; that may change" in capsys.readouterr().out
+    jobs.explain(source, "all", True)
+    start = json.loads(capsys.readouterr().out)["expected_start"]
+    assert start == {"at": None, "wait_s": None, "reason": 'it waits for 2 jobs of unknown length: "b", "soon"'}
 
 
 def test_simulate_and_sweep(rackfit, write, tmp_path):
