@@ -1,17 +1,30 @@
 """`rackfit tenants`, `configure`, `reserve` and `history`."""
 
-from support.pictures import snapshot
+import json
 
-from rackfit.cluster import Job
+import pytest
+from support.pictures import snapshot
+from typer.testing import CliRunner
+
+from rackfit.cli.app import app
+from rackfit.cluster import InputError, Job
 
 LATER = ("--start", "2100-01-01", "--end", "2100-01-02T04:00")
+
+
+def rackfit(*arguments):
+    """In this process, as a new one for each command would take most of the time."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    result.json = json.loads(result.stdout) if "--json" in arguments else None
+    return result
 
 
 def rows(result):
     return [" ".join(line.split()) for line in result.stdout.splitlines()]
 
 
-def test_on_a_server(rackfit, serve, write):
+def test_on_a_server(serve, write):
     client = serve(snapshot("....", "...."))
     server = f"grpc://{client.address}"
     changes = write("tenants:\n  lab: {limit_gpus: 64, weight: 3}\n  vision: {parent: lab, quota_gpus: {x: 8}}\n")
@@ -32,12 +45,14 @@ def test_on_a_server(rackfit, serve, write):
     assert rackfit("reserve", "cancel", server, "launch", "--json").json == {"cancelled": True}
 
 
-def test_on_a_file(rackfit, write):
+def test_on_a_file(write, tmp_path):
+    out = tmp_path / "next.yaml"
     shape = {"id": "launch", "tenant": "a", "shape": {"nodes": 4}, "start": 100, "end": 200}
     file = write(snapshot("a...", "....", tenants={"a": {"quota_gpus": {"x": 1024}}}, reservations=[shape]))
     assert rackfit("reserve", "list", file, "--json").json["reservations"][0]["names"] == "r1n[0-3]"
-    rackfit("reserve", "create", file, "firmware", "--names", "r0n0", "--end", 50, "--out", "next.yaml")
-    assert "a 0 1,024 x 0.0" in rows(rackfit("status", "next.yaml"))
-    assert rackfit("history", "next.yaml", "a", "--json").json["history"][0]["kind"] == "submitted"
+    rackfit("reserve", "create", file, "firmware", "--names", "r0n0", "--end", 50, "--out", out)
+    assert "a 0 1,024 x 0.0" in rows(rackfit("status", out))
+    assert rackfit("history", out, "a", "--json").json["history"][0]["kind"] == "submitted"
     wrong = write("tenants:\n  b: {weight: 2}\n  a: {parent: a}\n", "changes.yaml")
-    assert "changes.yaml: line 3: " in rackfit("configure", file, wrong, exits=2).stderr
+    with pytest.raises(InputError, match=r"changes\.yaml: line 3: .* cycle"):
+        rackfit("configure", file, wrong)

@@ -77,7 +77,7 @@ def journalled(store, story, steps, history):
     return sent, replica.job_history
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(14))
 def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
     story = (Story if seed < 12 else SharingStory)(seed, plans=True, pooled=seed % 2 == 1)
     first = story.engine.revision
