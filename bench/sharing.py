@@ -132,7 +132,7 @@ class Side:
 
 
 def sides(fill: float) -> tuple[Side, Side, dict[str, dict]]:
-    """Without and with sharing, and the tenants. Unless the fleet is full, the queue waits for a scarce sort of node."""
+    """Without and with sharing, and the tenants. Unless the fleet is full, the queue waits for scarce nodes."""
     document, random = document_of(generate(RACKS, fill=fill)), Random(0)
     for job in document["jobs"]:
         job |= some_terms(random)

@@ -38,7 +38,10 @@ def print_figures(figures: dict[str, Any]) -> None:
     types = ", ".join(f"{gpus:,} {name}" for name, gpus in figures["gpu_types"].items() if name)
     domains = " > ".join(f"{name} ({number:,})" for name, number in figures["domains"].items())
     stranded = figures["free_nodes"] - figures["spare_nodes"] - figures["slots"] * figures["slice"]
-    out = [f"{figures[f'{mark}_nodes']:,} {mark}" for mark in ("down", "drained") if figures[f"{mark}_nodes"]]
+    marks = ("down", "drained", "reserved")
+    out = [f"{figures[f'{mark}_nodes']:,} {mark}" for mark in marks if figures[f"{mark}_nodes"]]
+    if figures["reservations"]:
+        out.append(f"{count(figures['reservations'], 'reservation')} (see `rackfit reserve list`)")
     size = f"{count(figures['gpus'], 'GPU')} on {count(figures['nodes'] - figures['cpu_nodes'], 'node')}"
     if types:
         size += f" ({types})"

@@ -35,7 +35,7 @@ def moment(field: str, value: object) -> float:
         with suppress(ValueError):
             return checks.seconds(field, float(value))
         try:
-            value = datetime.fromisoformat(value)
+            value = datetime.fromisoformat(value.removesuffix(" UTC"))
         except ValueError:
             raise InputError(
                 f"{field} must be seconds since 1970, or a date such as 2027-01-15T08:00Z, not {quote(value)}", field

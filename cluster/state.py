@@ -168,6 +168,10 @@ class State:
         recent = {tenant: gpu_s for tenant, gpu_s in self._used.read(self.now).items() if gpu_s}
         return Usage(self.aged_at, self.decayed_gpu_s, recent)
 
+    def gpus_by_tenant(self) -> dict[str, int]:
+        """What each one's own jobs are charged for now. It is kept only under fair shares."""
+        return self._used.gpus()
+
     def charged_gpus(self, record: Record) -> int:
         """What it holds; or if it is exclusive, all that the racks have which it shuts."""
         held = record.held

@@ -12,7 +12,7 @@ from rackfit.cluster.kernel.tables import DRAINED, IDLE, STATED
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.resources import ONE, PODS
 from rackfit.cluster.state import State
-from rackfit.cluster.tenants import UNLISTED
+from rackfit.cluster.tenants import UNLISTED, lineage
 
 
 def slots_by_rack(state: State, size: int) -> Int64s:
@@ -77,8 +77,8 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
     used: dict[str, int] = {}
     for record in state.jobs.values():
         jobs[record.status] = jobs.get(record.status, 0) + 1
-        if record.spec.tenant:
-            used[record.spec.tenant] = used.get(record.spec.tenant, 0) + state.held_gpus(record)
+        for tenant, _ in lineage(settings.tenants, record.spec.tenant) if record.spec.tenant else ():
+            used[tenant] = used.get(tenant, 0) + state.charged_gpus(record)
     lent = state.lent_gpu_s()
     gpus_by_type = dict.fromkeys(topology.gpu_types, 0)
     for (gpu_type, gpus), count in topology.hardware.items():
@@ -111,5 +111,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
             }
             for tenant in sorted({*used, *lent, *settings.tenants})
         },
+        "reservations": len(state.reservations),
+        "reserved_nodes": sum(len(one.nodes) for one in state.calendar.bookings[: state.calendar.begun(state.now)]),
         "revision": state.revision,
     }

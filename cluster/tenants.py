@@ -49,10 +49,12 @@ def heirs_of(tenants: Tenants) -> dict[str, dict[str, Quota]]:
     """By tenant that has a quota: the nearest tenants under it that have one too, with theirs."""
     heirs: dict[str, dict[str, Quota]] = defaultdict(dict)
     for name, tenant in tenants.items():
-        if tenant.quota_gpus is not None and tenant.parent is not None:
-            above = (one for one, its in lineage(tenants, tenant.parent) if its.quota_gpus is not None)
-            if (nearest := next(above, None)) is not None:
-                heirs[nearest][name] = tenant.quota_gpus
+        if tenant.quota_gpus is not None:
+            above = tenant.parent
+            while above is not None and tenants[above].quota_gpus is None:
+                above = tenants[above].parent
+            if above is not None:
+                heirs[above][name] = tenant.quota_gpus
     return heirs
 
 
@@ -77,19 +79,20 @@ def checked_tenant(fields: Mapping[str, Any]) -> Tenant:
     return tenant
 
 
-def checked_tree(tenants: Tenants) -> dict[str, Tenant]:
-    """Without the tenants that have nothing to say."""
-    parents = {tenant.parent for tenant in tenants.values()}
-    listed = {name: tenant for name, tenant in tenants.items() if name in parents or tenant != UNLISTED}
-    if len(listed) > MAX_TENANTS:
-        raise InputError(f"tenants: there are {len(listed):,}, and the limit is {MAX_TENANTS:,}", "tenants")
-    for name, tenant in listed.items():
-        if tenant.parent is not None and (problem := _problem_with_parents(listed, name)):
+def check_tree(tenants: Tenants, before: Tenants | None = None) -> None:
+    """If the tenants differ from sound ones `before` only in their figures, only the quotas concerned are added up."""
+    if len(tenants) > MAX_TENANTS:
+        raise InputError(f"tenants: there are {len(tenants):,}, and the limit is {MAX_TENANTS:,}", "tenants")
+    before = before if before and before.keys() <= tenants.keys() else {}
+    changed = [name for name, tenant in tenants.items() if tenant is not before.get(name)]
+    has_moved = any(name in before and before[name].parent != tenants[name].parent for name in changed)
+    for name in tenants if has_moved else changed:
+        if tenants[name].parent is not None and (problem := _problem_with_parents(tenants, name)):
             raise InputError(f"tenant {quote(name)}: {problem}", "tenants", name, "parent")
-    for name, heirs in heirs_of(listed).items():
-        if problem := _problem_with_heirs(listed[name].quota_gpus or 0, heirs):
+    concerned = tenants.keys() if has_moved else {above for name in changed for above, _ in lineage(tenants, name)}
+    for name, heirs in heirs_of(tenants).items():
+        if name in concerned and (problem := _problem_with_heirs(tenants[name].quota_gpus or 0, heirs)):
             raise InputError(f"tenant {quote(name)}: {problem}", "tenants", name, "quota_gpus")
-    return listed
 
 
 def _problem_with_parents(tenants: Tenants, name: str) -> str:

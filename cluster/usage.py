@@ -27,5 +27,8 @@ class Meter:
     def read(self, now: float) -> dict[str, float]:
         return {tenant: gpu_s + gpus * (now - since) for tenant, (gpu_s, gpus, since) in self._readings.items()}
 
+    def gpus(self) -> dict[str, int]:
+        return {tenant: gpus for tenant, (_, gpus, _) in self._readings.items() if gpus}
+
     def reset(self, now: float) -> None:
         self._readings = {tenant: (0.0, gpus, now) for tenant, (_, gpus, _) in self._readings.items() if gpus}

@@ -280,6 +280,16 @@ def reconfigure(engine: Engine, settings: Settings) -> None:
     configuration.change(engine._ledger, settings)
 
 
+def replace_reservations(engine: Engine, cancelled: Iterable[str], made: Iterable[Reservation]) -> None:
+    """No waiting job gets their nodes in between."""
+    ledger = engine._ledger
+    for reservation_id in cancelled:
+        bookings.end(ledger, reservation_id)
+    for reservation in made:
+        bookings.create(ledger, reservation)
+    schedule(ledger)
+
+
 def with_standbys(cluster: Cluster) -> Cluster:
     """The cluster with its pools filled as an engine would first fill them, and nothing else changed."""
     if not cluster.settings.spares.pooled or cluster.pools:

@@ -22,8 +22,10 @@ from rackfit.heuristics.victims import Preemption, cheapest_victims
 
 def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     """The head of the queue, if this job must leave room for it."""
-    head = ledger.queue.head()
-    return None if head is None or head.id == job_id or spec.priority > head.spec.priority else head
+    head, ranks = ledger.queue.head(), ledger.quotas.share_ranks
+    if head is None or head.id == job_id:
+        return None
+    return None if (spec.priority, ranks[head.spec.tenant]) > (head.spec.priority, ranks[spec.tenant]) else head
 
 
 def is_gathering_for(ledger: Ledger, job_id: str) -> bool:

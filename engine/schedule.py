@@ -48,4 +48,5 @@ def _run_queue(ledger: Ledger) -> None:
         elif isinstance(decision := decide(ledger, record), Decision):
             start(ledger, record, decision)
         else:
-            queue.list.note_failure(record.id, decision, turn.head, for_alike=True)
+            for_any_tenant = ledger.quotas.has_most_rights(record.spec)
+            queue.list.note_failure(record.id, decision, turn.head, for_alike=True, for_any_tenant=for_any_tenant)

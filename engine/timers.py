@@ -7,6 +7,7 @@ from rackfit.engine import handovers, nodes, plans
 from rackfit.engine.events import UsageAged
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.sharing import fair_share
+from rackfit.engine.sharing.rebalancing import rebalance
 
 
 def next_deadline(ledger: Ledger) -> float:
@@ -16,7 +17,7 @@ def next_deadline(ledger: Ledger) -> float:
         ledger.plan_resumes_at,
         ledger.agenda.next_time(),
         fair_share.next_ageing(ledger.state)
-        if ledger.queue.queued and ledger.state.fleet.totals["claims"].item()
+        if ledger.queue.list and ledger.state.fleet.totals["claims"].item()
         else math.inf,
         ledger.pools_sized_until if ledger.pools_sized_until > -math.inf else math.inf,
         ledger.job_timers[0][0] if ledger.job_timers else math.inf,
@@ -32,6 +33,7 @@ def advance(ledger: Ledger, now: float) -> None:
     if fair_share.next_ageing(state) <= now:
         ledger.commit([UsageAged(ledger.generation, now, fair_share.aged(state))])
         ledger.rank_tenants()
+        rebalance(ledger)
     while ledger.node_timers and ledger.node_timers[0][0] <= now:
         nodes.let_back(ledger, *heapq.heappop(ledger.node_timers))
     while ledger.job_timers and ledger.job_timers[0][0] <= now:

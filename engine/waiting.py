@@ -35,6 +35,8 @@ from rackfit.heuristics.policy import QueueOrder
 from rackfit.heuristics.repair import failed_ranks, may_change_home, rights_in_repair
 from rackfit.heuristics.roles.outline import Outline, outline_of, outline_of_growth
 
+_RANK = -3  # where a key of the queue has the rank of the job's tenant
+
 
 def stay_s(spec: Spec) -> float:
     """For how long the job would be in the way on gathered room."""
@@ -63,7 +65,6 @@ def _asking(state: State, record: Record, nodes: int, size: int, shared_gpus: in
     return alike, Waiter(
         seen_at=-1,
         vain_since=0,
-        vain_owners=0,
         short=0,
         piece=size,
         quota=NO_QUOTA,
@@ -142,6 +143,10 @@ class Queue:
         """How many have no nodes at all."""
         return len(self.list) - len(self._growing)
 
+    def growing(self) -> list[Record]:
+        """In order."""
+        return [self.list.record_at(bisect_left(self.list.keys, key)) for key in self._growing]
+
     def add(self, record: Record) -> None:
         key, terms = self._key_of(record), self._quotas.terms_of(record.spec)
         if record.held:
@@ -150,9 +155,9 @@ class Queue:
             insort(self._growing, key)
         else:
             alike, waiter = _asking_to_start(self._state, record)
-            waiter.share_rank = key[-2] if self._state.settings.half_life_s else math.inf
             if not self._head or key < self.list.key_of[self._head.id]:
                 self._look_for_head(key)
+        waiter.share_rank = key[_RANK] if self._state.settings.half_life_s else math.inf
         if terms.account or terms.limit:
             held, spec = record.held, record.spec
             waiter.gpus = gpus_of_next_slice(self._state, spec, held) if held else terms.least_gpus
@@ -164,17 +169,22 @@ class Queue:
         self.list.add(record, key, alike, waiter)
 
     def _key_of(self, record: Record) -> Key:
-        return *self._order(record), self._quotas.share_ranks[record.spec.tenant], record.order
+        rank = self._quotas.share_ranks[record.spec.tenant]
+        return *self._order(record), rank, bool(record.held), record.order
 
     def shares_changed(self) -> None:
         ranks, jobs = self._quotas.share_ranks, self._state.jobs
         growing = set(self._growing)
         old = self.list.key_of
-        new = {job_id: (*key[:-2], ranks[jobs[job_id].spec.tenant], key[-1]) for job_id, key in old.items()}
+        new = {
+            job_id: (*key[:_RANK], ranks[jobs[job_id].spec.tenant], *key[_RANK + 1 :]) for job_id, key in old.items()
+        }
         self._growing = sorted(new[job_id] for job_id, key in old.items() if key in growing) if growing else []
         self.list.reorder(new)
         if self._state.settings.half_life_s:
-            self.list.set_share_ranks([key[-2] for key in self.list.keys])
+            self.list.set_share_ranks([key[_RANK] for key in self.list.keys])
+        if self._state.gathering:  # others may now come before the head
+            recount_nodes(self._state.fleet, self._state.gathering.nodes, True)
         self._look_for_head(())
 
     def remove(self, job_id: str) -> None:

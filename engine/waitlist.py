@@ -7,27 +7,29 @@ which sleepers the latest changes could have helped.
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from functools import cache
 from typing import Generic, TypeVar
 
 import numpy as np
 from pyroaring import BitMap
 
 from rackfit.cluster import filters
-from rackfit.cluster.arrays import Bools, Int32s, Int64s, extended
+from rackfit.cluster.arrays import Int32s, Int64s, extended
 from rackfit.cluster.job import PodNeeds
 from rackfit.cluster.kernel.rows import new_table, with_room_for, write_row
 from rackfit.cluster.kernel.tables import NO_JOB
+from rackfit.cluster.racks import Labels
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.engine.sharing.budgets import Budgets
 from rackfit.heuristics.kernel import waking
-from rackfit.heuristics.kernel.waking import NO_FILTER, Turn, Unreserved, Waiter
+from rackfit.heuristics.kernel.waking import ALL_RACKS, NO_FILTER, RACK_BITS, SORTS_OF_RIGHTS, Turn, Unreserved, Waiter
 from rackfit.heuristics.victims import Shortfall
 
 Key = tuple[float, ...]  # the lower goes first. It ends with the job's `order`, so no two are equal.
 K = TypeVar("K", bound=Hashable)
 
-_NOT_KNOWN: Bools = np.empty(0, np.bool_)
+_NOT_KNOWN: Int64s = np.empty(0, np.int64)
 _NONE_RESERVED = Unreserved(*filters.NO_FILTER, *filters.NO_FILTER)
 
 
@@ -76,7 +78,8 @@ class Waitlist:
         self._order: Int32s = np.zeros(64, np.int32)  # job numbers; it goes with `keys`
         self.waiters = new_table(Waiter, 64)
         self.alikes, self._filters = _Numbering[Hashable](), _Numbering[PodNeeds]()
-        self._in_vain: Int32s = np.zeros(64, np.int32)
+        self._in_vain = np.zeros((64, SORTS_OF_RIGHTS), np.int32)
+        self._improved_at, self._owners_noted_at = np.zeros(1, np.int64), -1
         self._hits, self._hits_at = _NOT_KNOWN, -1
 
     def __len__(self) -> int:
@@ -95,7 +98,8 @@ class Waitlist:
         self.waiters = with_room_for(self.waiters, number + 1)
         write_row(self.waiters, number, waiter)
         if count + 1 >= len(self._order):
-            self._order, self._in_vain = extended(self._order, 2 * count), np.zeros(2 * count, np.int32)
+            self._order = extended(self._order, 2 * count)
+            self._in_vain = np.zeros((2 * count, SORTS_OF_RIGHTS), np.int32)
         self._order[index + 1 : count + 1] = self._order[index:count]
         self._order[index] = number
         self.keys.insert(index, key)
@@ -142,6 +146,11 @@ class Waitlist:
         end = len(self.keys) if before is None else bisect_left(self.keys, before)
         if self._filters.number_of and self._hits_at != fleet.totals["helpful_at"].item():
             self._hits = _NOT_KNOWN
+        if self._budgets.owners and self._owners_noted_at != self._state.clock:
+            if self._budgets.owners >= len(self._improved_at):
+                self._improved_at = extended(self._improved_at, 2 * self._budgets.owners)
+            waking.note_owners(fleet, self._improved_at, self._owners_noted_at)
+            self._owners_noted_at = self._state.clock
         while index < end:
             index, is_settled = waking.next_due(fleet, self._tables(), self._unreserved(), turn, index, end)
             if is_settled:
@@ -149,15 +158,23 @@ class Waitlist:
             self._find_hits()
         return self.record_at(index) if index < end else None
 
-    def note_failure(self, job_id: str, shortfall: Shortfall, head: int = NO_JOB, *, for_alike: bool = False) -> None:
+    def note_failure(
+        self,
+        job_id: str,
+        shortfall: Shortfall,
+        head: int = NO_JOB,
+        *,
+        for_alike: bool = False,
+        for_any_tenant: bool = False,
+    ) -> None:
         """Put the job to sleep; and with `for_alike`, those behind it that are no easier to fit."""
         index = bisect_left(self.keys, self.key_of[job_id])
         end = len(self.keys) if for_alike and self.alikes.uses[self.alike_of[job_id]] > 1 else index + 1
-        waking.note_failure(self._state.fleet, self._tables(), index, end, head, *shortfall)
+        waking.note_failure(self._state.fleet, self._tables(), index, end, head, for_any_tenant, *shortfall)
 
     def _tables(self) -> waking.WaitTables:
         in_vain = self._in_vain[: self.alikes.end]
-        return waking.WaitTables(self.waiters, self._order, self._hits, in_vain, self._budgets.table)
+        return waking.WaitTables(self.waiters, self._order, self._hits, in_vain, self._improved_at, self._budgets.table)
 
     def _unreserved(self) -> Unreserved:
         state, calendar = self._state, self._state.calendar
@@ -169,7 +186,15 @@ class Waitlist:
     def _find_hits(self) -> None:
         state = self._state
         nodes = as_bitmap(state.topology.nodes_in(state.improved_racks()))
-        self._hits, self._hits_at = np.ones(self._filters.end, np.bool_), state.fleet.totals["helpful_at"].item()
-        self._hits[[number for pod, number in self._filters.number_of.items() if not allows_any(state, pod, nodes)]] = (
-            False
-        )
+        self._hits, self._hits_at = np.full(self._filters.end, ALL_RACKS), state.fleet.totals["helpful_at"].item()
+
+        @cache
+        def racks_matching(selector: Labels) -> int:
+            matching = np.frombuffer(state.labels().matching(selector, nodes).to_array(), np.int32)
+            return int(np.bitwise_or.reduce(np.int64(1) << state.topology.rack_of[matching] % RACK_BITS))
+
+        for pod, number in self._filters.number_of.items():
+            if not allows_any(state, pod, nodes):
+                self._hits[number] = 0
+            elif pod.selector:
+                self._hits[number] = racks_matching(pod.selector)

@@ -19,7 +19,10 @@ from rackfit.heuristics.victims import Preemption, Shortfall, cheapest_victims
 
 class QueueOrder(Protocol):
     def __call__(self, record: Record, /) -> tuple[float, ...]:
-        """The lower goes first, and among equals the older. A record that has nodes is waiting to grow."""
+        """The lower goes first. Ties go by fair share, then to queued jobs, and then to the older.
+
+        A record that has nodes is waiting to grow.
+        """
 
 
 class Placement(Protocol):
@@ -42,8 +45,7 @@ class VictimChoice(Protocol):
 
 
 def by_priority(record: Record) -> tuple[float, ...]:
-    """Among equal priorities, queued jobs come before those that wait to grow."""
-    return -record.spec.priority, record.held is not None
+    return (-record.spec.priority,)
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from rackfit.cluster import Cluster, InputError, Reservation
 from rackfit.cluster.errors import shortened
 from rackfit.cluster.formats.settings_reader import changed_settings
 from rackfit.cluster.settings import Settings
-from rackfit.cluster.tenants import UNLISTED, checked_tree
+from rackfit.cluster.tenants import check_tree
 from rackfit.engine import Engine
-from rackfit.engine.api import reconfigure
+from rackfit.engine.api import reconfigure, replace_reservations
 
 Parts = dict[str, Any]  # by keys such as "spares", "timing.kill_s" and "tenants.vision"
 
@@ -36,6 +36,7 @@ def _with_parts(settings: Settings, parts: Parts) -> Settings:
     def under(prefix: str) -> Parts:
         return {key.removeprefix(prefix): value for key, value in parts.items() if key.startswith(prefix)}
 
+    check_tree(tenants := under("tenants."))
     return dataclasses.replace(
         settings,
         spares=parts["spares"],
@@ -43,7 +44,7 @@ def _with_parts(settings: Settings, parts: Parts) -> Settings:
         remedies=parts["remedies"],
         timing=dataclasses.replace(settings.timing, **under("timing.")),
         planning=dataclasses.replace(settings.planning, **under("planning.")),
-        tenants=checked_tree(under("tenants.")),
+        tenants=tenants,
     )
 
 
@@ -130,10 +131,6 @@ class SettingsFile:
             if said.get(key) != _digest(wanted.get(key)):
                 said.pop(key, None)
                 parts[key] = wanted.get(key)
-        # A parent that states nothing is listed only while it has children, which may now come from the other side.
-        for name, tenant in (*old.tenants.items(), *self.settings.tenants.items()):
-            if tenant == UNLISTED and parts.get(f"tenants.{name}") is None:
-                parts[f"tenants.{name}"] = tenant
         try:
             merged = _with_parts(old, {key: part for key, part in parts.items() if part is not None})
         except InputError as error:  # the file is right by itself, so its reader would not see why
@@ -152,8 +149,5 @@ def overridden(settings: Settings) -> list[str]:
 
 def _carry_out(engine: Engine, settings: Settings, cancelled: list[str], made: list[Reservation]) -> None:
     reconfigure(engine, settings)
-    for reservation_id in cancelled:
-        engine.cancel_reservation(reservation_id)
-    for reservation in made:
-        engine.create_reservation(reservation)
+    replace_reservations(engine, cancelled, made)
     engine.advance(engine.now)

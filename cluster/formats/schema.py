@@ -334,7 +334,7 @@ class PlanFile(TypedDict, total=False):
 @strict_keys
 class Snapshot(TypedDict, total=False):
     version: int
-    now: float
+    now: Any  # seconds, or a date
     revision: int
     levels: list[str]
     gpus_per_node: int

@@ -1,7 +1,7 @@
 """The settings in a snapshot, and changes to them in the same words."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from rackfit.cluster import checks
@@ -20,7 +20,7 @@ from rackfit.cluster.settings import (
     checked_planning,
     default_slice,
 )
-from rackfit.cluster.tenants import Tenant, checked_tenant, checked_tree
+from rackfit.cluster.tenants import Tenant, check_tree, checked_tenant
 from rackfit.cluster.topology import Topology
 
 
@@ -48,13 +48,12 @@ def read_settings(snapshot: Snapshot, topology: Topology, gpus: int, spares: Spa
 def changed_settings(old: Settings, topology: Topology, document: Mapping[str, Any]) -> Settings:
     """Each tenant named is replaced, as are `spares` and `fair_share`. In `timing` and `planning`, each key is."""
     change = validated(SettingsChange, dict(document))
-    kept = {name: tenant for name, tenant in old.tenants.items() if name not in change.get("remove_tenants", ())}
     return dataclasses.replace(
         old,
         spares=_spares(change["spares"], topology) if "spares" in change else old.spares,
         timing=_timing(old.timing, change.get("timing", {})),
         planning=_planning(old.planning, change.get("planning", {})),
-        tenants=_tenants(kept, change.get("tenants", {})),
+        tenants=_tenants(old.tenants, change.get("tenants", {}), set(change.get("remove_tenants", ()))),
         half_life_s=_half_life_s(change["fair_share"]) if "fair_share" in change else old.half_life_s,
     )
 
@@ -78,12 +77,17 @@ def _half_life_s(entry: Mapping[str, Any]) -> float:
         return checks.seconds("half_life_s", entry["half_life_s"])
 
 
-def _tenants(old: Mapping[str, Tenant], entries: Mapping[str, Mapping[str, Any]]) -> dict[str, Tenant]:
-    tenants = dict(old)
+def _tenants(
+    before: Mapping[str, Tenant], entries: Mapping[str, Mapping[str, Any]], removed: Collection[str] = ()
+) -> dict[str, Tenant]:
+    """An entry that only says what a tenant has borrowed does not list it."""
+    tenants = {name: tenant for name, tenant in before.items() if name not in removed}
     for name, entry in entries.items():
         with inside(f"tenant {quote(name)}", "tenants", name):
-            tenants[name] = checked_tenant({key: value for key, value in entry.items() if key != "lent_gpu_s"})
-    return checked_tree(tenants)
+            if entry.keys() != {"lent_gpu_s"}:
+                tenants[name] = checked_tenant({key: value for key, value in entry.items() if key != "lent_gpu_s"})
+    check_tree(tenants, before)
+    return tenants
 
 
 def _spares(entry: SparesEntry, topology: Topology) -> Spares:

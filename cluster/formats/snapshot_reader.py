@@ -17,7 +17,7 @@ from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES, MAX_RESERVATIONS
 from rackfit.cluster.racks import Nodes, default_levels
 from rackfit.cluster.record import Flaps, Gathering
-from rackfit.cluster.reservations import Reservation, checked_reservation
+from rackfit.cluster.reservations import Reservation, checked_reservation, moment
 from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE, Settings, Spares
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.state import Cluster
@@ -38,7 +38,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     settings = read_settings(snapshot, topology, gpus, spares)
     jobs = snapshot.get("jobs", [])
     if "now" in snapshot:
-        now = snapshot["now"]
+        now = moment("now", snapshot["now"])
     elif now is None:
         now = max((max(job.get("started_at", 0), job.get("checkpoint_at", 0)) for job in jobs), default=0)
     now = checks.seconds("now", now)

@@ -20,7 +20,7 @@ from rackfit.cluster.resources import quantities_of
 from rackfit.cluster.settings import REMEDIES, Planning, Spares, Timing
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster
-from rackfit.cluster.tenants import UNLISTED, Tenant
+from rackfit.cluster.tenants import Tenant
 from rackfit.cluster.topology import Topology
 
 
@@ -63,8 +63,7 @@ def _document(cluster: Cluster) -> dict[str, Any]:
         planning=_unusual(settings.planning),
         defaults=_job_fields(topology, settings.defaults),
         tenants={
-            name: _unusual(tenants.get(name, UNLISTED)) | _present(lent_gpu_s=lent.get(name))
-            for name in sorted({*tenants, *lent})
+            name: _tenant(tenants.get(name)) | _present(lent_gpu_s=lent.get(name)) for name in sorted({*tenants, *lent})
         },
         fair_share=_present(half_life_s=settings.half_life_s or None),
         usage=_present(**cluster.usage._asdict()) if settings.half_life_s else None,
@@ -107,6 +106,11 @@ def _pools(cluster: Cluster) -> list[dict[str, Any]]:
         pool._asdict() | {"path": list(pool.path), "wanted": cluster.pools.get(pool, 0), "held": held[pool]}
         for pool in sorted(held)
     ]
+
+
+def _tenant(tenant: Tenant | None) -> dict[str, Any]:
+    """One that is listed always states something."""
+    return (_unusual(tenant) or {"weight": tenant.weight}) if tenant else {}
 
 
 def _unusual(settings: Timing | Planning | Tenant) -> dict[str, Any]:

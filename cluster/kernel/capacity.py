@@ -77,6 +77,7 @@ class Outlook(NamedTuple):
     share_rank: float = math.inf  # at its own priority, the extra slices of tenants of a higher rank give way
     takes_nodes_back: bool = False  # at its own priority, so do the jobs marked `took_its_nodes`
     only_lesser: bool = False  # of all those, only borrowers, extra slices and a tenant's excess give way
+    only_extra_slices: bool = False  # and of these, only the second
     most_grace_s: float = math.inf  # and none that has more grace
     everybody: bool = False  # all jobs leave in the end: for finding the room that will be free soonest
     spared: int = NO_JOB  # this one stays, whatever the rest says
@@ -100,7 +101,7 @@ def _gives_way_between_tenants(fleet: Fleet, outlook: Outlook, claim: ClaimRow) 
     job, standing, is_extra = fleet.jobs[claim.job], fleet.standings[claim.job], _is_extra(fleet, claim)
     start = standing.excess_from_slice
     in_excess = standing.has_excess and (start == WHOLE_JOB or (is_extra and claim.slice >= start))
-    if outlook.only_lesser and not (in_excess or is_extra or job.borrower):
+    if outlook.only_lesser and not is_extra and (outlook.only_extra_slices or not (in_excess or job.borrower)):
         return False
     is_of_another_quota = standing.owner != NO_OWNER and standing.owner != outlook.owner
     if in_excess and is_of_another_quota and outlook.quota == WITHIN_QUOTA:

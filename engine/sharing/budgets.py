@@ -73,6 +73,11 @@ class Budgets:
         self._accounts: dict[str, dict[tuple[str | None, bool], Account]] = {}  # by tenant, then type and `is_group`
         self._limits: dict[str, Budget] = {}
 
+    @property
+    def owners(self) -> int:
+        """The highest `Account.owner` so far."""
+        return len(self._accounts)
+
     def holder_of(self, tenant: str | None) -> str | None:
         """The tenant or the nearest above it that has a quota."""
         found = lineage(self._tenants, tenant) if tenant is not None else ()

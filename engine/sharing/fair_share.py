@@ -5,10 +5,10 @@ Use counts for half as much after each half-life. Ranks change only when it is *
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from rackfit.cluster.state import State
-from rackfit.cluster.tenants import Tenants, lineage
+from rackfit.cluster.tenants import UNLISTED, Tenants, lineage
 
 _FORGOTTEN_GPU_S = 1e-3
 
@@ -52,3 +52,24 @@ def ranks(tenants: Tenants, decayed_gpu_s: Mapping[str, float]) -> Counter[str]:
     paths = {tenant: served(tenant) for tenant in {*tenants, *decayed_gpu_s}}
     rank_of = {path: rank for rank, path in enumerate(sorted({(), *paths.values()}))}
     return Counter({tenant: rank_of[path] for tenant, path in paths.items()})
+
+
+class Shares:
+    """The parts of the cluster that are due by weight, among the tenants that are using it or want to."""
+
+    def __init__(self, tenants: Tenants, active: Collection[str]) -> None:
+        self._tenants, self.active = tenants, with_descendants(tenants, dict.fromkeys(active, 1)).keys()
+        self._weights = dict[str | None, float]()  # by parent
+        for name in sorted(self.active):
+            its = tenants.get(name, UNLISTED)
+            self._weights[its.parent] = self._weights.get(its.parent, 0) + its.weight
+        for parent in self._weights.keys() & active:
+            self._weights[parent] += 1  # for its own jobs
+
+    def of(self, tenant: str) -> float:
+        """With all under it."""
+        parts = (one.weight / self._weights[one.parent] for _, one in lineage(self._tenants, tenant))
+        return math.prod(parts) if tenant in self.active else 0.0
+
+    def of_own_jobs(self, tenant: str) -> float:
+        return self.of(tenant) / self._weights.get(tenant, 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rackfit.cluster.state import Cluster
 from rackfit.cluster.tenants import UNLISTED, Quota, lineage
-from rackfit.engine.sharing.fair_share import with_descendants
+from rackfit.engine.sharing.fair_share import Shares, with_descendants
 from rackfit.engine.tallies import Tally
 
 
@@ -47,24 +47,17 @@ def tenant_states(cluster: Cluster, tallies: Mapping[str, Tally]) -> list[Tenant
             oldest[tenant] = min(oldest.get(tenant, math.inf), record.submitted_at)
     own_use = cluster.usage.decayed_gpu_s or gpus
     use, all_use = with_descendants(tenants, own_use), sum(own_use.values()) or 1
-    active = with_descendants(tenants, dict.fromkeys({*own_use, *running, *queued}, 1))
-    weights = dict[str | None, float]()  # by parent
-    for name in sorted(active):
-        its = tenants.get(name, UNLISTED)
-        weights[its.parent] = weights.get(its.parent, 0) + its.weight
-    for parent in weights.keys() & {*own_use, *running, *queued}:
-        weights[parent] += 1  # for its own jobs
+    shares = Shares(tenants, {*own_use, *running, *queued})
     states = {}
-    for name in {*tenants, *active, *cluster.lent_gpu_s, *tallies}:
+    for name in {*tenants, *shares.active, *cluster.lent_gpu_s, *tallies}:
         its = tenants.get(name, UNLISTED)
-        parts = (one.weight / weights[one.parent] for _, one in lineage(tenants, name))
         states[name] = TenantState(
             name=name,
             parent=its.parent,
             quota_gpus=dict(its.quota_gpus) if isinstance(its.quota_gpus, dict) else its.quota_gpus,
             limit_gpus=its.limit_gpus,
             weight=its.weight,
-            share=math.prod(parts) if name in active else 0.0,
+            share=shares.of(name),
             used_share=use.get(name, 0) / all_use,
         )
     for tenant in states:

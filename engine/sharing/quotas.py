@@ -71,6 +71,7 @@ class Quotas:
         self._entries: dict[str, _Entries] = {}  # of the jobs that a quota, a limit or fair shares bear on
         self._elastic: set[str] = set()  # those of them that have extra slices
         self.in_excess: set[str] = set()
+        self._jobs_in_excess = Counter[int]()  # by owner
         self._terms: dict[Hashable, Terms] = {}
         self._could_fit: dict[Hashable, tuple[Spec, bool]] = {}  # for all that wait, and perhaps others
         # The state may have rows that were written under other settings.
@@ -106,6 +107,12 @@ class Quotas:
         if _is_unguaranteed(entries) if entries else account.unguaranteed(_keys_of(record)[0]):
             return UNGUARANTEED
         return WITHIN_QUOTA if account.has_room_for(terms.least_gpus) else OVER_QUOTA
+
+    def has_most_rights(self, spec: Spec) -> bool:
+        """Whether, if it is within its quota, it may take all that an equal of any other tenant may."""
+        account = self.terms_of(spec).account
+        may_share_a_quota = self._elastic and self._state.settings.half_life_s  # with a tenant whose slices yield
+        return bool(account and not self._jobs_in_excess[account.owner] and not may_share_a_quota)
 
     @contextmanager
     def lined_up(self, record: Record) -> Iterator[None]:
@@ -159,8 +166,7 @@ class Quotas:
         if self.share_ranks == before:
             return False
         # Whoever has overtaken these jobs' tenants must be woken, so their rows count as changed in any case.
-        self._written.update(dict.fromkeys(self._elastic, Standing(NO_OWNER)))
-        self._write_standings(self._elastic)
+        self._write_standings(self._elastic, even_if_same=True)
         return True
 
     def _enter(self, records: Iterable[Record], ended: Iterable[Record]) -> set[str]:
@@ -214,13 +220,18 @@ class Quotas:
             self._could_fit[key] = spec, could_ever_fit(self._state, spec)
         return self._could_fit[key][1]
 
-    def _write_standings(self, ids: Iterable[str]) -> None:
+    def _write_standings(self, ids: Iterable[str], even_if_same: bool = False) -> None:
         state, rows = self._state, []
         for job_id in list(ids):
             entries, number = self._entries.get(job_id), state.number_of.get(job_id)
             row = self._standing(number, entries) if entries and number else Standing(number or 0)
-            if number and row != self._written.get(job_id):
+            old = self._written.get(job_id)
+            if number and (even_if_same or row != old):
                 rows.append(row)
+            if job_id in self.in_excess and old:
+                self._jobs_in_excess[old.owner] -= 1
+            if row.has_excess:
+                self._jobs_in_excess[row.owner] += 1
             if entries:
                 self._written[job_id] = row
             else:

@@ -38,10 +38,13 @@ def tightest_rack(fleet: Fleet, request: Request, outlook: Outlook, racks: Int64
         return NO_RACK
     best, best_tightness, step = NO_RACK, _LOOSER_THAN_ANY, request.spares + 1
     least_idle = wanted if outlook.kind == NOW else 0
-    goes_by_glance = is_usual(fleet, request, outlook) and len(request.allowed_in) == 0
+    goes_by_glance, allowed_in = is_usual(fleet, request, outlook), request.allowed_in
     for number in racks:
         glance = fleet.glances[number]
-        if glance.idle_nodes < least_idle or (goes_by_glance and glance.usual_room * step >= best_tightness):
+        if glance.idle_nodes < least_idle or (len(allowed_in) and allowed_in[number] == 0):
+            continue
+        is_whole = len(allowed_in) == 0 or allowed_in[number] == fleet.racks[number].width
+        if goes_by_glance and glance.usual_room * step >= best_tightness and is_whole:
             continue
         room, open_nodes = room_in(fleet, request, outlook, number)
         tightness = _tightness(request, room, open_nodes)

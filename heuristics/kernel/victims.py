@@ -102,6 +102,9 @@ def _line_up(problem: Problem, end_domain: int, piece: int, horizon: int) -> Non
                 keys[rack - first_domain] = (
                     _least_price(problem, rack, piece, horizon, most_slices) if able else math.inf
                 )
+        allowed_in = problem.request.allowed_in[first_domain:end_domain]
+        for i in range(len(allowed_in)):
+            keys[i] = keys[i] if allowed_in[i] else math.inf
     else:  # bounds are by rack, and say little of a larger domain
         keys[: end_domain - first_domain] = _MAY_HAVE_ROOM
     for rack in search.visited[: progress.visited]:

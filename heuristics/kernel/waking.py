@@ -10,7 +10,7 @@ Waking a job in vain only costs time, but one that could fit must never sleep on
 import math
 from typing import NamedTuple
 
-from rackfit.cluster.arrays import Bools, Int32s
+from rackfit.cluster.arrays import Bools, Int32Grid, Int32s, Int64s
 from rackfit.cluster.kernel.capacity import (
     NO_QUOTA,
     NOW,
@@ -25,12 +25,14 @@ from rackfit.cluster.kernel.capacity import (
 from rackfit.cluster.kernel.compiling import compiled, inlined, inner
 from rackfit.cluster.kernel.rows import Int8, Int32, Row, Table
 from rackfit.cluster.kernel.tables import FOR_QUEUE_HEAD, NO_CLAIM, NO_JOB, NO_NODE, NO_OWNER, Fleet
-from rackfit.heuristics.kernel.bounds import owner_bit, room_at_most
+from rackfit.heuristics.kernel.bounds import room_at_most
 from rackfit.heuristics.kernel.budgets import NO_BUDGET, BudgetRow, all_have_room, any_has_room, has_room
 
 NO_FILTER = 0
+RACK_BITS, ALL_RACKS = 63, -1  # in a set of racks, each has the bit of its number modulo this
 # The reservations that a waiter is sure to be kept out of.
 OUT_OF_NONE, OUT_OF_BEGUN, OUT_OF_ALL = range(3)
+SORTS_OF_RIGHTS = 8  # each standing with a quota, with and without the right to enter gathered room
 ANYTHING = 0  # the piece of a waiter whom any improvement in any rack could help
 
 
@@ -39,7 +41,6 @@ class Waiter(Row):
 
     seen_at: int  # it has been credited with all that happened up to this reading of the clock
     vain_since: int  # while it is in `WaitTables.in_vain`: its `seen_at` before that
-    vain_owners: int  # and the `owner_bit`s of the jobs in the racks that it then looked at
     short: Int32  # pieces; it is due when this is 0 or less
     piece: Int32  # nodes in each
     quota: Int8  # as in an Outlook, when it was last tried
@@ -78,8 +79,10 @@ class Waiter(Row):
 class WaitTables(NamedTuple):
     waiters: Table[Waiter]
     order: Int32s  # job numbers, in the order of their turns
-    filter_is_hit: Bools  # by filter: whether it allows a node in an improved rack. Empty if that is not yet known.
-    in_vain: Int32s  # scratch, by `alike`: a waiter to whom the improved racks gave nothing
+    # By filter: a set of the improved racks in which it allows a node. Empty if that is not yet known.
+    filter_hits: Int64s
+    in_vain: Int32Grid  # scratch, by `alike` and sort of rights: a waiter to whom the improved racks gave nothing
+    improved_at: Int64s  # by owner: when a rack in which it has a job last did
     budgets: Table[BudgetRow]
 
 
@@ -142,16 +145,15 @@ def _has_new_rights(fleet: Fleet, tables: WaitTables, number: int) -> bool:
 
 
 @inlined
-def _holds_of(waiters: Table[Waiter], number: int, turn: Turn) -> int:
-    waiter = waiters[number]
-    may_enter = (
+def _may_enter_gathered_room(waiters: Table[Waiter], number: int, turn: Turn) -> bool:
+    waiter, head = waiters[number], waiters[turn.head]
+    return (
         not turn.is_gathering
         or number == turn.head
-        or waiter.priority > waiters[turn.head].priority
+        or (waiter.priority, head.share_rank) > (head.priority, waiter.share_rank)
         or (waiter.quota == WITHIN_QUOTA and turn.head_is_over_quota)
         or waiter.stay_s <= turn.backfill_window_s
     )
-    return waiter.holds | (0 if may_enter else FOR_QUEUE_HEAD)
 
 
 @inner
@@ -184,16 +186,16 @@ def _owner_of(fleet: Fleet, waiter: Waiter, number: int) -> int:
 
 
 @inner
-def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, turn: Turn) -> int:
+def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, hits: int, turn: Turn) -> int:
     """At most, from the racks that have improved since it was last credited. It stops counting at its shortfall."""
     outlook = Outlook(
         PREEMPTING if waiter.preempts else NOW, turn.now, waiter.preempts_below, waiter.repairing, number == turn.head,
         waiter.borrowers_only, _owner_of(fleet, waiter, number), waiter.quota + 0, waiter.share_rank, False, False,
-        math.inf, False, NO_JOB, NO_JOB,
+        False, math.inf, False, NO_JOB, NO_JOB,
     )  # fmt: skip
-    homes, pieces, too_small, waiter.vain_owners = fleet.domain_of[waiter.within + 1], 0, -1, 0
+    homes, pieces, too_small = fleet.domain_of[waiter.within + 1], 0, -1
     for rack in fleet.improved[: fleet.totals[0].improved_racks]:
-        if fleet.times[rack].improved_at <= waiter.seen_at:
+        if fleet.times[rack].improved_at <= waiter.seen_at or not hits >> rack % RACK_BITS & 1:
             continue
         if waiter.piece == ANYTHING:
             return 1
@@ -201,7 +203,6 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, 
         if not is_at_home and (waiter.nodes_to_rehouse == 0 or homes[rack] == too_small):
             continue
         room = room_at_most(fleet, request, outlook, rack)
-        waiter.vain_owners |= fleet.owners[rack]
         if room >= waiter.piece and not waiter.running and not waiter.has_roles:
             room, _ = room_in(fleet, request, outlook, rack + 0)
         if room < waiter.piece:
@@ -216,21 +217,27 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, 
 
 
 @inlined
-def _may_take_no_more(quota: int, other: int) -> bool:
-    """From the jobs of other tenants."""
-    return other in (quota, WITHIN_QUOTA) or quota == UNGUARANTEED or (quota == OVER_QUOTA and other == NO_QUOTA)
-
-
-@inlined
 def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
-    """For two waiters that are alike and respect the same holds, from racks where their tenants have no jobs."""
+    """For two waiters that are alike and have the same sort of rights, from racks where their tenants have no jobs."""
     return (
         (waiter.preempts_below, other.share_rank) <= (other.preempts_below, waiter.share_rank)
         and waiter.borrowers_only >= other.borrowers_only
         and waiter.piece >= other.piece
-        and _may_take_no_more(waiter.quota + 0, other.quota + 0)
         and other.anchor == NO_NODE
     )
+
+
+@compiled
+def note_owners(fleet: Fleet, improved_at: Int64s, since: int) -> None:
+    """Bring `WaitTables.improved_at` up to date, from a reading of the clock."""
+    for number in fleet.improved[: fleet.totals[0].improved_racks]:
+        rack, times = fleet.racks[number], fleet.times[number]
+        for place in range(rack.first, rack.first + rack.width if times.changed_at > since else rack.first):
+            index = fleet.nodes[fleet.members[place]].first_claim
+            while index != NO_CLAIM:
+                owner = fleet.standings[fleet.claims[index].job].owner
+                improved_at[owner] = max(improved_at[owner], times.improved_at)
+                index = fleet.claims[index].next_on_node
 
 
 @compiled
@@ -239,7 +246,7 @@ def next_due(
 ) -> tuple[int, bool]:
     """Go down the order from `start`, and stop at the first waiter that is due and not capped, or at `end`.
 
-    Returns its index and True. It returns False instead if that depends on `filter_is_hit`, which is still empty.
+    Returns its index and True. It returns False instead if that depends on `filter_hits`, which is still empty.
     """
     waiters, totals = tables.waiters, fleet.totals[0]
     tables.in_vain[:] = NO_JOB
@@ -254,23 +261,25 @@ def next_due(
             return index, True
         if waiter.seen_at >= totals.helpful_at:
             continue
-        other, holds = tables.in_vain[waiter.alike], _holds_of(waiters, number, turn)
-        is_filtered_out = len(tables.filter_is_hit) > 0 and not tables.filter_is_hit[waiter.filter]
-        bit = owner_bit(_owner_of(fleet, waiter, number + 0))
+        may_enter, owner = _may_enter_gathered_room(waiters, number + 0, turn), _owner_of(fleet, waiter, number + 0)
+        sort = 2 * waiter.quota + may_enter
+        other = tables.in_vain[waiter.alike, sort]
+        hits = tables.filter_hits[waiter.filter] if len(tables.filter_hits) else ALL_RACKS
+        is_a_stranger = owner == NO_OWNER or tables.improved_at[owner] <= waiter.seen_at
         is_like_one_in_vain = (
             other != NO_JOB
-            and bit & waiters[other].vain_owners == 0
+            and is_a_stranger
             and number != turn.head
             and waiter.seen_at >= waiters[other].vain_since
-            and holds == _holds_of(waiters, other, turn)
             and _gains_no_more(waiter, waiters[other])
         )
-        if not is_filtered_out and not is_like_one_in_vain:
+        if hits and not is_like_one_in_vain:
+            holds = waiter.holds | (0 if may_enter else FOR_QUEUE_HEAD)
             request = _request_of(fleet, waiter, number + 0, holds, unreserved)
-            pieces = _pieces_gained(fleet, waiter, number + 0, request, turn)
-            if pieces == 0 and bit & waiter.vain_owners == 0:
-                tables.in_vain[waiter.alike], waiter.vain_since = number, waiter.seen_at
-            elif pieces and waiter.filter != NO_FILTER and len(tables.filter_is_hit) == 0:
+            pieces = _pieces_gained(fleet, waiter, number + 0, request, hits, turn)
+            if pieces == 0 and is_a_stranger:
+                tables.in_vain[waiter.alike, sort], waiter.vain_since = number, waiter.seen_at
+            elif pieces and waiter.filter != NO_FILTER and len(tables.filter_hits) == 0:
                 return index, False
             waiter.short -= pieces
             if waiter.short <= 0 and not _is_capped(tables, waiter):
@@ -295,17 +304,27 @@ def _set_shortfall(fleet: Fleet, waiter: Waiter, quota: int, slices_found: int, 
 
 @compiled
 def note_failure(
-    fleet: Fleet, tables: WaitTables, index: int, end: int, head: int, slices_found: int, blocked_by_quota: bool
+    fleet: Fleet,
+    tables: WaitTables,
+    index: int,
+    end: int,
+    head: int,
+    for_any_tenant: bool,
+    slices_found: int,
+    blocked_by_quota: bool,
 ) -> None:
     """The waiter at `index` has been tried, and does not fit. Nor then do those up to `end` that are no easier.
 
     That holds only for jobs with no nodes. For one that runs, and so is tied to a place, `end` must be `index` + 1.
+    `for_any_tenant` says that if it is within its quota, no job of another tenant could take any more than it.
     """
     failed, quota = tables.waiters[tables.order[index]], _standing(fleet, tables, tables.order[index] + 0)
     _set_shortfall(fleet, failed, quota, slices_found, blocked_by_quota)
     for number in tables.order[index + 1 : index + 1 if blocked_by_quota else end]:
         waiter = tables.waiters[number]
-        if waiter.alike != failed.alike or waiter.account != failed.account or number == head:
+        if waiter.alike != failed.alike or number == head:
+            continue
+        if waiter.account != failed.account and not (for_any_tenant and quota == WITHIN_QUOTA):
             continue
         is_no_easier = waiter.slices >= failed.slices and waiter.priority <= failed.priority
         has_no_more_rights = waiter.share_rank >= failed.share_rank and waiter.borrowers_only >= failed.borrowers_only

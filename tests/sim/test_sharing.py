@@ -107,11 +107,18 @@ def test_two_tenants_with_endless_demand_share_by_their_weights(write, elastic):
     assert shares(write, jobs) == pytest.approx(0.75, abs=0.05)
 
 
-def test_an_elastic_job_that_never_ends_yields_its_extra_slices_to_the_others_share(write):
+def test_two_elastic_jobs_that_never_end_get_their_shares(write):
+    endless = {"nodes": 32, "min_nodes": 2, "slice": 2, "hours": 1000}
+    jobs = [{"id": tenant, "tenant": tenant} | endless for tenant in ("light", "heavy")]
+    assert shares(write, jobs) == pytest.approx(0.75, abs=0.05)
+
+
+@pytest.mark.parametrize(("elastic", "rigid"), [("light", "heavy"), ("heavy", "light")])
+def test_an_elastic_job_that_never_ends_shrinks_and_grows_to_its_share(write, elastic, rigid):
     random = Random(2)
-    jobs = [{"id": "all", "tenant": "light", "nodes": 32, "min_nodes": 2, "slice": 2, "hours": 1000}]
-    jobs += [{"id": f"j{i}", "tenant": "heavy", "nodes": 4, "hours": random.uniform(1, 3)} for i in range(300)]
-    assert shares(write, jobs) > 0.7
+    jobs = [{"id": "all", "tenant": elastic, "nodes": 32, "min_nodes": 2, "slice": 2, "hours": 1000}]
+    jobs += [{"id": f"j{i}", "tenant": rigid, "nodes": 4, "hours": random.uniform(1, 3)} for i in range(300)]
+    assert shares(write, jobs) == pytest.approx(0.75, abs=0.05)
 
 
 def test_a_trace_gives_its_tenant_or_account_or_user(write):
