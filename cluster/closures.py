@@ -36,7 +36,7 @@ ALL_OPEN = Closure(0)
 
 
 class Leeway(NamedTuple):
-    """The numbers of bookings that a job's closures have."""
+    """The numbers of bookings that are closed to a job, so the lower they are the more it may take."""
 
     hard: int
     wary: int
@@ -154,7 +154,7 @@ def notice_times(record: Record, starts: Floats) -> Floats:
 
 
 def deadline_for(state: State, spec: Spec, leaving: Int64s) -> float:
-    """For a notice that is given now. Its grace is cut short by a reservation that starts during it."""
+    """For a notice that is given now. Its grace is cut short only by a reservation that starts during it."""
     deadline = state.now + spec.grace_s
     if state.calendar.bookings:
         deadline = float(starts_on(state, spec, leaving, since=state.now).min(initial=deadline))

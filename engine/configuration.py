@@ -21,10 +21,11 @@ def change(ledger: Ledger, settings: Settings) -> None:
     changed = [name for name, its in after.items() if its is not before.get(name) and its != before.get(name)]
     changed += before.keys() - after.keys()
     rules_changed = (settings.spares, settings.remedies) != (old.spares, old.remedies)
-    if rules_changed or rebuilds_tables(old, settings) or not has_same_shape(before, after, changed):
+    is_alike = has_same_shape(before, after, changed, lambda: {one.spec.tenant for one in state.jobs.values()})
+    if rules_changed or rebuilds_tables(old, settings) or not is_alike:
         ledger.reindex()
         return
     ledger.quotas.resize(after, changed)
-    if any(before[name].weight != after[name].weight for name in changed):
+    if any(name not in before or before[name].weight != after[name].weight for name in changed):
         ledger.rank_tenants()
     ledger.needs_pass = True

@@ -25,7 +25,8 @@ def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     head, ranks = ledger.queue.head(), ledger.quotas.share_ranks
     if head is None or head.id == job_id:
         return None
-    return None if (spec.priority, ranks[head.spec.tenant]) > (head.spec.priority, ranks[spec.tenant]) else head
+    goes_first = (-spec.priority, ranks[spec.tenant]) < (-head.spec.priority, ranks[head.spec.tenant])
+    return None if goes_first else head
 
 
 def is_gathering_for(ledger: Ledger, job_id: str) -> bool:

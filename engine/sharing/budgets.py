@@ -8,7 +8,7 @@ guarantee that a tenant leaves unused goes to its siblings first. What no line c
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 
 from rackfit.cluster.kernel.rows import new_table, with_room_for
@@ -51,7 +51,7 @@ class Account(Budget):
         return self.parent.unguaranteed(key) if self.parent else self.line.uncovered(key)
 
     def has_room_for(self, gpus: int) -> bool:
-        """Itself, or else an account above."""
+        """Itself, or else an account above, as a tenant may use what its siblings leave."""
         return self.used_gpus + gpus <= self.gpus or bool(self.parent and self.parent.has_room_for(gpus))
 
 
@@ -153,11 +153,16 @@ class Budgets:
         self.table["gpus"][budget.row] = budget.gpus = gpus
 
 
-def has_same_shape(old: Tenants, new: Tenants, changed: list[str]) -> bool:
-    """Whether the changed tenants differ only in their figures."""
+def has_same_shape(old: Tenants, new: Tenants, changed: list[str], have_jobs: Callable[[], Set[str]]) -> bool:
+    """Whether each job stays under the same budgets: the changed tenants differ in figures, or are new and idle."""
 
     def shape(tenants: Tenants, name: str) -> object:
         its = tenants.get(name)
         return its and (its.parent, type(its.quota_gpus), its.limit_gpus is None)
 
-    return all(shape(old, name) == shape(new, name) for name in changed)
+    if any(shape(old, name) != shape(new, name) for name in changed if name in old):
+        return False
+    if not (added := new.keys() - old.keys()):
+        return True
+    # The first quota under a tenant splits its account in two.
+    return added.isdisjoint(have_jobs()) and heirs_of(new).keys() - added == heirs_of(old).keys()

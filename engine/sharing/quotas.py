@@ -17,7 +17,7 @@ from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import NO_QUOTA, OVER_QUOTA, UNGUARANTEED, WITHIN_QUOTA
 from rackfit.cluster.kernel.claims import write_standings
 from rackfit.cluster.kernel.rows import table_of
-from rackfit.cluster.kernel.tables import NO_OWNER, WHOLE_JOB, Standing
+from rackfit.cluster.kernel.tables import NO_JOB, WHOLE_JOB, Standing
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.cluster.tenants import Tenants
@@ -74,10 +74,10 @@ class Quotas:
         self._jobs_in_excess = Counter[int]()  # by owner
         self._terms: dict[Hashable, Terms] = {}
         self._could_fit: dict[Hashable, tuple[Spec, bool]] = {}  # for all that wait, and perhaps others
-        # The state may have rows that were written under other settings.
+        # The state may have rows that were written under other settings. A row with no number differs from any.
         table = state.fleet.standings
         numbers = (table["owner"] | table["share_rank"]).nonzero()[0].tolist()
-        self._written = {state.record(number).id: Standing(NO_OWNER) for number in numbers}
+        self._written = {state.record(number).id: Standing(NO_JOB) for number in numbers}
         self._write_standings(self._enter(state.jobs.values() if self.matter else (), ()).union(self._written))
 
     @property
@@ -146,7 +146,10 @@ class Quotas:
         is_resized = charges.sizes_of(before) != charges.sizes_of(state.topology)
         if not is_resized and not state.topology.even_gpus:  # a selector may now leave nodes of other sizes
             selecting = {id(one.record.spec): one for one in self._entries.values() if one.record.spec.selector}
-            is_resized = any(charges.asked_gpus(state, one.record.spec) != one.terms[2:4] for one in selecting.values())
+            is_resized = any(
+                charges.asked_gpus(state, one.record.spec) != (one.terms.least_gpus, one.terms.extra_gpus)
+                for one in selecting.values()
+            )
         self._terms.clear()
         ids = self._entries if is_resized or self._could_fit != known else [record.id for record in in_racks]
         self.update([state.jobs[job_id] for job_id in ids])

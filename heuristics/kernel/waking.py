@@ -146,11 +146,12 @@ def _has_new_rights(fleet: Fleet, tables: WaitTables, number: int) -> bool:
 
 @inlined
 def _may_enter_gathered_room(waiters: Table[Waiter], number: int, turn: Turn) -> bool:
-    waiter, head = waiters[number], waiters[turn.head]
+    waiter, head = waiters[number], waiters[turn.head]  # without a head, that is the unused row of NO_JOB
     return (
         not turn.is_gathering
         or number == turn.head
-        or (waiter.priority, head.share_rank) > (head.priority, waiter.share_rank)
+        or waiter.priority > head.priority
+        or (waiter.priority == head.priority and waiter.share_rank < head.share_rank)
         or (waiter.quota == WITHIN_QUOTA and turn.head_is_over_quota)
         or waiter.stay_s <= turn.backfill_window_s
     )
@@ -219,8 +220,9 @@ def _pieces_gained(fleet: Fleet, waiter: Waiter, number: int, request: Request, 
 @inlined
 def _gains_no_more(waiter: Waiter, other: Waiter) -> bool:
     """For two waiters that are alike and have the same sort of rights, from racks where their tenants have no jobs."""
+    is_no_stronger_peer = waiter.preempts_below == other.preempts_below and waiter.share_rank >= other.share_rank
     return (
-        (waiter.preempts_below, other.share_rank) <= (other.preempts_below, waiter.share_rank)
+        (waiter.preempts_below < other.preempts_below or is_no_stronger_peer)
         and waiter.borrowers_only >= other.borrowers_only
         and waiter.piece >= other.piece
         and other.anchor == NO_NODE

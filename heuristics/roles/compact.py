@@ -18,18 +18,21 @@ from rackfit.heuristics.roles.parts import Part
 from rackfit.heuristics.roles.rooms import Rooms, rooms_upward
 from rackfit.heuristics.roles.sketch import Pick, RackCounts, Sketch
 
+# A further attempt costs more the more pods there are, and saves a smaller part of their domains.
+_FEW_PODS, _MOST_PODS_TO_RETRY = 128, 4096
+
 
 def pick_compactly(sketch: Sketch, part: Part, pod: Pod, outlook: Outlook, racks: Int64s) -> Pick | None:
     """None only if the part does not fit. The cost is the count of domains at each level, from the top."""
     topology, counts = sketch.state.topology, sketch.count_racks(part, pod, outlook, racks)
     is_gathered = part.compact or part.balanced
-    highest = (
+    deepest = (
         topology.rack_level if is_gathered else max([-1, *(at for at, n in part.layers.items() if n == part.pods)])
     )
     levels: list[Rooms] = []  # from the home's level down to the racks
     for rooms in rooms_upward(topology, part.layers, counts):
         levels.insert(0, rooms)
-        if rooms.level <= highest and rooms.pods.max() >= part.pods:
+        if rooms.level <= deepest and rooms.pods.max() >= part.pods:
             break
     else:
         return None
@@ -59,12 +62,12 @@ def _attempts(part: Part, counts: RackCounts, levels: Sequence[Rooms]) -> Iterat
         homes = homes[counts.tightest[homes] == counts.tightest[homes].min()]
     room = top.loose_pods[homes]
     yield homes.item(room.argmin()), way
-    if way == IN_ORDER or part.pods > 4096:
+    if way == IN_ORDER or part.pods > _MOST_PODS_TO_RETRY:
         return
     if len(levels) > 1 and way == LAST_TIGHTEST:
         yield homes.item(room.argmin()), IN_ORDER
-    others = homes[room.argsort(kind="stable")[1:]]
-    for home in dict.fromkeys([*others[:4].tolist(), *others[-2:].tolist()] if part.pods <= 128 else others[-1:]):
+    others = homes[room.argsort(kind="stable")[1:]]  # the next tightest are tried, and the roomiest
+    for home in dict.fromkeys([*others[:4].tolist(), *others[-2:].tolist()] if part.pods <= _FEW_PODS else others[-1:]):
         yield home, way
 
 

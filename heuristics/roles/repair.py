@@ -216,7 +216,8 @@ class _Mender:
     def _replace(self, damage: "_Damage", layers: dict[int, int], scope: Scope, near: int, *, in_place: bool) -> bool:
         """In place, pods with GPUs may take spares and any held node."""
         index, ranks, like, may_preempt = damage
-        key = (index, len(ranks), len(layers), scope.racks.item(0), len(scope.racks), in_place, may_preempt)
+        rights = self._rights if may_preempt else None
+        key = (index, len(ranks), len(layers), scope.racks.item(0), len(scope.racks), in_place, rights)
         if key in self.plan.in_vain:
             return False
         sketch, start = self._sketch, len(self._sketch.picks)

@@ -116,7 +116,8 @@ class Search:
         nodes_with_gpus = self.topology.hardware.total()
         if part.gpus or not nodes_with_gpus or self.outlook.kind not in (NOW, CLEARED):
             return (ANY_ROOM,)
-        return (NODES_WITHOUT_GPUS, LEFTOVERS, ANY_ROOM)[nodes_with_gpus == self.topology.size :]
+        has_cpu_nodes = nodes_with_gpus < self.topology.size
+        return (NODES_WITHOUT_GPUS, LEFTOVERS, ANY_ROOM) if has_cpu_nodes else (LEFTOVERS, ANY_ROOM)
 
     def _place_bond(self, bond: Bond, scope: Scope) -> bool:
         sketch, start, found = self.sketch, len(self.sketch.picks), list[list[Pick]]()
@@ -143,7 +144,8 @@ class Search:
                 tighter = bond._replace(level=level, parts=[part for part in bond.parts if part.gpus])
                 for inner in islice(self._domains(tighter, scope), 2):
                     home_of = domains_of(topology, bond.level, scope.racks)
-                    yield Scope(scope.racks[home_of == domains_of(topology, bond.level, inner.racks[:1])]), inner
+                    racks = scope.racks[home_of == domains_of(topology, bond.level, inner.racks[:1])]
+                    yield scope._replace(racks=racks), inner
         for home in self._domains(bond, scope):
             yield home, home
 

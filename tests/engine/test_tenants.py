@@ -2,7 +2,7 @@ import pytest
 from support.pictures import obey, picture, place, racks
 from support.sharing import settle
 
-from rackfit.cluster import InputError, Job
+from rackfit.cluster import InputError, Job, Role
 from rackfit.solver import defrag
 
 
@@ -162,3 +162,19 @@ def test_a_bad_change_of_tenants_names_its_cause_and_changes_nothing(tenants, ca
     with pytest.raises(InputError, match=cause):
         engine.update_settings(tenants=tenants, timing={"min_run_s": 5})
     assert (engine.revision, engine.tenants()) == before
+
+
+def test_a_tenant_that_is_added_takes_its_quota_out_of_its_parents():
+    tenants = quotas(org=16) | {"red": {"parent": "org", "quota_gpus": 8}}
+    engine = racks("aabb", jobs={"a": {"tenant": "red"}, "b": {"tenant": "org"}}, tenants=tenants)
+    engine.update_settings(tenants={"blue": {"parent": "org", "quota_gpus": 8}, "idle": {"weight": 1}})
+    assert place(engine, "x", 2, tenant="blue").preempts == ("b",)
+    assert [tenant.name for tenant in engine.tenants()] == ["idle", "org", "blue", "red"]
+
+
+def test_a_job_with_roles_is_repaired_by_priority_where_an_excess_elsewhere_is_of_no_use():
+    engine = racks("..ss", "|", "e", jobs={"e": {"tenant": "batch"}}, tenants=quotas(batch=0))
+    role = Role(name="worker", pods=2, gpus=4, within="rack")
+    engine.place(Job(id="x", roles=[role], priority=1))
+    assert [one.action for one in engine.report_nodes(down="r0n0")] == ["preempt"]
+    assert engine.job("x").slices[0].nodes[1] == "r0n1"

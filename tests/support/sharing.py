@@ -178,6 +178,7 @@ class Sharing:
             {"tenants": tenants | {"org": tenants["org"] | {"weight": 2}}},
             {"tenants": one},
             {"tenants": one},
+            {"tenants": {f"new{self.engine.revision}": tenants["t0"]}},
             {"fair_share": {"half_life_s": random.choice([0, 500])}},
             {"timing": {"min_run_s": random.choice([0, 40])}},
         ]
