@@ -177,4 +177,4 @@ def test_a_job_with_roles_is_repaired_by_priority_where_an_excess_elsewhere_is_o
     role = Role(name="worker", pods=2, gpus=4, within="rack")
     engine.place(Job(id="x", roles=[role], priority=1))
     assert [one.action for one in engine.report_nodes(down="r0n0")] == ["preempt"]
-    assert engine.job("x").slices[0].nodes[1] == "r0n1"
+    assert engine.job("x").roles == {"worker": ["r0n2", "r0n1"]}
