@@ -5,7 +5,7 @@ import warnings
 
 from rackfit.proto import scheduler_pb2 as rackfit_dot_proto_dot_scheduler__pb2
 
-GRPC_GENERATED_VERSION = '1.81.2'
+GRPC_GENERATED_VERSION = '1.81.1'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
