@@ -197,8 +197,11 @@ class State:
         self._clock += 1
         return self.clock
 
-    def note_change_of_rights(self) -> None:
-        self._helpful_at[0] = self.fleet.totals["rights_changed_at"][0] = self.tick()
+    def note_change_of_rights(self, some_may_gain: bool) -> None:
+        """Even a loss takes a pass, as the head of the queue may be another now."""
+        self._helpful_at[0] = at = self.tick()
+        if some_may_gain:
+            self.fleet.totals["rights_gained_at"][0] = at
 
     def improved_racks(self, since: int = -1) -> Int32s:
         """Those that have improved since then, and since `forget_improvements`."""

@@ -130,7 +130,7 @@ class Queue:
         self._state, self._order, self._quotas = state, order, quotas
         self.list = Waitlist(state, quotas.budgets)
         self._may_be_capped: set[str] = set()  # queued jobs, for which it depends on their tenants' use
-        self._caps_seen_at = -1  # on the state's clock
+        self._caps_seen_at = -1  # a count of `Quotas.changes`
         self._could_fit = ""  # a job that is known to
         self._growing: list[Key] = []  # in order
         self._head: Record | None = None
@@ -236,8 +236,8 @@ class Queue:
 
     def head(self) -> Record | None:
         """The first queued job that would fit if all others ended, and whose tenant may have the GPUs."""
-        if self._may_be_capped and self._caps_seen_at != (at := self._state.fleet.totals["rights_changed_at"].item()):
-            self._caps_seen_at = at
+        if self._may_be_capped and self._caps_seen_at != self._quotas.changes:
+            self._caps_seen_at = self._quotas.changes
             self._look_for_head(())
         if self._head_from is not None:
             records = self.list.uncapped(self._head_from)

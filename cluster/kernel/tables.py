@@ -185,7 +185,7 @@ class Totals(Row):
     improved_racks: int
     improved_since: int  # the list of improved racks starts after this time
     helpful_at: int  # when a rack last improved, or rights last changed
-    rights_changed_at: int  # when the use of a quota or a limit last did
+    rights_gained_at: int  # when a quota or a limit may last have come to allow some job more
     jobs_in_excess: int
 
 

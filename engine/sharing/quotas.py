@@ -72,6 +72,8 @@ class Quotas:
         self._elastic: set[str] = set()  # those of them that have extra slices
         self.in_excess: set[str] = set()
         self._jobs_in_excess = Counter[int]()  # by owner
+        self.changes = 0  # of budgets or their use, so far
+        self._some_may_gain = False  # rights, by the change under way. Most starts only use rights up.
         self._terms: dict[Hashable, Terms] = {}
         self._could_fit: dict[Hashable, tuple[Spec, bool]] = {}  # for all that wait, and perhaps others
         # The state may have rows that were written under other settings. A row with no number differs from any.
@@ -134,7 +136,12 @@ class Quotas:
         """Just after the state has."""
         if changed := self._enter(records, ended):
             self._write_standings(changed)
-            self._state.note_change_of_rights()
+            self._note_change()
+
+    def _note_change(self) -> None:
+        self.changes += 1
+        self._state.note_change_of_rights(self._some_may_gain)
+        self._some_may_gain = False
 
     def nodes_changed(self, before: Topology, in_racks: Iterable[Record]) -> bool:
         """Look again at the jobs in the racks that changed, and at which of the waiting ones could ever fit.
@@ -161,7 +168,8 @@ class Quotas:
         for account in list(self.budgets.resize(tenants, names)):
             changed.update(key[-1] for key in (*account.line_up({}), *account.running.update({}, account.gpus)))
         self._write_standings(changed)
-        self._state.note_change_of_rights()
+        self._some_may_gain = True
+        self._note_change()
 
     def rank_again(self) -> bool:
         """After usage has aged, or weights have changed. Returns whether any tenant's rank has."""
@@ -178,7 +186,9 @@ class Quotas:
         held: dict[Account, dict[Key, int]] = defaultdict(dict)
         changed = set()
         for record, new in (*((one, None) for one in ended), *((one, self._entries_of(one)) for one in records)):
-            for entries, sign in ((self._entries.pop(record.id, None), -1), (new, 1)):
+            old = self._entries.pop(record.id, None)
+            self._some_may_gain |= bool(old and old.held)
+            for entries, sign in ((old, -1), (new, 1)):
                 if entries:
                     changed.add(record.id)
                     if entries.terms.account:
@@ -231,6 +241,8 @@ class Quotas:
             old = self._written.get(job_id)
             if number and (even_if_same or row != old):
                 rows.append(row)
+            if old and (old.unguaranteed > row.unguaranteed or old.has_excess > row.has_excess):
+                self._some_may_gain = True
             if job_id in self.in_excess and old:
                 self._jobs_in_excess[old.owner] -= 1
             if row.has_excess:

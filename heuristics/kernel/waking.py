@@ -139,7 +139,7 @@ def next_uncapped(tables: WaitTables, start: int, end: int) -> int:
 @inlined
 def _has_new_rights(fleet: Fleet, tables: WaitTables, number: int) -> bool:
     waiter = tables.waiters[number]
-    if fleet.totals[0].rights_changed_at <= waiter.seen_at:
+    if fleet.totals[0].rights_gained_at <= waiter.seen_at:
         return False
     return waiter.blocked_by_quota or (waiter.quota != WITHIN_QUOTA and _standing(fleet, tables, number) > waiter.quota)
 
