@@ -46,14 +46,18 @@ def decide(ledger: Ledger, record: Record, gather: Callable[[Gathering], None] |
     least = _starts_small(spec, terms, headroom)
     head = head_before(ledger, record.id, spec)
     demand = demand_of(state, spec, ledger.policy, FOR_PLAN, is_choosy=bool(record.evicted_from))
+
+    def behind(head: Record | None) -> Decision | Shortfall:
+        found = _decide(ledger, record, demand, head, least)
+        if spec.exclusive and isinstance(found, Decision) and found.allocation.shut_gpus(state.topology) > headroom:
+            return Shortfall(blocked_by_quota=True)
+        return found
+
     if head and not is_gathering_for(ledger, head.id):
-        if not gather and isinstance(unhindered := _decide(ledger, record, demand, None, least), Shortfall):
+        if not gather and isinstance(unhindered := behind(None), Shortfall):
             return unhindered
         (gather or ledger.gather)(room_for_head(ledger, head))
-    decision = _decide(ledger, record, demand, head, least)
-    if spec.exclusive and isinstance(decision, Decision) and decision.allocation.shut_gpus(state.topology) > headroom:
-        return Shortfall(blocked_by_quota=True)
-    return decision
+    return behind(head)
 
 
 def start_on_planned_room(ledger: Ledger, record: Record) -> None:

@@ -29,26 +29,26 @@ def grow(ledger: Ledger, record: Record, spec: Spec) -> Shortfall | None:
     assert held
     head = head_before(ledger, record.id, spec)
     if head and not is_gathering_for(ledger, head.id):
-        if not _more(ledger, record, held, FOR_PLAN):
-            return Shortfall()
+        if isinstance(unhindered := _more(ledger, record, held, FOR_PLAN), Shortfall):
+            return unhindered
         ledger.gather(room_for_head(ledger, head))
-    if not (more := _more(ledger, record, held, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN)):
-        return Shortfall()
+    if isinstance(more := _more(ledger, record, held, FOR_PLAN | FOR_QUEUE_HEAD if head else FOR_PLAN), Shortfall):
+        return more
     grown = in_role_order(spec.roles, joined([held, more])) if spec.roles else joined([held, more])
-    if spec.exclusive:
-        topology = ledger.state.topology
-        if grown.shut_gpus(topology) - held.shut_gpus(topology) > max(ledger.quotas.terms_of(spec).headroom(), 0):
-            return Shortfall(blocked_by_quota=True)
     ledger.write("grown", [with_nodes(ledger, record, grown, None, "resized")])
     if not head:
         give_up_if_taken(ledger, more.nodes)
     return None
 
 
-def _more(ledger: Ledger, record: Record, held: Allocation, holds: int) -> Allocation | None:
+def _more(ledger: Ledger, record: Record, held: Allocation, holds: int) -> Allocation | Shortfall:
     state, spec = ledger.state, record.spec
     closures = closures_in_turn(state, spec, leeway_of(state, spec, record.started_at))
-    return next(filter(None, (_more_under(ledger, record, held, holds, closure) for closure in closures)), None)
+    if not (more := next(filter(None, (_more_under(ledger, record, held, holds, one) for one in closures)), None)):
+        return Shortfall()
+    topology = state.topology
+    newly_shut = joined([held, more]).shut_gpus(topology) - held.shut_gpus(topology) if spec.exclusive else 0
+    return Shortfall(blocked_by_quota=True) if newly_shut > max(ledger.quotas.terms_of(spec).headroom(), 0) else more
 
 
 def _more_under(ledger: Ledger, record: Record, held: Allocation, holds: int, closure: Closure) -> Allocation | None:

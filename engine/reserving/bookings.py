@@ -84,7 +84,7 @@ def mend_shapes(ledger: Ledger) -> None:
             _follow(ledger, old.nodes, state.calendar.by_id[new.id])
         if is_whole:
             del unmended[old.reservation.id]
-        else:
+        elif names == old.reservation.names:  # else the next pass goes on from its new nodes
             unmended[old.reservation.id] = state.clock
 
 

@@ -47,7 +47,7 @@ def test_on_thousands_of_small_clusters_evictions_end_and_limits_and_maintenance
 
 def test_every_rule_holds_under_tenants_and_reservations_after_any_commands():
     seen = Counter()
-    for seed in (*range(10), 67, 84, 96, 109):
+    for seed in (*range(8), 67, 84, 96, 109, 335):
         seen += SharingStory(seed, plans=seed % 3 == 0, pooled=seed % 5 == 0).run(120)
     for seed in (1, 2, 23, 45):
         seen += SharingRoleStory(seed, plans=seed % 3 == 0, pooled=seed % 5 == 0).run(120)
