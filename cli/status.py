@@ -40,8 +40,6 @@ def print_figures(figures: dict[str, Any]) -> None:
     stranded = figures["free_nodes"] - figures["spare_nodes"] - figures["slots"] * figures["slice"]
     marks = ("down", "drained", "reserved")
     out = [f"{figures[f'{mark}_nodes']:,} {mark}" for mark in marks if figures[f"{mark}_nodes"]]
-    if figures["reservations"]:
-        out.append(f"{count(figures['reservations'], 'reservation')} (see `rackfit reserve list`)")
     size = f"{count(figures['gpus'], 'GPU')} on {count(figures['nodes'] - figures['cpu_nodes'], 'node')}"
     if types:
         size += f" ({types})"
@@ -59,6 +57,7 @@ def print_figures(figures: dict[str, Any]) -> None:
         "pool": f"{figures['standbys']:,} of {figures['standbys_wanted']:,} standbys"
         * (figures["standbys_wanted"] > 0),
         "out": ", ".join(out),
+        "booked": count(figures["reservations"], "reservation") if figures["reservations"] else "",
         "jobs": ", ".join(f"{number:,} {status}" for status, number in figures["jobs"].items()) or "none",
     }
     print("\n".join(f"{name:7} {text}" for name, text in lines.items() if text))

@@ -41,10 +41,10 @@ def tightest_rack(fleet: Fleet, request: Request, outlook: Outlook, racks: Int64
     goes_by_glance, allowed_in = is_usual(fleet, request, outlook), request.allowed_in
     for number in racks:
         glance = fleet.glances[number]
-        if glance.idle_nodes < least_idle or (len(allowed_in) and allowed_in[number] == 0):
+        if glance.idle_nodes < least_idle:
             continue
-        is_whole = len(allowed_in) == 0 or allowed_in[number] == fleet.racks[number].width
-        if goes_by_glance and glance.usual_room * step >= best_tightness and is_whole:
+        is_looser = goes_by_glance and glance.usual_room * step >= best_tightness
+        if is_looser and (len(allowed_in) == 0 or allowed_in[number] == fleet.racks[number].width):
             continue
         room, open_nodes = room_in(fleet, request, outlook, number)
         tightness = _tightness(request, room, open_nodes)
