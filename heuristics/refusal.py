@@ -155,7 +155,7 @@ def _why_not_on_free_room(state: State, demand: Demand, now: str) -> str:
             f"{now}; the room for it is being gathered for {job_named(state, state.gathering.job)}, at the head of the "
             f"queue. Borrowers may use it, and jobs that end within {left_s:,.0f} s."
         )
-    return "there is room for it, which it gets when the queue next runs"
+    return "there is room for it, which it gets when the queue next runs."
 
 
 def _lacking(state: State, spec: Spec, requests: list[Request], shape: Shape, outlook: Outlook) -> str:
