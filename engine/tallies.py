@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from rackfit.cluster.limits import MAX_TENANTS
 from rackfit.cluster.record import Record
@@ -11,7 +12,7 @@ from rackfit.engine.events import Change, JobChanged
 _PREEMPTIONS = ("preempted", "reclaimed", "shrunk", "reserved")  # causes of notices
 
 
-class Tally(NamedTuple):
+class Tally(msgspec.Struct, frozen=True, gc=False):
     """Of a tenant's own jobs, since the engine started."""
 
     starts: int = 0  # a job that is evicted starts again
@@ -28,7 +29,8 @@ class Tallies:
         self._last_order = 0
         for record in records:
             self._last_order = max(self._last_order, record.order)
-            self._note_queued(record, record.status == "queued")
+            if record.status == "queued":
+                self._note_queued(record, True)
             if record.started_at is None:
                 self._waiting_since[record.id] = record.submitted_at
 
@@ -37,8 +39,11 @@ class Tallies:
             if type(event) is not JobChanged:
                 return
             record, lives = event.record, event.kind != "released"
-            is_new, self._last_order = record.order > self._last_order, max(self._last_order, record.order)
-            self._note_queued(record, lives and not record.held and not record.handover)
+            if is_new := record.order > self._last_order:
+                self._last_order = record.order
+            is_queued = lives and not record.held and not record.handover
+            if is_queued != (record.id in self._queued_ids):
+                self._note_queued(record, is_queued)
             if not lives:
                 self._waiting_since.pop(record.id, None)
             elif record.started_at is None:
@@ -50,8 +55,6 @@ class Tallies:
                 self._add(record, 0, 0.0, 1)
 
     def _note_queued(self, record: Record, is_queued: bool) -> None:
-        if is_queued == (record.id in self._queued_ids):
-            return
         tenant = record.spec.tenant
         self._queued_ids ^= {record.id}
         self.queued[tenant] += 1 if is_queued else -1
