@@ -37,7 +37,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
     topology = Topology.of(levels, entries, gpus)
     settings = read_settings(snapshot, topology, gpus, spares)
     jobs = snapshot.get("jobs", [])
-    if "now" in snapshot:
+    if snapshot.get("now") is not None:
         now = moment("now", snapshot["now"])
     elif now is None:
         now = max((max(job.get("started_at", 0), job.get("checkpoint_at", 0)) for job in jobs), default=0)

@@ -141,3 +141,8 @@ def test_a_bad_reservation_names_its_cause_and_changes_nothing(fields, cause):
     with pytest.raises(InputError, match=cause):
         reserve(engine, **{"id": "w"} | fields)
     assert engine.revision == before
+
+
+@pytest.mark.parametrize(("given", "now"), [("2027-01-15 08:00:00 UTC", 1_800_000_000), (12.5, 12.5), (None, 0)])
+def test_a_snapshots_time_may_be_a_date_as_rackfit_prints_it_or_have_no_value(given, now):
+    assert racks("....", now=given).now == now
