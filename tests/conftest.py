@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 os.environ.setdefault("RACKFIT_CHECK_KERNEL", "1")  # before rackfit is imported, and for the processes that tests start
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of those hundreds of processes compiles rackfit's source anew
 
 import rackfit.engine
 from rackfit.cluster.kernel import compiling
