@@ -66,6 +66,7 @@ class Job:
     roles: Sequence[Role] | None = None
     beside: Beside | None = None
     reservation: str | None = None
+    saves_on_notice: bool | None = None
 
 
 FIELDS = tuple(f.name for f in fields(Job) if f.name != "id")
@@ -129,6 +130,7 @@ class Spec:
     roles: tuple[RoleSpec, ...]
     beside: BesideSpec | None
     reservation: str  # the id of one that it may use
+    saves_on_notice: bool  # false: a planned move also loses the work since its last checkpoint
     given: Mapping[str, Any] = field(compare=False)  # the fields as written, for snapshots
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
@@ -177,7 +179,7 @@ _SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
 # A new field counts as a constraint unless it is named here, so two jobs are never taken for alike by oversight.
 _NOT_CONSTRAINTS = {
     "nodes", "min_nodes", "slice", "priority", "tenant", "duration_s",
-    "compact", "preemptible", "grace_s", "movable", "restart_s", "given",
+    "compact", "preemptible", "grace_s", "movable", "restart_s", "saves_on_notice", "given",
 }  # fmt: skip
 _CONSTRAINTS = attrgetter(*(f.name for f in fields(Spec) if f.name not in _NOT_CONSTRAINTS))
 
@@ -277,6 +279,7 @@ class Specs:
             roles=roles,
             beside=beside,
             reservation=checks.text("reservation", get("reservation", "")),
+            saves_on_notice=checks.flag("saves_on_notice", get("saves_on_notice", True)),
             given=_pinned(given, nodes, shared, node_gpus, selector, exclude),
         )
 

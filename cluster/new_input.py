@@ -100,6 +100,7 @@ def check_plan(plan: Plan, limit: int) -> None:
         for job_id in _listed(field, ids, MAX_JOBS):
             checks.name(field, job_id)
     _check_paths("keeps", plan.keeps, limit)
+    _check_paths("empties", plan.empties, limit)
     for i, step in enumerate(plan.steps):
         with inside(f"step {i} (job {quote(step.job)})", "steps", i):
             _check_step(step, limit)
@@ -113,6 +114,7 @@ def check_plan(plan: Plan, limit: int) -> None:
 def _check_step(step: Step, limit: int) -> None:
     checks.name("job", step.job)
     checks.finite("cost", step.cost)
+    checks.whole("exchange", step.exchange, 0, 2**63 - 1)
     for field, slices in (("before", step.before), ("slices", step.slices)):
         _listed(field, slices, limit)
         with inside(field):

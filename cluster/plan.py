@@ -1,4 +1,7 @@
-"""A plan: steps that each move one job, in an order of which every prefix is a valid state."""
+"""A plan: steps that each move, shrink or evict one job, in an order of which every prefix is a valid state.
+
+The steps of an exchange stop together, so a prefix has all of them or none.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,9 +15,10 @@ class Step:
     job: str
     cost: float  # GPU-seconds
     before: Sequence[str]  # a hostlist for each of the job's slices
-    slices: Sequence[str]  # the same, after the step
-    gpu_indices: Sequence[Sequence[int]] = ()  # by rank, after the step, for a job that shares nodes
+    slices: Sequence[str]  # the same, after the step: none if it evicts a borrower, fewer if it shrinks the job
+    gpu_indices: Sequence[Sequence[int]] = ()  # by rank, after the step, for a job that shares nodes or has roles
     clears: Sequence[Path] = ()  # the racks that it helps to clear, which take no new job until it is over
+    exchange: int = 0  # from 1: neighbours with the same number stop together
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +49,7 @@ class Plan:
     slots_after_waiting: int = 0
     for_jobs: Sequence[str] = ()  # the jobs that the room is for
     keeps: Sequence[Path] = ()  # racks that take no other job until the plan is over
+    empties: Sequence[Path] = ()  # the racks that it chose to drain, which are in `keeps` too
     # For a pooling plan: what is held back from its end on, and the cost of that. `greedy_cost` and `bound` include it.
     reserves: Sequence[Reserve] | None = None
     held_cost: float = 0

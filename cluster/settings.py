@@ -64,6 +64,9 @@ class Planning:
     cost_per_hour_gpu_s: float = 0.0  # 0: no limit
     move_interval_s: float = 3600.0  # between two moves of one job
     step_timeout_s: float = 300.0  # or the job's grace_s, if that is longer
+    exchanges: bool = False  # whether its plans may have steps that stop together
+    checkpoint_wait_s: float = 3600.0  # how long a step waits for the checkpoint of a job that can't save on notice
+    clear_ahead_s: float = 3600.0  # how long before a reservation it starts to move jobs off it
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ def checked_planning(planning: Planning) -> Planning:
         raise InputError(f"mode must be off, advise or apply, not {quote(planning.mode)}", "mode")
     checks.whole("floor_slots", planning.floor_slots, 0, MAX_NODES)
     checks.whole("moves_in_flight", planning.moves_in_flight, 1, MAX_NODES)
+    checks.flag("exchanges", planning.exchanges)
     for name, value in vars(planning).items():
         if name.endswith("_s"):
             checks.seconds(name, value)

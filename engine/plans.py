@@ -11,7 +11,7 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import replace
 
-from rackfit.cluster import Job, checks, hostlist, new_input
+from rackfit.cluster import checks, hostlist, new_input
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
@@ -19,7 +19,6 @@ from rackfit.cluster.plan import Applying, Plan, Reserve, Step
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
-from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import pools
 from rackfit.engine.admission import start_on_planned_room
 from rackfit.engine.answers import names_of
@@ -27,9 +26,7 @@ from rackfit.engine.events import PlanChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.reasons import refusal_now
 from rackfit.heuristics.steps import move_cost, rehearse, target_of
-from rackfit.solver.requests import Wish
 
 _OVERRUN_S = 300  # how long a plan waits for a job beyond its expected end
 
@@ -45,20 +42,6 @@ def check(cluster: Cluster, plan: Plan) -> None:
             checks.whole("nodes", reserve.nodes, 1, MAX_RACK_NODES)
             if cluster.topology.rack_at(reserve.path) is None:
                 raise InputError(f"there is no rack {quote('/'.join(reserve.path))}")
-
-
-def wishes(ledger: Ledger) -> list[Wish]:
-    """What moving jobs could help with now, most pressing first."""
-    state = ledger.state
-    head, floor, size = ledger.queue.head(), state.settings.planning.floor_slots, state.settings.slice
-    found: list[Wish] = []
-    if any(count > 0 and pool.nodes >= size for pool, count in state.standbys.lacking.items()):
-        found.append({"refill": True})
-    if head and refusal_now(ledger, head.spec).scattered:
-        found.append({"jobs": [Job(id=head.id)]})
-    if floor and slots_by_rack(state, size).sum() < floor:
-        found.append({"slots": floor})
-    return found if found and any(r.spec.movable and r.held and not r.awaiting for r in state.jobs.values()) else []
 
 
 def advise(ledger: Ledger, detail: str) -> None:

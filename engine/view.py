@@ -7,9 +7,9 @@ from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
 from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
-from rackfit.engine.plans import wishes
 from rackfit.engine.reasons import reason
 from rackfit.engine.tallies import Tallies
+from rackfit.engine.wishes import wishes
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.refusal import READER, Refusal
 from rackfit.solver.requests import Wish

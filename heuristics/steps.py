@@ -19,24 +19,49 @@ from rackfit.heuristics.extend import requests_beside
 
 
 def move_cost(state: State, record: Record) -> float:
-    return state.held_gpus(record) * record.spec.restart_s
+    """In GPU-seconds. It is also the cost of evicting a borrower."""
+    lost_s = record.spec.restart_s
+    if not record.spec.saves_on_notice and record.started_at is not None:
+        lost_s += max(state.now - max(record.started_at, record.checkpoint_at or 0.0), 0.0)
+    return state.held_gpus(record) * lost_s
+
+
+def shrink_cost(state: State, record: Record, dropped_gpus: int) -> float:
+    return move_cost(state, record) + dropped_gpus * state.settings.timing.regrow_s
 
 
 def why_it_stays(state: State, record: Record, *, assume_movable: bool = False) -> str:
     """Empty if a plan may move the job now."""
-    limits = state.settings.planning
     if not record.spec.movable and not assume_movable:
         return "it is not movable"
-    if record.spec.takes_resources or record.spec.beside:
-        return "plans move no job that has roles, resources or beside"
+    if record.moved_at is not None and state.now < record.moved_at + state.settings.planning.move_interval_s:
+        cause = f"it was told to move {state.now - record.moved_at:,.0f} s ago, which is under move_interval_s"
+        return _why_it_is_left_alone(state, record) or cause
+    limit = state.settings.planning.cost_per_hour_gpu_s
+    if limit and move_cost(state, record) > limit:
+        return _why_it_is_left_alone(state, record) or "moving it costs more than cost_per_hour_gpu_s"
+    return _why_it_is_left_alone(state, record)
+
+
+def why_it_is_not_evicted(state: State, record: Record) -> str:
+    """Empty if a plan may evict the job now."""
+    return _why_it_is_left_alone(state, record) if record.spec.borrow else "it is no borrower, so no plan evicts it"
+
+
+def why_it_does_not_shrink(state: State, record: Record, *, assume_movable: bool = False) -> str:
+    """Empty if a plan may take some of the job's slices now."""
+    if cause := why_it_stays(state, record, assume_movable=assume_movable):
+        return cause
+    if not record.spec.preemptible:
+        return "it is not preemptible"
+    return "" if record.held and len(record.held.nodes) > record.spec.min_nodes else "it is at its least size"
+
+
+def _why_it_is_left_alone(state: State, record: Record) -> str:
     if beside := state.beside.get(record.id):
         return f"job {quote(min(beside))} must be beside it"
     if record.status != "placed" or (record.held and record.held.has_lost):
         return f"it is {record.status}"
-    if record.moved_at is not None and state.now < record.moved_at + limits.move_interval_s:
-        return f"it was told to move {state.now - record.moved_at:,.0f} s ago, which is under move_interval_s"
-    if limits.cost_per_hour_gpu_s and move_cost(state, record) > limits.cost_per_hour_gpu_s:
-        return "moving it costs more than cost_per_hour_gpu_s"
     return ""
 
 

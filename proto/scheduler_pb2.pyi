@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Job(_message.Message):
-    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt", "resources", "roles", "beside", "reservation")
+    __slots__ = ("id", "nodes", "gpus", "slice", "slice_level", "within", "compact", "exclusive", "max_slices_per_rack", "gpu_type", "selector", "exclude", "gpus_per_node", "min_nodes", "priority", "preemptible", "grace_s", "borrow", "movable", "restart_s", "duration_s", "tenant", "may_preempt", "resources", "roles", "beside", "reservation", "saves_on_notice")
     class SelectorEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -49,6 +49,7 @@ class Job(_message.Message):
     ROLES_FIELD_NUMBER: _ClassVar[int]
     BESIDE_FIELD_NUMBER: _ClassVar[int]
     RESERVATION_FIELD_NUMBER: _ClassVar[int]
+    SAVES_ON_NOTICE_FIELD_NUMBER: _ClassVar[int]
     id: str
     nodes: int
     gpus: int
@@ -76,7 +77,8 @@ class Job(_message.Message):
     roles: _containers.RepeatedCompositeFieldContainer[Role]
     beside: Beside
     reservation: str
-    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ..., resources: _Optional[_Mapping[str, str]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., beside: _Optional[_Union[Beside, _Mapping]] = ..., reservation: _Optional[str] = ...) -> None: ...
+    saves_on_notice: bool
+    def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., gpus: _Optional[int] = ..., slice: _Optional[int] = ..., slice_level: _Optional[str] = ..., within: _Optional[str] = ..., compact: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., max_slices_per_rack: _Optional[int] = ..., gpu_type: _Optional[str] = ..., selector: _Optional[_Mapping[str, str]] = ..., exclude: _Optional[_Iterable[str]] = ..., gpus_per_node: _Optional[int] = ..., min_nodes: _Optional[int] = ..., priority: _Optional[int] = ..., preemptible: _Optional[bool] = ..., grace_s: _Optional[float] = ..., borrow: _Optional[bool] = ..., movable: _Optional[bool] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., tenant: _Optional[str] = ..., may_preempt: _Optional[bool] = ..., resources: _Optional[_Mapping[str, str]] = ..., roles: _Optional[_Iterable[_Union[Role, _Mapping]]] = ..., beside: _Optional[_Union[Beside, _Mapping]] = ..., reservation: _Optional[str] = ..., saves_on_notice: _Optional[bool] = ...) -> None: ...
 
 class Role(_message.Message):
     __slots__ = ("name", "pods", "gpus", "resources", "layers", "within", "group", "balanced", "max_per_node", "min_pods", "compact", "gpu_type", "selector", "exclude")
@@ -687,7 +689,7 @@ class Event(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised", "spares", "target", "down_fraction")
+    __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised", "spares", "target", "down_fraction", "exchanges", "keep", "by", "drain_racks")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
@@ -699,6 +701,10 @@ class PlanRequest(_message.Message):
     SPARES_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     DOWN_FRACTION_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    DRAIN_RACKS_FIELD_NUMBER: _ClassVar[int]
     slice: int
     slots: int
     jobs: _containers.RepeatedCompositeFieldContainer[Job]
@@ -710,7 +716,11 @@ class PlanRequest(_message.Message):
     spares: bool
     target: float
     down_fraction: float
-    def __init__(self, slice: _Optional[int] = ..., slots: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., empty_drained: _Optional[bool] = ..., budget_gpu_s: _Optional[float] = ..., assume_movable: _Optional[bool] = ..., time_limit_s: _Optional[float] = ..., advised: _Optional[bool] = ..., spares: _Optional[bool] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ...) -> None: ...
+    exchanges: bool
+    keep: _containers.RepeatedScalarFieldContainer[str]
+    by: float
+    drain_racks: int
+    def __init__(self, slice: _Optional[int] = ..., slots: _Optional[int] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., empty_drained: _Optional[bool] = ..., budget_gpu_s: _Optional[float] = ..., assume_movable: _Optional[bool] = ..., time_limit_s: _Optional[float] = ..., advised: _Optional[bool] = ..., spares: _Optional[bool] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ..., exchanges: _Optional[bool] = ..., keep: _Optional[_Iterable[str]] = ..., by: _Optional[float] = ..., drain_racks: _Optional[int] = ...) -> None: ...
 
 class Path(_message.Message):
     __slots__ = ("names",)
@@ -719,20 +729,22 @@ class Path(_message.Message):
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("job", "cost", "before", "slices", "gpu_indices", "clears")
+    __slots__ = ("job", "cost", "before", "slices", "gpu_indices", "clears", "exchange")
     JOB_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     SLICES_FIELD_NUMBER: _ClassVar[int]
     GPU_INDICES_FIELD_NUMBER: _ClassVar[int]
     CLEARS_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     job: str
     cost: float
     before: _containers.RepeatedScalarFieldContainer[str]
     slices: _containers.RepeatedScalarFieldContainer[str]
     gpu_indices: _containers.RepeatedCompositeFieldContainer[Gpus]
     clears: _containers.RepeatedCompositeFieldContainer[Path]
-    def __init__(self, job: _Optional[str] = ..., cost: _Optional[float] = ..., before: _Optional[_Iterable[str]] = ..., slices: _Optional[_Iterable[str]] = ..., gpu_indices: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ..., clears: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
+    exchange: int
+    def __init__(self, job: _Optional[str] = ..., cost: _Optional[float] = ..., before: _Optional[_Iterable[str]] = ..., slices: _Optional[_Iterable[str]] = ..., gpu_indices: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ..., clears: _Optional[_Iterable[_Union[Path, _Mapping]]] = ..., exchange: _Optional[int] = ...) -> None: ...
 
 class Reserve(_message.Message):
     __slots__ = ("path", "nodes", "gpu_type", "pool")
@@ -753,7 +765,7 @@ class Reserves(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Reserve, _Mapping]]] = ...) -> None: ...
 
 class DefragPlan(_message.Message):
-    __slots__ = ("steps", "slice", "slots_before", "slots_after", "cost", "greedy_cost", "bound", "assumes", "reached", "reason", "waits_for", "slots_after_waiting", "for_jobs", "keeps", "reserves", "held_cost")
+    __slots__ = ("steps", "slice", "slots_before", "slots_after", "cost", "greedy_cost", "bound", "assumes", "reached", "reason", "waits_for", "slots_after_waiting", "for_jobs", "keeps", "reserves", "held_cost", "empties")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     SLOTS_BEFORE_FIELD_NUMBER: _ClassVar[int]
@@ -770,6 +782,7 @@ class DefragPlan(_message.Message):
     KEEPS_FIELD_NUMBER: _ClassVar[int]
     RESERVES_FIELD_NUMBER: _ClassVar[int]
     HELD_COST_FIELD_NUMBER: _ClassVar[int]
+    EMPTIES_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     slice: int
     slots_before: int
@@ -786,7 +799,8 @@ class DefragPlan(_message.Message):
     keeps: _containers.RepeatedCompositeFieldContainer[Path]
     reserves: Reserves
     held_cost: float
-    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_after: _Optional[int] = ..., cost: _Optional[float] = ..., greedy_cost: _Optional[float] = ..., bound: _Optional[float] = ..., assumes: _Optional[str] = ..., reached: _Optional[bool] = ..., reason: _Optional[str] = ..., waits_for: _Optional[_Iterable[str]] = ..., slots_after_waiting: _Optional[int] = ..., for_jobs: _Optional[_Iterable[str]] = ..., keeps: _Optional[_Iterable[_Union[Path, _Mapping]]] = ..., reserves: _Optional[_Union[Reserves, _Mapping]] = ..., held_cost: _Optional[float] = ...) -> None: ...
+    empties: _containers.RepeatedCompositeFieldContainer[Path]
+    def __init__(self, steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_after: _Optional[int] = ..., cost: _Optional[float] = ..., greedy_cost: _Optional[float] = ..., bound: _Optional[float] = ..., assumes: _Optional[str] = ..., reached: _Optional[bool] = ..., reason: _Optional[str] = ..., waits_for: _Optional[_Iterable[str]] = ..., slots_after_waiting: _Optional[int] = ..., for_jobs: _Optional[_Iterable[str]] = ..., keeps: _Optional[_Iterable[_Union[Path, _Mapping]]] = ..., reserves: _Optional[_Union[Reserves, _Mapping]] = ..., held_cost: _Optional[float] = ..., empties: _Optional[_Iterable[_Union[Path, _Mapping]]] = ...) -> None: ...
 
 class ApplyPlanRequest(_message.Message):
     __slots__ = ("plan", "request_id")
@@ -921,7 +935,7 @@ class Timing(_message.Message):
     def __init__(self, min_run_s: _Optional[float] = ..., borrower_grace_s: _Optional[float] = ..., kill_s: _Optional[float] = ..., degraded_s: _Optional[float] = ..., regrow_s: _Optional[float] = ..., flap_failures: _Optional[int] = ..., flap_window_s: _Optional[float] = ..., flap_hold_s: _Optional[float] = ...) -> None: ...
 
 class Planning(_message.Message):
-    __slots__ = ("mode", "floor_slots", "time_limit_s", "pause_s", "moves_in_flight", "cost_per_hour_gpu_s", "move_interval_s", "step_timeout_s")
+    __slots__ = ("mode", "floor_slots", "time_limit_s", "pause_s", "moves_in_flight", "cost_per_hour_gpu_s", "move_interval_s", "step_timeout_s", "exchanges", "checkpoint_wait_s", "clear_ahead_s")
     MODE_FIELD_NUMBER: _ClassVar[int]
     FLOOR_SLOTS_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_S_FIELD_NUMBER: _ClassVar[int]
@@ -930,6 +944,9 @@ class Planning(_message.Message):
     COST_PER_HOUR_GPU_S_FIELD_NUMBER: _ClassVar[int]
     MOVE_INTERVAL_S_FIELD_NUMBER: _ClassVar[int]
     STEP_TIMEOUT_S_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGES_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_WAIT_S_FIELD_NUMBER: _ClassVar[int]
+    CLEAR_AHEAD_S_FIELD_NUMBER: _ClassVar[int]
     mode: str
     floor_slots: int
     time_limit_s: float
@@ -938,7 +955,10 @@ class Planning(_message.Message):
     cost_per_hour_gpu_s: float
     move_interval_s: float
     step_timeout_s: float
-    def __init__(self, mode: _Optional[str] = ..., floor_slots: _Optional[int] = ..., time_limit_s: _Optional[float] = ..., pause_s: _Optional[float] = ..., moves_in_flight: _Optional[int] = ..., cost_per_hour_gpu_s: _Optional[float] = ..., move_interval_s: _Optional[float] = ..., step_timeout_s: _Optional[float] = ...) -> None: ...
+    exchanges: bool
+    checkpoint_wait_s: float
+    clear_ahead_s: float
+    def __init__(self, mode: _Optional[str] = ..., floor_slots: _Optional[int] = ..., time_limit_s: _Optional[float] = ..., pause_s: _Optional[float] = ..., moves_in_flight: _Optional[int] = ..., cost_per_hour_gpu_s: _Optional[float] = ..., move_interval_s: _Optional[float] = ..., step_timeout_s: _Optional[float] = ..., exchanges: _Optional[bool] = ..., checkpoint_wait_s: _Optional[float] = ..., clear_ahead_s: _Optional[float] = ...) -> None: ...
 
 class ListTenantsRequest(_message.Message):
     __slots__ = ()

@@ -11,6 +11,7 @@ from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
+from rackfit.cluster.reservations import moment
 from rackfit.engine import Event, ExpectedStart, JobState, NodeState, Repair, TenantState
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
@@ -146,18 +147,27 @@ class Client:
         budget_gpu_s: float | None = None,
         assume_movable: bool = False,
         time_limit_s: float | None = None,
+        exchanges: bool | None = None,
+        keep: Sequence[str] = (),
+        by: float | str | None = None,
+        drain_racks: int | None = None,
     ) -> Plan:
         """Have the server make a plan. See `rackfit.solver.defrag`."""
         if jobs is not None and not jobs:
             raise InputError("jobs is empty")
-        request = pb.PlanRequest(
+        request = _request(
+            "Plan",
             slice=slice,
             slots=slots,
-            jobs=map(job_message, jobs or ()),
+            jobs=list(map(job_message, jobs or ())),
             empty_drained=empty_drained,
             budget_gpu_s=budget_gpu_s,
             assume_movable=assume_movable,
             time_limit_s=time_limit_s,
+            exchanges=exchanges,
+            keep=as_list(keep),
+            by=None if by is None else moment("by", by),
+            drain_racks=drain_racks,
         )
         return self._plan(request)
 

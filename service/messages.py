@@ -153,10 +153,12 @@ def plan_message(plan: Plan) -> pb.DefragPlan:
             slices=step.slices,
             gpu_indices=[pb.Gpus(indices=indices) for indices in step.gpu_indices],
             clears=[pb.Path(names=path) for path in step.clears],
+            exchange=step.exchange,
         )
         for step in plan.steps
     ]
     fields: dict[str, Any] = vars(plan) | {"steps": steps, "keeps": [pb.Path(names=path) for path in plan.keeps]}
+    fields["empties"] = [pb.Path(names=path) for path in plan.empties]
     if plan.reserves is not None:
         fields["reserves"] = pb.Reserves(items=[pb.Reserve(**vars(reserve)) for reserve in plan.reserves])
     return pb.DefragPlan(**fields)
@@ -174,10 +176,12 @@ def plan(message: pb.DefragPlan) -> Plan:
             slices=step.slices[:],
             gpu_indices=_gpus(step.gpu_indices) or (),
             clears=[tuple(path.names) for path in step.clears],
+            exchange=step.exchange,
         )
         for step in message.steps
     ]
     fields |= {"reached": message.reached, "keeps": [tuple(path.names) for path in message.keeps]}
+    fields["empties"] = [tuple(path.names) for path in message.empties] or ()
     if message.HasField("reserves"):
         fields["reserves"] = [
             Reserve(path=tuple(one.path), nodes=one.nodes, gpu_type=one.gpu_type, pool=tuple(one.pool))

@@ -236,6 +236,8 @@ class Server:
         wish = cast(Wish, {field.name: value for field, value in request.ListFields()})
         if "jobs" in wish:
             wish["jobs"] = list(map(job_of, request.jobs))
+        if "keep" in wish:
+            wish = cast(Wish, {**wish, "keep": list(request.keep)})
         plan = (
             self.keeper.run(lambda _: self.planner.advised)
             if request.advised

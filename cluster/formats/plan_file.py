@@ -6,11 +6,12 @@ import zlib
 from collections.abc import Sequence
 from typing import Any
 
+from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.formats.schema import ApplyingEntry, PlanFile, StepEntry, check_version, validated
 from rackfit.cluster.plan import Applying, Plan, Reserve, Step
 
-VERSION = 1
+VERSION = 2  # a plan that version 1 can say is still written as that
 
 
 def _checksum(*values: object) -> str:
@@ -20,7 +21,7 @@ def _checksum(*values: object) -> str:
 def step_entry(step: Step) -> dict[str, Any]:
     entry = {"job": step.job, "cost": float(step.cost), "before": list(step.before), "slices": list(step.slices)}
     indices = [list(map(int, row)) for row in step.gpu_indices]
-    more = {"gpu_indices": indices, "clears": list(map(list, step.clears))}
+    more = {"gpu_indices": indices, "clears": list(map(list, step.clears)), "exchange": int(step.exchange)}
     return entry | {key: value for key, value in more.items() if value}
 
 
@@ -57,8 +58,22 @@ def applying_of(entry: ApplyingEntry) -> Applying:
     )
 
 
+def _is_of_version_1(step: Step) -> bool:
+    """Whether it is a plain move. Pods show in that they share a node, or have unlike numbers of GPUs or none."""
+    if step.exchange or len(step.slices) < len(step.before):
+        return False
+    if not len(step.gpu_indices):
+        return True
+    try:
+        names = hostlist.expand(step.slices)
+    except InputError:  # it is for the check of the plan to say so
+        return True
+    return len(set(names)) == len(names) and set(map(len, step.gpu_indices)) == {len(step.gpu_indices[0]) or 1}
+
+
 def document_of(plan: Plan) -> dict[str, Any]:
-    figures = {key: value for key, value in vars(plan).items() if key != "steps"}
+    figures = {key: value for key, value in vars(plan).items() if key not in ("steps", "empties")}
+    empties = {"empties": list(map(list, plan.empties))} if plan.empties else {}
     figures |= {
         key: float(figures[key]) for key in ("cost", "held_cost", "greedy_cost", "bound") if figures[key] is not None
     }
@@ -73,8 +88,10 @@ def document_of(plan: Plan) -> dict[str, Any]:
     check = _checksum(
         len(steps),
         *(figures[key] for key in ("cost", "slice", "slots_after", "waits_for", "for_jobs", "keeps", "reserves")),
+        *empties.values(),
     )
-    return {"version": VERSION, "step_count": len(steps), **figures, "steps": steps, "check": check}
+    version = VERSION if empties or not all(map(_is_of_version_1, plan.steps)) else 1
+    return {"version": version, "step_count": len(steps), **figures, **empties, "steps": steps, "check": check}
 
 
 def plan_of(document: Any) -> Plan:

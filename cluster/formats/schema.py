@@ -93,6 +93,7 @@ class JobFields(TypedDict, total=False):
     borrow: bool
     movable: bool
     restart_s: float
+    saves_on_notice: bool
     duration_s: float
     tenant: str
     reservation: str
@@ -268,6 +269,9 @@ class PlanningEntry(TypedDict, total=False):
     cost_per_hour_gpu_s: float
     move_interval_s: float
     step_timeout_s: float
+    exchanges: bool
+    checkpoint_wait_s: float
+    clear_ahead_s: float
 
 
 @strict_keys
@@ -278,6 +282,7 @@ class StepEntry(TypedDict, total=False):
     slices: Required[list[str]]
     gpu_indices: list[list[int]]
     clears: list[tuple[str, ...]]
+    exchange: int
     check: str
 
 
@@ -325,6 +330,7 @@ class PlanFile(TypedDict, total=False):
     waits_for: list[str]
     for_jobs: list[str]
     keeps: list[tuple[str, ...]]
+    empties: list[tuple[str, ...]]
     reserves: list[ReserveEntry]
     held_cost: float
     steps: list[StepEntry]

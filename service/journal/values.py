@@ -35,7 +35,7 @@ _USUAL_SPEC: dict[str, Any] = {
     "within": -1, "compact": True, "exclusive": False, "max_slices_per_rack": 0, "gpu_type": None, "selector": (),
     "exclude": frozenset(), "gpus_per_node": 0, "node_gpus": 0, "priority": 0, "preemptible": True, "may_preempt": True,
     "grace_s": 30.0, "borrow": False, "movable": False, "restart_s": 300.0, "duration_s": math.inf, "tenant": "",
-    "resources": (), "roles": (), "beside": None, "reservation": "",
+    "resources": (), "roles": (), "beside": None, "reservation": "", "saves_on_notice": True,
 }  # fmt: skip
 _USUAL_TENANT: dict[str, Any] = {"weight": 1.0}  # and None for the rest
 _SPEC_FIELDS = [field.name for field in dataclasses.fields(Spec)]

@@ -35,6 +35,7 @@ UNUSUAL = {
     "preemptible": False, "may_preempt": False, "grace_s": 0.5, "borrow": True, "movable": True, "restart_s": 7.5,
     "duration_s": 90.5, "tenant": "t", "selector": {"pool": "a"}, "exclude": "r0n[0-1]",
     "resources": {"cpu": 1.5, "memory": "2Gi"}, "beside": {"job": "mover", "level": "block"}, "reservation": "r",
+    "saves_on_notice": False,
 }  # fmt: skip
 PLAIN_ROLE = {"name": "plain", "pods": 80, "gpus": 1}
 UNUSUAL_ROLE = {
