@@ -1,4 +1,4 @@
-"""`rackfit spares`, `simulate` and `sweep`."""
+"""`rackfit spares CLUSTER`, `simulate` and `sweep`."""
 
 import dataclasses
 import math
@@ -19,45 +19,13 @@ from rackfit.cluster.settings import DEFAULT_DOWN_FRACTION
 from rackfit.cluster.state import State
 from rackfit.heuristics.steps import rehearse
 from rackfit.service.planner_process import PlannerProcess
-from rackfit.sim import Scenario, simulate, sweep
-from rackfit.sim.faults import down_levels, read_faults
+from rackfit.sim import Outcome, Scenario, simulate, sweep
+from rackfit.sim.fault_model import USUAL_REPAIR_S
+from rackfit.sim.fault_traces import DAY_S
 from rackfit.sim.sweeps import MAX_RUNS
-from rackfit.solver import spare_risks
 from rackfit.solver.requests import Wish
 
 _SCENARIO = {field.name for field in dataclasses.fields(Scenario)}
-
-
-def calculate(
-    racks: int,
-    down_fraction: float | None,
-    faults: Path | None,
-    servers: int | None,
-    options: dict[str, Any],
-    as_json: bool,
-) -> int:
-    if (down_fraction is None) == (faults is None):
-        raise InputError("give either --down-fraction P or --faults TRACE")
-    levels = (
-        down_levels(read_faults(faults, servers), options["gpus_per_node"]) if faults else [(down_fraction or 0.0, 1.0)]
-    )
-    risks, mean = spare_risks(racks, levels, **options), sum(level * weight for level, weight in levels)
-    standby = risks["pooled"].standby
-    if as_json:
-        print_json({"down_fraction": mean} | {policy: dataclasses.asdict(risk) for policy, risk in risks.items()})
-    else:
-        peak = f" on average, and {levels[-1][0]:.2%} at the worst" * bool(faults)
-        print(f"A job of {count(racks, 'slice')} of {options['slice']} nodes, with {mean:.2%} of nodes down{peak}:\n")
-        names = ("none", f"per-rack:{options['nodes_per_rack'] - options['slice']}", f"pooled:{standby or 0}")
-        rows = (
-            (name, f"{risk.whole_probability:.4%}", f"{risk.held_back:.2%}", f"{risk.dollars_a_year:,.0f}", "")
-            for name, risk in zip(names, risks.values(), strict=True)
-        )
-        print_table(("policy", "whole", "held back", "dollars a year", ""), rows)
-        print("\nPooling counts on taking the nodes beside a slice back from the jobs that run there.")
-    if standby is None:
-        note("no number of standbys meets the target")
-    return int(standby is None)
 
 
 def plan_pools(source: Source, wish: Wish, to: Path | None, price: float, as_json: bool) -> int:
@@ -103,11 +71,14 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
     rows = (
         (name.replace("_", " "), round(hours), f"{hours / total:.2%}", "")
         for name, hours in outcome.gpu_hours.items()
-        if hours or name != "reserved"
+        if hours or name not in ("reserved", "checkpointing")
     )
     print_table(("bucket", "GPU-hours", "share", ""), rows)
     lines = {
         "goodput": f"{outcome.goodput:.2%} over {outcome.days:,.1f} days, {outcome.lent:.2%} from borrowers",
+        "value": f"{outcome.value:.2%}, with borrowers' work counted at {flags['borrower_worth']:g}",
+        "largest": f"the largest jobs kept the work of {outcome.largest_ettr:.2%} of their time",
+        "faults": _faults_text(outcome),
         "jobs": f"{outcome.finished:,} of {outcome.jobs:,} finished; {count(outcome.preemptions, 'preemption')}, "
         f"{count(outcome.plan_steps, 'planned move')}",
         "waits": f"median {outcome.wait_p50_s / 3600:,.1f} h, p99 {outcome.wait_p99_s / 3600:,.1f} h",
@@ -121,6 +92,14 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
         print_table(("tenant", "GPU-hours", "share", ""), rows)
 
 
+def _faults_text(outcome: Outcome) -> str:
+    if not outcome.faults_a_day:
+        return "none"
+    replayed = ", ".join(count(number, f"{part} fault") for part, number in outcome.faults_replayed.items() if number)
+    mtbf = "" if outcome.implied_mtbf_s is None else f", and a node's MTBF {outcome.implied_mtbf_s / DAY_S:,.1f} days"
+    return f"{replayed or 'none'} replayed; the rate is {outcome.faults_a_day:,.2f} a day{mtbf}"
+
+
 def _listed(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
     try:
         return [kind(part.strip()) for part in text.split(",")]
@@ -128,11 +107,22 @@ def _listed(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
         raise InputError(f"--{flag} must be numbers with commas between, not {quote(text)}") from None
 
 
+def _failure_rates(flags: dict[str, Any]) -> dict[str, list[Any]]:
+    """The values of `down_fraction` and `mtbf_s` to sweep."""
+    down_fractions = _listed("down-fraction", flags["down_fraction"] or "0", float)
+    mtbfs_s = _listed("mtbf-s", flags["mtbf_s"], float) if flags["mtbf_s"] else [None]
+    if not (flags["faults"] or flags["down_fraction"] or flags["mtbf_s"]):
+        if flags["repair_s"]:  # the usual failure rate stays, so that faster repairs don't mean more faults
+            mtbfs_s = [round(USUAL_REPAIR_S * (1 - DEFAULT_DOWN_FRACTION) / DEFAULT_DOWN_FRACTION)]
+        else:
+            down_fractions = [DEFAULT_DOWN_FRACTION]
+    return {"down_fraction": down_fractions, "mtbf_s": mtbfs_s}
+
+
 def sweep_all(source: Source, flags: dict[str, Any], as_json: bool) -> None:
-    usual_rate = "0" if flags["faults"] else str(DEFAULT_DOWN_FRACTION)
     settings = {
         "jobs": flags["jobs"] or ["mixed"],
-        "down_fraction": _listed("down-fraction", flags["down_fraction"] or usual_rate, float),
+        **_failure_rates(flags),
         "gang_slices": _listed("gang-slices", flags["gang_slices"], int) if flags["gang_slices"] else [None],
         "seed": list(range(1, flags["seeds"] + 1)),
     }

@@ -11,7 +11,11 @@ from rackfit.cli.flags import ClusterArg, Json, Levels, Out, PlanOut, Price, Spa
 
 app = typer.Typer(rich_markup_mode=None)
 
-_JOBS = "A job trace (CSV or sacct), or a generated workload: mixed or slices."
+_ONLY_FOR_RACKS = (
+    "faults", "columns", "slice", "rack_down_fraction", "rack_mtbf_s", "rack_repair_s", "switch_mtbf_s",
+    "switch_repair_s", "racks_per_switch",
+)  # fmt: skip
+_JOBS = "A job trace, or a generated workload: mixed or slices."
 Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
 Servers = Annotated[
     int | None, Option(min=1, help="How many servers the fault trace covers, if not all of them failed.")
@@ -19,8 +23,25 @@ Servers = Annotated[
 Days = Annotated[float | None, Option(help="Default: until a trace's last job ends, or 7 for a generated workload.")]
 Load = Annotated[float, Option(help="A generated workload's demand, as a multiple of the cluster.")]
 SmallJobs = Annotated[Path | None, Option(metavar="TRACE", help="Draw the small jobs of mixed from this trace.")]
-RepairS = Annotated[float | None, Option(metavar="S", help="The length of an outage. Default: the trace's, or a day.")]
-CheckpointS = Annotated[float, Option(metavar="S", help="Between checkpoints. With 0, no work is lost.")]
+Columns = Annotated[
+    str | None, Option(metavar="NAME=TITLE,...", help="A trace's own titles, as in gpus=cards,duration_s=minutes*60.")
+]
+MtbfS = Annotated[float | None, Option(metavar="S", help="A node's mean time from a repair to its next fault.")]
+RepairS = Annotated[float | None, Option(metavar="S", help="A node's mean repair. Default: the trace's, or a day.")]
+RackMtbfS = Annotated[float | None, Option(metavar="S", help="Adds faults of whole racks, with this MTBF each.")]
+RackRepairS = Annotated[float | None, Option(metavar="S", help="A rack's mean repair. Default: a day.")]
+SwitchMtbfS = Annotated[float | None, Option(metavar="S", help="Adds faults of switches, with this MTBF each.")]
+SwitchRepairS = Annotated[float | None, Option(metavar="S", help="A switch's mean repair. Default: a day.")]
+SwitchLevel = Annotated[
+    str | None, Option(metavar="LEVEL", help="A switch takes down a domain of this level. Default: that above racks.")
+]
+Distribution = Annotated[
+    str | None, Option(metavar="NAME", help="exponential (the default), fixed, lognormal:SIGMA or weibull:SHAPE.")
+]
+CheckpointS = Annotated[float, Option(metavar="S", help="The work between checkpoints. With 0, no work is lost.")]
+CheckpointCostS = Annotated[float, Option(metavar="S", help="The time that a checkpoint takes.")]
+SwapS = Annotated[float | None, Option(metavar="S", help="The time that a hot swap takes. Default: a restart's.")]
+BorrowerWorth = Annotated[float, Option(metavar="SHARE", help="What borrowers' work counts for in the value.")]
 RestartS = Annotated[float | None, Option(metavar="S", help="The time that a restart takes. Default: the cluster's.")]
 
 
@@ -41,15 +62,23 @@ def spares(
     ] = None,
     racks: Annotated[int | None, Option(metavar="N", help="Calculate for a job of N slices, one to a rack.")] = None,
     down_fraction: Annotated[float | None, Option(metavar="P", help="The share of nodes that are down.")] = None,
+    mtbf_s: MtbfS = None,
+    repair_s: RepairS = None,
     faults: Faults = None,
     trace_servers: Servers = None,
+    columns: Columns = None,
     target: Annotated[float | None, Option(metavar="T", help="The chance of being whole. Default: 0.9999.")] = None,
     nodes_per_rack: int = 18,
     slice: Annotated[int | None, Option(help="Default: 16, or the rack if that is less.")] = None,
     gpus_per_node: Annotated[int, Option(min=1)] = 4,
     rack_down_fraction: Annotated[
-        float, Option(metavar="P", help="The share of time that a whole rack is down.")
-    ] = 0.0,
+        float | None, Option(metavar="P", help="The share of time that a whole rack is down.")
+    ] = None,
+    rack_mtbf_s: RackMtbfS = None,
+    rack_repair_s: RackRepairS = None,
+    switch_mtbf_s: SwitchMtbfS = None,
+    switch_repair_s: SwitchRepairS = None,
+    racks_per_switch: Annotated[int | None, Option(metavar="N", help="The racks that a switch takes down.")] = None,
     price: Price = 11.0,
     time_limit: Annotated[float, Option(metavar="S", help="For a pooling plan.")] = 20.0,
     plan: PlanOut = None,
@@ -62,23 +91,20 @@ def spares(
     With --racks: the chance that a job is whole, and the cost, under each policy. With CLUSTER: which racks should
     hold standbys and spares for its running jobs; exits with 1 if the target is out of reach.
     """
-    from rackfit.cli import research
+    given = dict(locals())
+    from rackfit.cli import calculator, research
     from rackfit.cli.source import Source
     from rackfit.cluster import InputError
+    from rackfit.solver.requests import Wish
 
     if (cluster is None) == (racks is None):
-        raise InputError("give CLUSTER, or --racks N with --down-fraction P or --faults TRACE")
-    if cluster is not None:
-        if faults or slice or rack_down_fraction:
-            raise InputError("--faults, --slice and --rack-down-fraction go with --racks, not with CLUSTER")
-        from rackfit.solver.requests import Wish
-
-        wish = Wish(spares=True, target=target, down_fraction=down_fraction, time_limit_s=time_limit)
-        raise typer.Exit(research.plan_pools(Source(cluster, spares, out=out), wish, plan, price, json))
-    shape = {"nodes_per_rack": nodes_per_rack, "slice": min(16, nodes_per_rack) if slice is None else slice}
-    more = {"gpus_per_node": gpus_per_node, "rack_down_fraction": rack_down_fraction, "price": price}
-    options = shape | more | ({} if target is None else {"target": target})
-    raise typer.Exit(research.calculate(racks or 0, down_fraction, faults, trace_servers, options, json))
+        raise InputError("give CLUSTER, or --racks N with --down-fraction P, --mtbf-s S or --faults TRACE")
+    if cluster is None:
+        raise typer.Exit(calculator.calculate(given))
+    for name in (name for name in _ONLY_FOR_RACKS if given[name]):
+        raise InputError(f"--{name.replace('_', '-')} goes with --racks, not with CLUSTER")
+    wish = Wish(spares=True, target=target, down_fraction=calculator.down_fraction_of(given), time_limit_s=time_limit)
+    raise typer.Exit(research.plan_pools(Source(cluster, spares, out=out), wish, plan, price, json))
 
 
 @app.command()
@@ -89,6 +115,7 @@ def simulate(
     down_fraction: Annotated[
         float, Option(metavar="P", help="Independent faults that keep this share of nodes down.")
     ] = 0.0,
+    mtbf_s: MtbfS = None,
     seed: int = 0,
     days: Days = None,
     spares: Spares = None,
@@ -103,9 +130,20 @@ def simulate(
     ] = None,
     small_jobs: SmallJobs = None,
     trace_servers: Servers = None,
+    columns: Columns = None,
     repair_s: RepairS = None,
+    rack_mtbf_s: RackMtbfS = None,
+    rack_repair_s: RackRepairS = None,
+    switch_mtbf_s: SwitchMtbfS = None,
+    switch_repair_s: SwitchRepairS = None,
+    switch_level: SwitchLevel = None,
+    failure_distribution: Distribution = None,
+    repair_distribution: Distribution = None,
     checkpoint_s: CheckpointS = 1800.0,
+    checkpoint_cost_s: CheckpointCostS = 0.0,
     restart_s: RestartS = None,
+    swap_s: SwapS = None,
+    borrower_worth: BorrowerWorth = 0.5,
     plan_every_s: Annotated[float, Option(metavar="S", help="Between plans.")] = 3600.0,
     plan_work: Annotated[
         float, Option(metavar="UNITS", help="CP-SAT's work limit for a plan. With 0, it is greedy.")
@@ -130,8 +168,9 @@ def sweep(
     jobs: Annotated[list[str] | None, Option(metavar="TRACE", help=f"{_JOBS} May be repeated.")] = None,
     faults: Faults = None,
     down_fraction: Annotated[
-        str | None, Option(metavar="P,P", help="Failure rates. Default, without --faults: 0.0116.")
+        str | None, Option(metavar="P,P", help="Shares of nodes down. Default, without --faults or --mtbf-s: 0.0116.")
     ] = None,
+    mtbf_s: Annotated[str | None, Option(metavar="S,S", help="A node's mean times from a repair to a fault.")] = None,
     gang_slices: Annotated[str | None, Option(metavar="N,N", help="Sizes of the largest generated gang.")] = None,
     seeds: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs of each case, with seeds from 1.")] = 3,
     lending: Switch = Switch.both,
@@ -143,9 +182,20 @@ def sweep(
     load: Load = 1.2,
     small_jobs: SmallJobs = None,
     trace_servers: Servers = None,
+    columns: Columns = None,
     repair_s: RepairS = None,
+    rack_mtbf_s: RackMtbfS = None,
+    rack_repair_s: RackRepairS = None,
+    switch_mtbf_s: SwitchMtbfS = None,
+    switch_repair_s: SwitchRepairS = None,
+    switch_level: SwitchLevel = None,
+    failure_distribution: Distribution = None,
+    repair_distribution: Distribution = None,
     checkpoint_s: CheckpointS = 1800.0,
+    checkpoint_cost_s: CheckpointCostS = 0.0,
     restart_s: RestartS = None,
+    swap_s: SwapS = None,
+    borrower_worth: BorrowerWorth = 0.5,
     workers: Annotated[int | None, Option(min=1, help="Local processes. Default: one for each core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")] = None,
     json: Json = False,

@@ -5,7 +5,6 @@ The two are counted apart, so that their sum checks them both.
 
 import math
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,48 +15,8 @@ from rackfit.cluster.summary import idle_gpus
 
 BUCKETS = (
     "useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand", "reserved",
+    "checkpointing",
 )  # fmt: skip
-
-
-@dataclass(slots=True)
-class Run:
-    """One job's progress."""
-
-    arrived_s: float
-    run_s: float
-    nodes: float  # at its full size. For a job with roles, as many as would have its GPUs.
-    borrow: bool
-    restart_s: float
-    tenant: str
-    left: float = 1.0  # the share of its work that is not yet saved
-    first_start_s: float | None = None
-    since_s: float = 0.0  # when the present stretch began
-    works_from_s: float = 0.0  # the same, after the restart
-    running: bool = False
-    gpus: int = 0  # in the present stretch
-    speed: float = 1.0
-    stretch: int = 0
-    ran_s: float = 0.0
-    gpu_s: float = 0.0  # held while it ran
-
-    def start(self, now: float, gpus: int, speed: float) -> float:
-        """Returns when it will end if left alone."""
-        self.since_s, self.works_from_s = now, now + (0 if self.first_start_s is None else self.restart_s)
-        self.first_start_s = now if self.first_start_s is None else self.first_start_s
-        self.running, self.gpus, self.speed, self.stretch = True, gpus, speed, self.stretch + 1
-        return self.works_from_s + self.left * self.run_s / self.speed
-
-    def stop(self, now: float, buckets: dict[str, float], checkpoint_s: float | None) -> None:
-        """With `checkpoint_s`, the work since the last checkpoint is lost; without, it is saved on the way out."""
-        if self.running:
-            worked_s = max(now - self.works_from_s, 0)
-            kept_s = worked_s - worked_s % checkpoint_s if checkpoint_s else worked_s
-            self.left = max(self.left - kept_s * self.speed / self.run_s, 0) if self.run_s else 0
-            buckets["lent" if self.borrow else "useful"] += kept_s * self.gpus
-            buckets["lost"] += (now - self.since_s - kept_s) * self.gpus
-            self.ran_s += now - self.since_s
-            self.gpu_s += (now - self.since_s) * self.gpus
-            self.running, self.stretch = False, self.stretch + 1
 
 
 def gpus_of_roles(spec: Spec) -> int:
@@ -78,6 +37,8 @@ class Idle:
         self._gpus_per_node = topology.count_by_rack(topology.gpus * is_whole) / self._whole_nodes.clip(1)
         self.waiting: Counter[int] = Counter()  # the queued jobs other than borrowers, by the size of their slices
         self.degraded: set[str] = set()
+        self.handing_over: set[str] = set()  # the jobs that have a notice, or wait for promised nodes
+        self.running_gpus = 0
         self.down_gpus = 0
         self.recount_health()
 
@@ -116,8 +77,12 @@ class Idle:
         buckets["stranded"] += stranded * seconds
         buckets["fragmented" if size else "no_demand"] += (idle - held_back - stranded) * seconds
         buckets["down"] += self.down_gpus * seconds
-        if self.degraded:
-            buckets["degraded"] += self._degraded_gpus() * seconds
+        degraded = self._degraded_gpus() if self.degraded else 0
+        buckets["degraded"] += degraded * seconds
+        if self.handing_over:  # two jobs may claim one GPU then, so theirs are counted as all that is left
+            changing_hands = self.total_gpus - self.running_gpus - self.down_gpus - degraded - idle - reserved
+            assert changing_hands >= 0, "some GPUs are booked twice"
+            buckets["lost"] += changing_hands * seconds
 
 
 def check_sum(buckets: dict[str, float], total: float) -> None:

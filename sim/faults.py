@@ -1,151 +1,180 @@
-"""Faults: read from a trace and scaled to a cluster, or drawn at random."""
+"""The faults of one simulation: a trace as it is or scaled to the cluster, and those that are drawn at random."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from rackfit.cluster import InputError
-from rackfit.cluster.errors import inside, quote
-from rackfit.cluster.formats import documents
-from rackfit.cluster.formats.text import read_text
+from rackfit.cluster import Cluster, InputError, hostlist
+from rackfit.cluster.arrays import Floats
+from rackfit.cluster.errors import counted, inside, quote
 from rackfit.cluster.topology import Topology
-from rackfit.sim.tables import Row, Times, read_table
+from rackfit.sim.bursts import Sample, sample_of
+from rackfit.sim.fault_model import Rates, drawn
+from rackfit.sim.fault_traces import DAY_S, FaultTrace, Outage, check_count, read_faults
+from rackfit.sim.scenario import Part, Scenario, chosen_columns, distribution, fault_rates
 
-DAY_S = 86_400.0
-_JITTER_S = 1800  # copies of a trace are shifted by up to this, so that their faults don't start at one instant
-_INFINITEHBD_SERVERS, _INFINITEHBD_GPUS = 400, 8  # its file lists only the servers that failed
-_MAX_FAULTS = 20_000_000
+_ENOUGH_TO_JUDGE = 30  # faults. So many vary by a fifth from seed to seed.
+_STREAMS: dict[Part, int] = {"node": 2, "rack": 5, "switch": 6}  # of random numbers
 
-
-class Outage(NamedTuple):
-    start_s: float
-    end_s: float
-    node: str
+Warn = Callable[[str], object]
 
 
-class FaultTrace(NamedTuple):
-    outages: list[Outage]
-    servers: int
-    gpus: int | None  # in a server; None: as many as in a node
+@dataclass
+class Faults:
+    nodes: int  # that can fail: those that are up at the start
+    outages: list[Outage] = field(default_factory=list)
+    starts_s: dict[Part, list[float]] = field(default_factory=dict)  # a rack's fault has one start, and many outages
+    node_mtbf_s: float | None = None  # what the settings or a scaled trace imply
+    expected_a_day: dict[Part, float] = field(default_factory=dict)  # likewise, in the whole cluster
 
-    @property
-    def span_s(self) -> float:
-        return max((max(o.start_s, o.end_s if o.end_s < math.inf else 0) for o in self.outages), default=0)
+    def replayed(self, until_s: float) -> dict[Part, int]:
+        """How many began in the simulation, for each part that can fail in it."""
+        return {part: sum(0 <= at_s < until_s for at_s in starts_s) for part, starts_s in self.starts_s.items()}
 
+    def rates(self, until_s: float) -> tuple[float, float | None]:
+        """The faults a day, and a node's MTBF. For a trace of the cluster's own nodes, they are as replayed."""
+        a_day, mtbf_s = sum(self.expected_a_day.values(), 0.0), self.node_mtbf_s
+        if "node" not in self.expected_a_day and (count := self.replayed(until_s).get("node")):
+            return a_day + count * DAY_S / until_s, self.nodes * until_s / count
+        return a_day, mtbf_s
 
-def read_faults(path: Path, servers: int | None = None) -> FaultTrace:
-    """The JSON events of InfiniteHBD, or a table of `node`, `start_s` and `end_s`."""
-    with inside(str(path)):
-        text = read_text(path)
-        if text.lstrip()[:1] in ("[", "{"):
-            with documents.with_lines(text):
-                outages = _paired(documents.parse(text)[0])
-            usual, gpus = _INFINITEHBD_SERVERS, _INFINITEHBD_GPUS
-        else:
-            outages, usual, gpus = _tabled(text), 1, None
-        named = len({outage.node for outage in outages})
-        if servers is not None and servers < named:
-            raise InputError(f"it names {named:,} servers, which is more than the {servers:,} that it is said to cover")
-        return FaultTrace(sorted(outages), servers or max(usual, named), gpus)
-
-
-def _tabled(text: str) -> list[Outage]:
-    columns = {"node": ("node_id", "server", "host"), "start_s": ("start",), "end_s": ("end",)}
-    rows, found, _ = read_table(text, columns)
-    if lacking := [name for name in columns if name not in found]:
-        raise InputError(f"there is no column {lacking[0]}")
-    times, outages = Times(rows, ("start_s", "end_s")), []
-    for row in rows:
-        start, end = times.seconds(row, "start_s"), times.seconds(row, "end_s") if "end_s" in row.cells else math.inf
-        if "node" not in row.cells or end < start:
-            raise row.fault("end_s", "at or after start_s") if end < start else row.fault("node", "a name")
-        outages.append(Outage(start, end, row.cells["node"]))
-    first = min((outage.start_s for outage in outages), default=0)
-    first *= times.dated or first > 1e9
-    return [Outage(start - first, end - first, node) for start, end, node in outages]
+    def warn_if_few(self, until_s: float, warn: Warn) -> None:
+        """Faults at one instant are one piece of evidence."""
+        for part, count in self.replayed(until_s).items():
+            instants = len({at_s for at_s in self.starts_s[part] if 0 <= at_s < until_s})
+            if instants >= _ENOUGH_TO_JUDGE:
+                continue
+            together = f", at {counted(instants, 'instant')}" if instants < count else ""
+            message = (
+                f"the run replayed {counted(count, f'{part} fault')}{together}. That is too few to judge a spare "
+                f"policy by, which takes {_ENOUGH_TO_JUDGE} or more"
+            )
+            if a_day := self.expected_a_day.get(part):
+                message += f": on average, {counted(math.ceil(_ENOUGH_TO_JUDGE / a_day), 'day')} of this cluster"
+            warn(message)
 
 
-def _paired(events: object) -> list[Outage]:
-    if not isinstance(events, list):
-        raise InputError("it must be a list of events, each with node_id, event_time and event_type")
-    timed = []
-    for i, event in enumerate(events):
-        cells = event if isinstance(event, dict) else {}
-        if cells.get("event_type") not in ("fault_start", "fault_end") or not isinstance(cells.get("node_id"), str):
-            raise InputError(f"event {i} needs a node_id, and an event_type of fault_start or fault_end", i)
-        try:
-            days = Row(0, {"event_time": str(cells.get("event_time"))}, False).number("event_time")
-        except InputError:
-            raise InputError(f"event {i}: event_time must be days, not {quote(cells.get('event_time'))}", i) from None
-        timed.append((days * DAY_S, cells["event_type"] == "fault_end", cells["node_id"], i))
-    began, outages = defaultdict[str, list[float]](list), []
-    for at_s, ends, node, i in sorted(timed):
-        if not ends:
-            began[node].append(at_s)
-        elif began[node]:
-            outages.append(Outage(began[node].pop(0), at_s, node))
-        else:
-            raise InputError(f"event {i} ends a fault of {quote(node)} that never started", i)
-    return outages + [Outage(at_s, math.inf, node) for node, starts in began.items() for at_s in starts]
+def faults_of(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn) -> Faults:
+    """Nodes that are down or drained at the start stay so, and have no faults."""
+    topology = cluster.topology
+    healthy = set(topology.names[topology.members[cluster.health[topology.members] == 0]].tolist())
+    faults, rates = Faults(len(healthy)), fault_rates(scenario)
+    if scenario.faults:
+        _add_trace(faults, topology, healthy, scenario, horizon_s, warn)
+    elif scenario.repair_s and "node" not in rates:
+        warn("repair_s does nothing, since no node fails. Give mtbf_s or a fault trace.")
+    elif scenario.repair_s and not scenario.mtbf_s:
+        warn(
+            f"down_fraction {scenario.down_fraction:g} with repair_s {scenario.repair_s:,.10g} means that each node "
+            f"fails every {rates['node'].mtbf_s / DAY_S:,.1f} days, and a shorter repair_s would mean more faults. "
+            "To see what faster repairs bring, give mtbf_s in place of down_fraction."
+        )
+    for part, of_part in rates.items():
+        domains = [[name for name in names if name in healthy] for names in _nodes_of_each(part, topology, scenario)]
+        _add_drawn(faults, part, list(filter(None, domains)), of_part, scenario, horizon_s)
+    return faults
 
 
-def down_levels(trace: FaultTrace, gpus_per_node: int) -> list[tuple[float, float]]:
-    """Each share of nodes down that the trace reaches, with the share of time spent there."""
-    span_s, per_server = trace.span_s, (trace.gpus or gpus_per_node) / gpus_per_node
-    if not span_s:
-        raise InputError("the fault trace covers no time")
-    changes = sorted((min(at, span_s), ends, o.node) for o in trace.outages for ends, at in enumerate(o[:2]))
-    faults, spent, last, down = Counter[str](), defaultdict[int, float](float), 0.0, 0
-    for at_s, ends, node in [*changes, (span_s, 0, "")]:
-        spent[down] += float(at_s) - last
-        faults[node] += -1 if ends else 1
-        last, down = float(at_s), down + (-(faults[node] == 0) if ends else faults[node] == 1)
-    return [(min(count / trace.servers / per_server, 1), s / span_s) for count, s in sorted(spent.items()) if s]
+def _nodes_of_each(part: Part, topology: Topology, scenario: Scenario) -> list[list[str]]:
+    names = topology.all_names()
+    if part == "node":
+        return [[name] for name in names]
+    level = topology.rack_level
+    if part == "switch" and scenario.switch_level:
+        level = topology.level("switch_level", scenario.switch_level)
+    elif part == "switch" and (level := level - 1) < 0:
+        raise InputError("switch_mtbf_s needs a level above the racks, and the cluster has none. Use rack_mtbf_s.")
+    return [names[first:end] for first, end in pairwise(topology.first_place[topology.first_rack[level]].tolist())]
 
 
-def scaled(trace: FaultTrace, topology: Topology, horizon_s: float, seed: int) -> list[Outage]:
-    """A trace of the cluster's own nodes is used as it is. Any other is copied until it covers the cluster.
+def _add_drawn(
+    faults: Faults, part: Part, domains: Sequence[Sequence[str]], rates: Rates, scenario: Scenario, horizon_s: float
+) -> None:
+    """`domains` are the nodes that each such part takes down."""
+    check_count(faults.nodes * rates.faults_a_day * horizon_s / DAY_S)
+    lives, repairs = distribution(scenario, "failure_distribution"), distribution(scenario, "repair_distribution")
+    events = drawn(len(domains), rates, lives, repairs, horizon_s, [scenario.seed, _STREAMS[part]])
+    faults.outages += (Outage(start_s, end_s, node) for start_s, end_s, which in events for node in domains[which])
+    faults.starts_s[part] = [start_s for start_s, _, _ in events]
+    faults.expected_a_day[part] = len(domains) * rates.faults_a_day
+    if part == "node":
+        faults.node_mtbf_s = rates.mtbf_s
 
-    All copies show the same stretch of the trace, so the share of nodes that are down rises and falls as it does there.
-    Seed 0 takes the stretch from the start; others take one at random. A trace that is too short repeats.
+
+def _add_trace(
+    faults: Faults, topology: Topology, healthy: set[str], scenario: Scenario, horizon_s: float, warn: Warn
+) -> None:
+    path = Path(scenario.faults or "")
+    trace = read_faults(path, scenario.trace_servers, chosen_columns(scenario))
+    repairs_s = None
+    if scenario.repair_s:
+        repairs = distribution(scenario, "repair_distribution", "fixed")
+        repairs_s = scenario.repair_s * repairs.draw(np.random.default_rng([scenario.seed, 7]), len(trace.outages))
+    if _is_of_cluster(trace, topology, lambda message: warn(f"{path}: {message}")):
+        outages = trace.outages
+        if repairs_s is not None:
+            outages = [o._replace(end_s=o.start_s + s) for o, s in zip(outages, repairs_s.tolist(), strict=True)]
+    else:
+        with inside(str(path)):
+            sample, per_server = sample_of(trace), max(1, round((trace.gpus or 0) / topology.most_gpus))
+            lengths_s = sample.ends_s - sample.starts_s if repairs_s is None else repairs_s
+            outages = scaled(sample, lengths_s, per_server, topology.all_names(), horizon_s, scenario.seed)
+        between_s = trace.servers * per_server * sample.span_s / len(lengths_s)
+        faults.expected_a_day["node"] = faults.nodes * DAY_S / between_s
+        faults.node_mtbf_s = max(between_s - float(lengths_s.mean()), 0)
+    faults.outages += (outage for outage in outages if outage.node in healthy)
+    faults.starts_s["node"] = [outage.start_s for outage in faults.outages]
+
+
+def _is_of_cluster(trace: FaultTrace, topology: Topology, warn: Warn) -> bool:
+    """Whether at least half of its names, or of its faults, are of the cluster's nodes."""
+    counts = Counter(outage.node for outage in trace.outages)
+    strays = sorted(name for name in counts if topology.node_named(name) is None)
+    stray_faults = sum(counts[name] for name in strays)
+    if 2 * len(strays) <= len(counts) or 2 * stray_faults <= len(trace.outages):
+        if strays:
+            warn(
+                f"the cluster has no node {quote(hostlist.compress(strays))}. "
+                f"That leaves out {stray_faults:,} of its {counted(len(trace.outages), 'fault')}."
+            )
+        return True
+    if len(strays) < len(counts) or trace.servers_are_guessed:
+        warn(
+            f"{len(strays):,} of its {counted(len(counts), 'name')}, such as {quote(strays[0])}, are not in the "
+            f"cluster. So it is scaled, as a sample of {counted(trace.servers, 'server')} of another."
+            + (" If it covers others that never failed, give trace_servers." if trace.servers_are_guessed else "")
+        )
+    return False
+
+
+def scaled(
+    sample: Sample, lengths_s: Floats, per_server: int, nodes: Sequence[str], horizon_s: float, seed: int
+) -> list[Outage]:
+    """Copies of a trace that cover the `nodes`. A server stands for `per_server` of them, and a fault hits one.
+
+    The trace is played as a loop. Bursts come at the same time in all copies. The other faults don't: each server of
+    each copy but the first is at a place of its own in the loop. Seed 0 starts at the beginning, and others anywhere.
     """
-    if all(topology.node_named(outage.node) is not None for outage in trace.outages):
-        return trace.outages
-    random, span_s = np.random.default_rng([seed, 1]), max(trace.span_s, 1.0)
-    offset = random.uniform(0, max(span_s - horizon_s, 0)) if seed else 0.0
-    per_server = max(1, round((trace.gpus or topology.most_gpus) / topology.most_gpus))
-    per_copy, nodes = (
-        trace.servers * per_server,
-        topology.names[topology.members[random.permutation(topology.size)]].tolist(),
-    )
-    copies, laps = math.ceil(topology.size / per_copy), math.ceil((offset + horizon_s) / span_s)
-    if copies * laps * len(trace.outages) > _MAX_FAULTS:
-        raise InputError(f"that would be over {_MAX_FAULTS:,} faults, which is the limit")
-    servers, outages = sorted({outage.node for outage in trace.outages}), []
+    random, span_s = np.random.default_rng([seed, 1]), sample.span_s
+    begins_s = random.uniform(0, span_s) if seed else 0.0
+    shuffled, per_copy = random.permutation(len(nodes)), sample.servers * per_server
+    copies = math.ceil(len(nodes) / per_copy)
+    first_lap, laps = -math.ceil(lengths_s.max() / span_s), math.ceil(horizon_s / span_s)
+    check_count(copies * (laps - first_lap) * len(lengths_s))
+    laps_s, outages = span_s * np.arange(first_lap, laps)[:, None], list[Outage]()
     for copy in range(copies):
-        shift = random.uniform(-_JITTER_S, _JITTER_S) * (copy > 0) - offset
-        server_at = dict(zip(servers, random.permutation(trace.servers).tolist(), strict=False))
-        for lap in range(laps):
-            for (start_s, end_s, server), half in zip(
-                trace.outages, random.integers(per_server, size=len(trace.outages)).tolist(), strict=True
-            ):
-                node, at = copy * per_copy + server_at[server] * per_server + half, lap * span_s + shift
-                end_s = min(end_s, span_s if lap + 1 < laps else math.inf)
-                if node < topology.size and start_s + at < horizon_s and end_s + at >= 0:
-                    outages.append(Outage(max(start_s + at, 0), end_s + at, nodes[node]))
+        own_shift_s = random.uniform(0, span_s if copy else 0, sample.servers)[sample.server]
+        at_s = (sample.starts_s - begins_s + np.where(sample.in_burst, 0, own_shift_s)) % span_s
+        place = copy * per_copy + random.permutation(sample.servers)[sample.server] * per_server
+        place += random.integers(per_server, size=len(place))
+        starts_s = laps_s + at_s  # by lap and fault
+        ends_s = starts_s + lengths_s
+        is_seen = (place < len(nodes)) & (starts_s < horizon_s) & ((starts_s >= 0) | (ends_s > 0))
+        hit = shuffled[place[is_seen.nonzero()[1]]].tolist()
+        outages += map(Outage, starts_s[is_seen].tolist(), ends_s[is_seen].tolist(), (nodes[node] for node in hit))
     return outages
-
-
-def drawn(topology: Topology, down_fraction: float, repair_s: float, horizon_s: float, seed: int) -> list[Outage]:
-    """Independent faults with exponential outages, in their steady state from the start."""
-    random, load = np.random.default_rng([seed, 2]), -math.log1p(-down_fraction) * topology.size
-    if load * horizon_s / repair_s > _MAX_FAULTS:
-        raise InputError(f"that would be over {_MAX_FAULTS:,} faults, which is the limit")
-    starts = np.append(
-        np.zeros(random.poisson(load)), random.uniform(0, horizon_s, random.poisson(load * horizon_s / repair_s))
-    )
-    ends, nodes = starts + random.exponential(repair_s, len(starts)), random.integers(topology.size, size=len(starts))
-    return list(map(Outage, starts.tolist(), ends.tolist(), topology.names[topology.members[nodes]].tolist()))

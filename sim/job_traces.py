@@ -1,4 +1,4 @@
-"""Job traces: rackfit's plain CSV and jobs files, Slurm's `sacct`, and the public Microsoft and Alibaba traces."""
+"""Job traces: rackfit's jobs files, and tables. published.py turns the public traces that need it into tables."""
 
 import re
 from collections import defaultdict
@@ -13,12 +13,14 @@ from rackfit.cluster.files import job_entries
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.schema import JobsTrace
 from rackfit.cluster.formats.text import read_text
-from rackfit.sim.tables import Row, Times, read_table
+from rackfit.sim import published
+from rackfit.sim.columns import NONE_CHOSEN, Chosen
+from rackfit.sim.tables import Row, Times, find_table
 
 _WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
 _FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact")
 _TEXTS = ("within", "slice_level", "gpu_type", "tenant", "reservation")
-_COLUMNS: dict[str, tuple[str, ...]] = {
+JOB_COLUMNS: dict[str, tuple[str, ...]] = {
     "id": ("job_id", "JobIDRaw", "name"),
     "submit_s": ("submit", "submit_time", "submission_time", "creation_time"),
     "duration_s": ("duration", "ElapsedRaw", "Elapsed"),
@@ -42,43 +44,73 @@ class Arrival(NamedTuple):
     line: int = 0
 
 
-def read_jobs(path: Path, gpus_per_node: int, warn: Callable[[str], object]) -> list[Arrival]:
+def read_jobs(
+    path: Path, gpus_per_node: int, warn: Callable[[str], object], chosen: Chosen = NONE_CHOSEN
+) -> list[Arrival]:
     """In order of time. In a table, GPUs beyond one node are rounded up to whole nodes."""
     with inside(str(path)):
-        if _JOBS_FILE.match(text := read_text(path)):
-            return _of_jobs_file(text)
-        rows, columns, others = read_table(text, _COLUMNS)
-        lacking = {
-            "submit_s": "submit_s" not in columns,
-            "duration_s, or start and end": "duration_s" not in columns and not {"start", "end"} <= set(columns),
-            "gpus or nodes": not {"gpus", "nodes", "tres"}.intersection(columns),
-        }
-        for name in (name for name, lacks in lacking.items() if lacks):
-            raise InputError(f"there is no column {name}; it has {', '.join([*columns, *others])}")
-        if others:
+        text = read_text(path)
+        if not (source := published.without_header(text)):
+            if _JOBS_FILE.match(text):
+                return _of_jobs_file(text)
+            source = published.recognised(find_table(text, JOB_COLUMNS, chosen))
+        rows, columns, others = source.table.read(JOB_COLUMNS, {**source.columns, **chosen})
+        _check_columns(columns, others)
+        if others and not source.is_published:
             warn(f"{path}: these columns are not used: {', '.join(others)}")
-        times, arrivals, skipped = Times(rows, ("submit_s", "start", "end")), [], defaultdict(list)
-        first_line: dict[str, int] = {}
-        for row in rows:
-            found = _arrival(row, columns, times, gpus_per_node)
-            if isinstance(found, str):
-                skipped[found].append(row.line)
-            elif first_line.setdefault(found.job.id, row.line) != row.line:
-                raise InputError(
-                    f"line {row.line}: the id {quote(found.job.id)} is on line {first_line[found.job.id]} too"
-                )
-            else:
-                arrivals.append(found)
+        source.complete(rows)
+        arrivals, skipped = _of_rows(rows, columns, gpus_per_node, source.is_published)
         for cause, lines in skipped.items():
             listed = hostlist.compress(map(str, lines)).strip("[]")
             listed = listed if len(listed) < 200 else listed[:200].rpartition(",")[0] + " and more"
             warn(f"{path}: {len(lines):,} of {len(rows):,} rows are left out, as they {cause}: line {listed}")
         if not arrivals:
             raise InputError("it has no job that can be run")
-    start = min(arrival.at_s for arrival in arrivals) if times.dated or min(a.at_s for a in arrivals) > 1e9 else 0
-    return sorted(
-        (arrival._replace(at_s=arrival.at_s - start) for arrival in arrivals), key=lambda a: (a.at_s, a.job.id)
-    )
+    return arrivals
+
+
+def _check_columns(columns: list[str], others: list[str]) -> None:
+    lacking = {
+        "submit_s": "submit_s" not in columns,
+        "duration_s, or start and end": "duration_s" not in columns and not {"start", "end"} <= set(columns),
+        "gpus or nodes": not {"gpus", "nodes", "tres"}.intersection(columns),
+    }
+    for name in (name for name, lacks in lacking.items() if lacks):
+        raise InputError(
+            f"there is no column {name}; it has {', '.join([*columns, *others])}. --columns can name another."
+        )
+
+
+def _of_rows(
+    rows: list[Row], columns: list[str], gpus_per_node: int, is_published: bool
+) -> tuple[list[Arrival], dict[str, list[int]]]:
+    """The jobs, and the other rows' lines by why they are none.
+
+    Nobody can mend a published trace, so a row there that contradicts itself or another is left out, not refused.
+    """
+    times, arrivals, skipped = Times(rows, ("submit_s", "start", "end")), list[Arrival](), defaultdict(list)
+    first_line: dict[str, int] = {}
+    for row in rows:
+        found = _arrival(row, columns, times, gpus_per_node)
+        if isinstance(found, str):
+            skipped[found].append(row.line)
+        elif found.run_s < 0:
+            if not is_published:
+                raise row.fault("end", "after the start")
+            skipped["end before they start"].append(row.line)
+        elif found.job.id in first_line:
+            if not is_published:
+                raise InputError(
+                    f"line {row.line}: the id {quote(found.job.id)} is on line {first_line[found.job.id]} too"
+                )
+            skipped["repeat an id"].append(row.line)
+        else:
+            first_line[found.job.id] = row.line
+            arrivals.append(found)
+    first = min((arrival.at_s for arrival in arrivals), default=0)
+    if times.dated or first > 1e9:
+        arrivals = [arrival._replace(at_s=arrival.at_s - first) for arrival in arrivals]
+    return sorted(arrivals, key=lambda arrival: (arrival.at_s, arrival.job.id)), skipped
 
 
 def _of_jobs_file(text: str) -> list[Arrival]:
@@ -116,8 +148,6 @@ def _arrival(row: Row, columns: list[str], times: Times, gpus_per_node: int) -> 
     run_s = (
         row.span("duration_s") if "duration_s" in columns else times.seconds(row, "end") - times.seconds(row, "start")
     )
-    if run_s < 0:
-        raise row.fault("end", "after the start")
     fields: dict[str, Any] = {name: row.whole(name, 1) for name in _WHOLE if name in cells}
     fields |= {name: row.flag(name) for name in _FLAGS if name in cells} | {n: cells[n] for n in _TEXTS if n in cells}
     fields |= {"priority": row.whole("priority", -(2**31))} if "priority" in cells and not from_slurm else {}

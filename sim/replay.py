@@ -1,41 +1,47 @@
-"""The event loop: it plays the orchestrator to a real engine, obeying every notice at once."""
+"""The event loop. It plays the orchestrator to a real engine: a job stops at a notice, and leaves after its grace."""
 
 import heapq
 import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from rackfit.cluster import Cluster, Job, Plan
-from rackfit.cluster.record import Record
+from rackfit.cluster import Cluster, Plan
+from rackfit.cluster.record import Handover, Record
 from rackfit.engine import Engine
 from rackfit.engine.api import enqueue, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
-from rackfit.sim.accounts import BUCKETS, Idle, Run, check_sum, gpus_of_roles
-from rackfit.sim.faults import Outage
+from rackfit.sim.accounts import BUCKETS, Idle, check_sum, gpus_of_roles
+from rackfit.sim.checkpoint_reports import CheckpointReports
+from rackfit.sim.faults import Faults
 from rackfit.sim.job_traces import Arrival
+from rackfit.sim.runs import Checkpoints, Run
 from rackfit.solver.requests import Wish
 
-# At one instant: jobs end, nodes return, nodes fail, faults of no length end, jobs arrive, and a plan is made.
-_END, _UP, _DOWN, _BLIP, _ARRIVE, _PLAN = range(6)
+# At one instant: notices are answered, jobs end, nodes return, nodes fail, faults of no length end, jobs arrive, and
+# a plan is made.
+_ANSWER, _END, _UP, _DOWN, _BLIP, _ARRIVE, _PLAN = range(7)
 _SAVED_FIRST = {"plan", "resized"}  # notices that leave time for a checkpoint
+_HOT_SWAPS = {"swap", "reclaim"}  # remedies that only replace the failed nodes
+_INTERRUPTIONS = {"repaired", "degraded", "grown", "notice", "queued"}
 
 
 class Replay:
     def __init__(
         self,
         cluster: Cluster,
-        checkpoint_s: float,
+        faults: Faults,
+        checkpoints: Checkpoints,
+        swap_s: float | None,
         planner: Callable[[Cluster, Wish], Plan] | None,
         plan_every_s: float,
     ) -> None:
-        self.engine, self.checkpoint_s, self._planner, self._plan_every_s = (
-            Engine(cluster),
-            checkpoint_s,
-            planner,
-            plan_every_s,
-        )
+        """Without `swap_s`, a hot swap takes as long as the job's restart."""
+        self.engine, self._planner, self._plan_every_s = Engine(cluster), planner, plan_every_s
+        self.faults, self._checkpoints, self._swap_s = faults, checkpoints, swap_s
+        self._reports = CheckpointReports(cluster)
         self._state = self.engine.view.state
         self.buckets = dict.fromkeys(BUCKETS, 0.0)
         self.runs: dict[str, Run] = {}
@@ -49,6 +55,7 @@ class Replay:
         self._faults: Counter[str] = Counter()
         self._queued: dict[str, int] = {}
         self._broken: set[str] = set()
+        self._notices: dict[str, int] = {}  # by job: the generation of the notice that it has yet to answer
         self._entries = 0
         self._running = 0  # jobs
         tenants = cluster.settings.tenants.values()
@@ -59,25 +66,24 @@ class Replay:
         self._entries += 1
         heapq.heappush(self._agenda, (when, kind, self._entries, what))
 
-    def play(
-        self, arrivals: Sequence[Arrival], outages: Sequence[Outage], horizon_s: float | None, give_up_s: float
-    ) -> None:
+    def play(self, arrivals: Sequence[Arrival], horizon_s: float | None, give_up_s: float) -> None:
         """Until `horizon_s`; or without one, until the last job ends, or at the latest `give_up_s`.
 
         If the jobs that are left then never start, the time spent in waiting for them is not counted.
         """
         for arrival in arrivals:
+            self._reports.expect(arrival.job)
             self._at(arrival.at_s, _ARRIVE, arrival)
-        for start_s, end_s, node in outages:
-            self._at(start_s, _DOWN, node)
-            self._at(end_s, _UP if end_s > start_s else _BLIP, node)
+        for start_s, end_s, node in self.faults.outages:
+            self._at(max(start_s, 0.0), _DOWN, node)
+            self._at(end_s, _UP if end_s > max(start_s, 0.0) else _BLIP, node)
         if self._planner:
             self._at(self._plan_every_s, _PLAN, None)
         coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._state
         self._call(self.engine.advance, 0.0)
         stalled: tuple[float, dict[str, float]] | None = None  # the time and the buckets since when no job has run
         while horizon_s is not None or coming or state.jobs:
-            is_stalled = horizon_s is None and not (coming or self._running or self._idle.degraded)
+            is_stalled = horizon_s is None and not (coming or self._running or self._idle.degraded or self._notices)
             stalled = (stalled or (self.now, dict(self.buckets))) if is_stalled else None
             deadline = self.engine.next_deadline()
             when = min(self._agenda[0][0] if self._agenda else math.inf, math.inf if deadline is None else deadline)
@@ -86,8 +92,12 @@ class Replay:
                 self.now = min(when, end_s)
                 if when >= end_s:
                     break
+            if self._agenda and self._agenda[0][:2] == (when, _ANSWER):
+                self._answer_due()
+                continue
             if self.now > state.now or when == deadline:
                 self._call(self.engine.advance, self.now)
+            self._report_checkpoints()
             if self._agenda and self._agenda[0][0] == when:
                 _, kind, _, what = heapq.heappop(self._agenda)
                 coming -= kind == _ARRIVE
@@ -95,7 +105,7 @@ class Replay:
         if stalled:
             self.now, self.buckets = stalled
         for run in self.runs.values():
-            run.stop(self.now, self.buckets, None)
+            run.stop(self.now, self.buckets, saves=True)
         check_sum(self.buckets, self.now * float(self._idle.total_gpus))
 
     def _pass(self, seconds: float) -> None:
@@ -126,11 +136,30 @@ class Replay:
                 self._call(lambda: engine.report_nodes(up=mended))
 
     def _arrive(self, arrival: Arrival) -> None:
-        job: Job = arrival.job
-        spec = self._state.specs.of(job)
-        nodes = gpus_of_roles(spec) / self._state.topology.most_gpus if spec.roles else spec.nodes
-        self.runs[job.id] = Run(self.now, arrival.run_s, nodes, spec.borrow, spec.restart_s, spec.tenant)
-        self._call(enqueue, self.engine, job.id, spec)
+        spec = self._state.specs.of(arrival.job)
+        self.runs[arrival.job.id] = Run(
+            arrived_s=self.now,
+            run_s=arrival.run_s,
+            nodes=gpus_of_roles(spec) / self._state.topology.most_gpus if spec.roles else spec.nodes,
+            borrow=spec.borrow,
+            tenant=spec.tenant,
+            checkpoints=self._checkpoints,
+        )
+        self._call(enqueue, self.engine, arrival.job.id, spec)
+
+    def _report_checkpoints(self) -> None:
+        for job_id, at_s in self._reports.due(self.now):
+            self._call(partial(self.engine.update_job, job_id, checkpoint_at=at_s))
+
+    def _answer_due(self) -> None:
+        """The engine hears of these a moment before `now`, when it would take their deadlines to have passed."""
+        due = []
+        while self._agenda and self._agenda[0][:2] == (self.now, _ANSWER):
+            due.append(heapq.heappop(self._agenda)[3])
+        self._call(self.engine.advance, math.nextafter(self.now, 0))
+        self._report_checkpoints()
+        if leaving := [job_id for job_id, generation in due if self._notices.get(job_id) == generation]:
+            self._call(vacate_all, self.engine, leaving)
 
     def _plan(self) -> None:
         assert self._planner
@@ -142,7 +171,7 @@ class Replay:
                 self._call(start_plan, self.engine, plan)
 
     def _call(self, command: Callable[..., object], *arguments: object) -> None:
-        """Run a command, and answer the notices that it brings until there are none."""
+        """Run a command and note what it changes. Notices that give no time are answered, until there are none."""
         began = time.perf_counter()
         command(*arguments)
         self.engine_s += time.perf_counter() - began
@@ -156,34 +185,72 @@ class Replay:
             self.engine_s += time.perf_counter() - began
 
     def _note(self, change: Change) -> str | None:
-        """Returns the id of a job that has a notice to answer."""
+        """Returns the id of a job that answers a notice at once."""
         if type(change) is HealthChanged:
             self._idle.recount_health()
         elif type(change) is PlanChanged:
             self.counts["plan_steps"] += change.kind == "step_started"
         elif type(change) is JobChanged:
-            self._note_job(change, change.record)
-            return change.record.id if change.record.handover else None
+            record = change.record
+            if change.kind == "updated" and record.status == "placed" and self.runs[record.id].running:
+                return None  # only a report of a checkpoint
+            status = "ended" if change.kind == "released" else record.status
+            if change.remedy:
+                self.repairs[change.remedy] += 1
+            elif change.kind == "notice" and record.handover and record.handover.by:
+                self.counts["preemptions"] += 1
+            self._stop_or_start(change, status)
+            self._note_status(record, status)
+            if status != "vacating":
+                self._notices.pop(record.id, None)
+            elif record.handover and self._notices.get(record.id) != record.handover.generation:
+                return self._take_notice(record, record.handover)
         return None
 
-    def _note_job(self, change: JobChanged, record: Record) -> None:
-        job_id, kind, idle = record.id, change.kind, self._idle
-        run, status = self.runs[job_id], "ended" if kind == "released" else record.status
-        if change.remedy:
-            self.repairs[change.remedy] += 1
-        elif kind == "notice" and record.handover and record.handover.by:
-            self.counts["preemptions"] += 1
-        if kind in ("repaired", "degraded", "grown") or status != "placed":
-            saves = kind in ("grown", "released") or bool(
-                kind == "notice" and record.handover and record.handover.cause in _SAVED_FIRST
-            )
-            self._running -= run.running
-            run.stop(self.now, self.buckets, None if saves else self.checkpoint_s)
-        if status == "placed" and not run.running and record.held:
+    def _take_notice(self, record: Record, notice: Handover) -> str | None:
+        """The job takes its grace, or as long as it needs to save. Returns its id if that is no time."""
+        self._notices[record.id] = notice.generation
+        takes_s = max(record.spec.grace_s, self._checkpoints.cost_s if self._saves_on(notice) else 0.0)
+        if not takes_s or notice.deadline <= self.now:
+            return record.id
+        self._at(min(self.now + takes_s, notice.deadline), _ANSWER, (record.id, notice.generation))
+        return None
+
+    def _saves_on(self, notice: Handover) -> bool:
+        return notice.cause in _SAVED_FIRST and self._state.now + self._checkpoints.cost_s <= notice.deadline
+
+    def _stop_or_start(self, change: JobChanged, status: str) -> None:
+        record, kind, run = change.record, change.kind, self.runs[change.record.id]
+        if kind in _INTERRUPTIONS or (run.running and status != "placed"):
+            saves, pause_s = False, record.spec.restart_s
+            if kind == "released":
+                saves = True
+            elif kind == "grown":
+                saves, pause_s = True, pause_s + self._checkpoints.cost_s
+            elif kind == "notice" and record.handover:
+                saves = self._saves_on(record.handover)
+            elif change.remedy in _HOT_SWAPS and self._swap_s is not None:
+                pause_s = self._swap_s
+            if run.running:
+                self._running -= 1
+                self._idle.running_gpus -= run.gpus
+            run.stop(self.now, self.buckets, saves=saves, pause_s=pause_s)
+        if status == "ended":
+            run.ended_s = self.now
+        elif status == "placed" and not run.running and record.held:
             gpus, wanted = record.held.gpu_count(change.topology), gpus_of_roles(record.spec)
             ends_s = run.start(self.now, gpus, gpus / wanted if wanted else len(record.held.nodes) / record.spec.nodes)
             self._running += 1
-            self._at(ends_s, _END, (job_id, run.stretch))
+            self._idle.running_gpus += gpus
+            self._at(ends_s, _END, (record.id, run.stretch))
+            self._reports.follow(record.id, record.spec, run)
+
+    def _note_status(self, record: Record, status: str) -> None:
+        job_id, idle, run = record.id, self._idle, self.runs[record.id]
+        if status in ("vacating", "preempting"):
+            idle.handing_over.add(job_id)
+        else:
+            idle.handing_over.discard(job_id)
         if status == "degraded":
             idle.degraded.add(job_id)
             self._broken.add(job_id)

@@ -14,13 +14,13 @@ from scipy.special import stdtrit
 
 from rackfit.cluster.formats.text import write_text
 from rackfit.sim.accounts import BUCKETS
-from rackfit.sim.simulation import Scenario
+from rackfit.sim.scenario import Scenario
 
 Row = dict[str, Any]
 _POLICY = ("spares", "swap_only", "lending", "defrag")
 _SETTING = tuple(f.name for f in dataclasses.fields(Scenario) if f.name not in (*_POLICY, "seed"))
 _COLOURS = ("#0072b2", "#56b4e9", "#d55e00", "#000000", "#e69f00", "#cc79a7", "#009e73", "#777777", "#dddddd")
-_BUCKET_COLOURS = (*_COLOURS, "#f0e442")
+_BUCKET_COLOURS = (*_COLOURS, "#f0e442", "#8c564b")
 _FIGURES = {
     "goodput": "goodput, %",
     "lent": "of it borrowers'",

@@ -1,20 +1,14 @@
-"""One simulation: what it is given, and what it reports."""
+"""Setting up one simulation: its cluster, its jobs and its faults."""
 
 import dataclasses
-import os
 import warnings
-from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
-from rackfit.cluster import Cluster, InputError, Plan, Reservation, checks
+from rackfit.cluster import Cluster, InputError, Plan, Reservation
 from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.errors import counted, inside, quote
 from rackfit.cluster.job import Spec, Specs
-from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.reservations import worded
 from rackfit.cluster.settings import REMEDIES, Settings, Spares
 from rackfit.cluster.state import State
@@ -24,61 +18,21 @@ from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import refusal_now
 from rackfit.heuristics.demand import can_fit
 from rackfit.heuristics.policy import Policy
-from rackfit.sim import faults
-from rackfit.sim.faults import DAY_S, Outage
+from rackfit.sim.fault_traces import DAY_S
+from rackfit.sim.faults import faults_of
 from rackfit.sim.job_traces import Arrival, read_jobs
+from rackfit.sim.outcome import Outcome, outcome_of
 from rackfit.sim.replay import Replay
+from rackfit.sim.runs import Checkpoints
+from rackfit.sim.scenario import Scenario, checked, chosen_columns
 from rackfit.sim.workloads import WORKLOADS, generated, shared_out
 from rackfit.solver.requests import Wish
 from rackfit.solver.wishes import plan_for_wish
 
 _GENERATED_DAYS = 7
 _GIVE_UP_DAYS = 365  # after the last job of a trace could have ended
+_FAULT_DAYS = 30  # without a set length, faults go on for twice as long as the jobs should take, and this
 _ESTIMATE = 1.05  # a job's duration_s, as a multiple of its true run time
-
-
-@dataclass(frozen=True, kw_only=True)
-class Scenario:
-    """Everything about a simulation but the cluster. docs/simulating.md explains each field."""
-
-    jobs: str | os.PathLike[str] = "mixed"
-    faults: str | os.PathLike[str] | None = None
-    spares: str | None = None
-    lending: bool = True
-    defrag: bool = True
-    swap_only: bool = False
-    seed: int = 0
-    days: float | None = None
-    load: float = 1.2
-    gang_slices: int | None = None
-    small_jobs: str | os.PathLike[str] | None = None
-    down_fraction: float = 0.0
-    trace_servers: int | None = None
-    repair_s: float | None = None
-    checkpoint_s: float = 1800.0
-    restart_s: float | None = None
-    plan_every_s: float = 3600.0
-    plan_work: float = 0.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome:
-    """Shares are of all GPU-hours."""
-
-    goodput: float  # work kept, borrowers' too
-    lent: float  # the borrowers' part of that
-    idle_reserved: float
-    gpu_hours: dict[str, float]  # by bucket
-    wait_p50_s: float
-    wait_p99_s: float
-    largest_degraded: float  # the share of the largest jobs' time that they spent short of nodes after a fault
-    repairs: dict[str, int]
-    preemptions: int
-    plan_steps: int
-    jobs: int
-    finished: int
-    days: float
-    tenant_gpu_hours: dict[str, float] = field(default_factory=dict)  # what their jobs held while they ran
 
 
 def simulate(cluster: Cluster, scenario: Scenario, *, warn: Callable[[str], object] = warnings.warn) -> Outcome:
@@ -86,25 +40,7 @@ def simulate(cluster: Cluster, scenario: Scenario, *, warn: Callable[[str], obje
 
     The simulation's time 0 is the cluster's `now`.
     """
-    return outcome_of(replayed(cluster, scenario, warn))
-
-
-def checked(scenario: Scenario) -> Scenario:
-    checks.whole("seed", scenario.seed, 0, 2**63)
-    checks.whole("gang_slices", 1 if scenario.gang_slices is None else scenario.gang_slices, 1, MAX_NODES)
-    checks.whole("trace_servers", 1 if scenario.trace_servers is None else scenario.trace_servers, 1, MAX_NODES)
-    for name in ("repair_s", "checkpoint_s", "restart_s", "plan_every_s", "plan_work"):
-        checks.seconds(name, getattr(scenario, name) or 0)
-    bounds = {"days": (0, 3650), "load": (0, 10), "plan_every_s": (0, 1e11), "repair_s": (0, 1e11)}
-    for name, (low, high) in bounds.items():
-        if (value := getattr(scenario, name)) is not None and not low < value <= high:
-            raise InputError(f"{name} must be over {low} and at most {high:g}, not {value}")
-    if scenario.down_fraction:
-        checks.fraction("down_fraction", scenario.down_fraction)
-        if scenario.faults:
-            raise InputError("give a fault trace or a down fraction, not both")
-    Spares.parse(scenario.spares or "none")
-    return scenario
+    return outcome_of(replayed(cluster, scenario, warn), scenario.borrower_worth)
 
 
 def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]) -> Replay:
@@ -122,14 +58,25 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
     cluster = Cluster(topology=cluster.topology, settings=settings, health=cluster.health, reservations=reservations)
     days = scenario.days or (_GENERATED_DAYS if scenario.jobs in WORKLOADS else None)
     arrivals = _runnable(cluster, scenario, _arrivals(cluster, scenario, (days or 0) * DAY_S, warn), warn)
-    last_s = days * DAY_S if days else max((a.at_s + a.run_s for a in arrivals), default=0)
+    last_s = (
+        days * DAY_S if days else max((a.at_s + _checkpoints(scenario).time_for(a.run_s) for a in arrivals), default=0)
+    )
 
     def planner(cluster: Cluster, wish: Wish) -> Plan:
         return plan_for_wish(cluster, wish | {"work_limit": scenario.plan_work, "seed": scenario.seed})
 
-    replay = Replay(cluster, scenario.checkpoint_s, planner if scenario.defrag else None, scenario.plan_every_s)
     end_s = last_s if days else 2 * last_s + _GIVE_UP_DAYS * DAY_S
-    replay.play(arrivals, _outages(cluster, scenario, last_s, end_s), last_s if days else None, end_s)
+    faults = faults_of(cluster, scenario, min(end_s, 2 * last_s + _FAULT_DAYS * DAY_S), warn)
+    replay = Replay(
+        cluster,
+        faults,
+        _checkpoints(scenario),
+        scenario.swap_s,
+        planner if scenario.defrag else None,
+        scenario.plan_every_s,
+    )
+    replay.play(arrivals, last_s if days else None, end_s)
+    faults.warn_if_few(replay.now, warn)
     if not days and replay.now >= end_s:
         warn(f"some jobs had not ended after {end_s / DAY_S:,.0f} days, when the simulation stopped")
     elif not days and (left := list(replay.engine.view.state.jobs)):
@@ -140,6 +87,10 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
             f"The simulation starts at the snapshot's `now`, which is {worded(began_at)}."
         )
     return replay
+
+
+def _checkpoints(scenario: Scenario) -> Checkpoints:
+    return Checkpoints(scenario.checkpoint_s or 0.0, scenario.checkpoint_cost_s or 0.0)
 
 
 def _left_out(jobs: int) -> str:
@@ -161,10 +112,10 @@ def _settings(settings: Settings, scenario: Scenario) -> Settings:
 
 
 def _arrivals(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Callable[[str], object]) -> list[Arrival]:
-    gpus = cluster.settings.gpus_per_node
+    gpus, chosen = cluster.settings.gpus_per_node, chosen_columns(scenario)
     if scenario.jobs not in WORKLOADS:
-        return [a for a in read_jobs(Path(scenario.jobs), gpus, warn) if not horizon_s or a.at_s < horizon_s]
-    small = read_jobs(Path(scenario.small_jobs), gpus, warn) if scenario.small_jobs else ()
+        return [a for a in read_jobs(Path(scenario.jobs), gpus, warn, chosen) if not horizon_s or a.at_s < horizon_s]
+    small = read_jobs(Path(scenario.small_jobs), gpus, warn, chosen) if scenario.small_jobs else ()
     specs = Specs(cluster.topology, cluster.settings)
     on_gpus = [arrival for arrival in small if not arrival.job.roles or _has_gpus(specs, scenario, arrival)]
     if small and not any(arrival.run_s for arrival in on_gpus):
@@ -203,7 +154,8 @@ def _runnable(
         if not fits[spec]:
             never.append((arrival, spec))
         elif scenario.lending or not spec.borrow:
-            job = dataclasses.replace(arrival.job, duration_s=arrival.run_s * _ESTIMATE + spec.restart_s)
+            duration_s = _checkpoints(scenario).time_for(arrival.run_s) * _ESTIMATE + spec.restart_s
+            job = dataclasses.replace(arrival.job, duration_s=duration_s)
             runnable.append(arrival._replace(job=job))
     if never:
         lines = ", ".join(str(arrival.line) for arrival, _ in never[:10] if arrival.line)
@@ -217,50 +169,3 @@ def _check_reservation(settings: Settings, reservation: Reservation | None, spec
     if not reservation or all(name != reservation.tenant for name, _ in lineage(settings.tenants, spec.tenant)):
         whose = f"tenant {quote(spec.tenant)}" if spec.tenant else "a job with no tenant"
         raise InputError(f"the cluster has no reservation {quote(spec.reservation)} for {whose}")
-
-
-def _outages(cluster: Cluster, scenario: Scenario, last_s: float, end_s: float) -> list[Outage]:
-    """Without a set length, faults go on for twice as long as the trace of jobs, and a month."""
-    topology, horizon_s = cluster.topology, min(end_s, 2 * last_s + 30 * DAY_S)
-    outages: list[Outage] = []
-    if scenario.faults:
-        outages = faults.scaled(
-            faults.read_faults(Path(scenario.faults), scenario.trace_servers), topology, horizon_s, scenario.seed
-        )
-        if scenario.repair_s:
-            outages = [outage._replace(end_s=outage.start_s + scenario.repair_s) for outage in outages]
-    elif scenario.down_fraction:
-        outages = faults.drawn(topology, scenario.down_fraction, scenario.repair_s or DAY_S, horizon_s, scenario.seed)
-    return [outage for outage in outages if not cluster.health[topology.ids.id_of[outage.node]]]
-
-
-def outcome_of(replay: Replay) -> Outcome:
-    total = sum(replay.buckets.values()) or 1.0
-    ordinary = {job_id: run for job_id, run in replay.runs.items() if not run.borrow}
-    waits = [
-        (replay.now if run.first_start_s is None else run.first_start_s) - run.arrived_s for run in ordinary.values()
-    ]
-    started = {job_id: run for job_id, run in ordinary.items() if run.first_start_s is not None}
-    most = max((run.nodes for run in started.values()), default=0)
-    largest = [job_id for job_id, run in started.items() if 2 * run.nodes >= most]
-    broken_s = sum(replay.broken_s[job_id] for job_id in largest)
-    p50, p99 = np.percentile(waits or [0], [50, 99]).tolist()
-    by_tenant: dict[str, float] = defaultdict(float)
-    for run in replay.runs.values():
-        by_tenant[run.tenant] += run.gpu_s / 3600
-    return Outcome(
-        goodput=(replay.buckets["useful"] + replay.buckets["lent"]) / total,
-        lent=replay.buckets["lent"] / total,
-        idle_reserved=replay.buckets["held_back"] / total,
-        gpu_hours={name: gpu_s / 3600 for name, gpu_s in replay.buckets.items()},
-        wait_p50_s=p50,
-        wait_p99_s=p99,
-        largest_degraded=broken_s / (broken_s + sum(started[job_id].ran_s for job_id in largest) or 1),
-        repairs={action: replay.repairs[action] for action in (*REMEDIES, "degraded")},
-        preemptions=replay.counts["preemptions"],
-        plan_steps=replay.counts["plan_steps"],
-        jobs=len(replay.runs),
-        finished=replay.counts["finished"],
-        days=replay.now / DAY_S,
-        tenant_gpu_hours=dict(sorted(by_tenant.items())) if any(by_tenant) else {},
-    )

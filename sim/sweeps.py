@@ -17,21 +17,26 @@ from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rackfit.cluster import Cluster, InputError
-from rackfit.cluster.errors import inside
+from rackfit.cluster.errors import counted, inside
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.text import read_text, write_text
-from rackfit.sim.accounts import BUCKETS
-from rackfit.sim.simulation import Scenario, checked, simulate
+from rackfit.sim.scenario import Scenario, checked
+from rackfit.sim.simulation import simulate
 from rackfit.sim.workloads import WORKLOADS
 
-VERSION = 1  # of runs.jsonl
+VERSION = 2  # of runs.jsonl. Version 1 has no warnings, and its runs had another model of faults and notices.
 MAX_RUNS = 100_000
 
 Row = dict[str, Any]
 _Task = tuple[str, Scenario, dict[str, str]]  # its key, and the text of its traces by field
+
+
+class _Result(NamedTuple):
+    outcome: Row
+    warnings: list[str]
 
 
 def sweep(
@@ -56,21 +61,31 @@ def sweep(
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: can't be made: {error.strerror}") from None
-    done = _earlier_runs(folder / "runs.jsonl")
+    done, outdated = _earlier_runs(folder / "runs.jsonl")
     waiting, warned = [task for task in tasks if task[0] not in done], set[str]()
+    if outdated and not done:
+        warn(
+            f"{folder / 'runs.jsonl'} has {counted(outdated, 'run')} from a rackfit that modelled faults and notices "
+            "otherwise. They stay in the file, but can't be compared with new runs, so all are run again."
+        )
+
+    def warn_once(notes: list[str]) -> None:
+        for note in sorted(set(notes) - warned):
+            warn(note)
+        warned.update(notes)
+
+    warn_once([note for key, _, _ in tasks if key in done for note in done[key].warnings])
     if progress:
         progress(len(tasks) - len(waiting), len(tasks))
     results = (_on_dask(cluster, waiting, dask) if dask else _locally(cluster, waiting, workers)) if waiting else ()
     for count, (key, outcome, notes) in enumerate(results, len(tasks) - len(waiting) + 1):
-        done[key] = outcome
+        done[key] = _Result(outcome, notes)
         with (folder / "runs.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"version": VERSION, "key": key, "outcome": outcome}) + "\n")
-        for note in sorted(set(notes) - warned):
-            warn(note)
-        warned.update(notes)
+            file.write(json.dumps({"version": VERSION, "key": key, "outcome": outcome, "warnings": notes}) + "\n")
+        warn_once(notes)
         if progress:
             progress(count, len(tasks))
-    rows = [_row(cluster, scenario, done[key]) for key, scenario, _ in tasks]
+    rows = [_row(cluster, scenario, done[key].outcome) for key, scenario, _ in tasks]
     write_text(folder / "runs.csv", _as_csv(rows))
     write_report(rows, cluster.topology.total_gpus, folder)
     return rows
@@ -101,21 +116,24 @@ def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
     return list(tasks.values())
 
 
-def _earlier_runs(path: Path) -> dict[str, Row]:
-    """A last line that was cut off by a crash is dropped."""
+def _earlier_runs(path: Path) -> tuple[dict[str, _Result], int]:
+    """By key, and how many more are of an earlier version. A last line that was cut off by a crash is dropped."""
     text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-    whole, done = text[: text.rfind("\n") + 1], {}
+    whole, done, outdated = text[: text.rfind("\n") + 1], {}, 0
     for number, line in enumerate(whole.splitlines(), 1):
         try:
             entry = json.loads(line)
             if entry["version"] > VERSION:
                 raise InputError(f"{path}: line {number} is of version {entry['version']}. Use a newer rackfit.")
-            done[entry["key"]] = entry["outcome"]
+            if entry["version"] == VERSION:
+                done[entry["key"]] = _Result(entry["outcome"], entry["warnings"])
+            else:
+                outdated += 1
         except (json.JSONDecodeError, KeyError, TypeError):
             raise InputError(f"{path}: line {number} is damaged. Delete that line to run it again.") from None
     if whole != text:
         write_text(path, whole)
-    return done
+    return done, outdated
 
 
 def _run(cluster: Cluster, task: _Task) -> tuple[str, Row, list[str]]:
@@ -178,9 +196,9 @@ def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:
     settings = vars(scenario) | {field: Path(path).name for field, path in _traces(scenario).items()}
     settings["spares"] = scenario.spares or str(cluster.settings.spares)
     figures = {name: value for name, value in outcome.items() if not isinstance(value, dict)}
-    outcome = outcome | {"gpu_hours": dict.fromkeys(BUCKETS, 0.0) | outcome["gpu_hours"]}  # an older run lacks some
     figures["jobs_submitted"], figures["days_simulated"] = figures.pop("jobs"), figures.pop("days")
-    nested = {f"{name}_{key}": value for name in ("gpu_hours", "repairs") for key, value in outcome[name].items()}
+    groups = ("gpu_hours", "repairs", "faults_replayed")
+    nested = {f"{name}_{key}": value for name in groups for key, value in outcome[name].items()}
     return settings | figures | nested
 
 

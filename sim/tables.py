@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 
 from dateutil import parser as dates
 
-from rackfit.cluster.errors import InputError, quote
+from rackfit.cluster.errors import InputError, quote, suggest
+from rackfit.sim.columns import COUNTS, NONE_CHOSEN, Chosen
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
@@ -104,14 +105,74 @@ class Times:
 
 
 def _key(title: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", title.lower())
+    return re.sub(r"[\W_]", "", title.lower())
 
 
-def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[Row], list[str], list[str]]:
-    """`columns` gives the other titles for each of our names. Returns the rows, our columns that the table has, and
-    the titles that are none of ours."""
-    names = {_key(title): name for name, titles in columns.items() for title in (name, *titles)}
-    lines = text.split("\n")
+Known = Mapping[str, Collection[str]]  # by our name for a column: its other titles, the preferred first
+
+
+class Table(NamedTuple):
+    titles: list[str]
+    header_line: int
+    lines: Iterator[tuple[int, list[str]]]  # those under the header: each one's number and cells
+    decimal_comma: bool  # a comma is not the separator, so it may stand before decimals
+
+    def has(self, *titles: str) -> bool:
+        return set(map(_key, titles)) <= set(map(_key, self.titles))
+
+    def read(self, known: Known, chosen: Chosen = NONE_CHOSEN) -> tuple[list[Row], list[str], list[str]]:
+        """The rows, our columns that the table has, and the titles that are none of ours."""
+        titles, rows = self.titles, []
+        chosen = {name: column for name, column in chosen.items() if name in known}
+        places = self._places(known, chosen)
+        width = max(i for i, title in enumerate(titles) if title) + 1
+        for line, cells in self.lines:
+            if not any(cells) or cells == titles or cells[0].startswith("#") or _RULE.fullmatch("".join(cells)):
+                continue
+            if _key(cells[0]) in ("total", "totals", "sum", "grandtotal"):
+                raise InputError(f"line {line}: this looks like a row of totals. Remove it.")
+            if any(cells[len(titles) :]) or len(cells) < width:
+                raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
+            found = {name: cells[i] for name, i in places.items() if cells[i].lower() not in _BLANKS}
+            rows.append(Row(line, found, self.decimal_comma))
+        if self.decimal_comma:
+            _check_decimal_marks(rows)
+        for name, column in chosen.items():
+            if column.factor != 1:
+                _multiply(rows, name, column.factor)
+        ours = _names_by_key({name: others for name, others in known.items() if name not in chosen}, chosen)
+        return rows, list(places), [title for title in titles if title and _key(title) not in ours]
+
+    def _places(self, known: Known, chosen: Chosen) -> dict[str, int]:
+        """By our name for each column that the table has, from left to right."""
+        keys, places = list(map(_key, self.titles)), {}
+        taken = {_key(column.title) for column in chosen.values()}
+        for name, others in known.items():
+            if name not in chosen:
+                wanted = [key for key in map(_key, (name, *others)) if key not in taken]
+            elif not (title := chosen[name].title):
+                continue
+            elif self.has(title):
+                wanted = [_key(title)]
+            else:
+                raise InputError(f"there is no column {quote(title)} for {name}. {suggest(title, self.titles)}")
+            if key := next((key for key in wanted if key in keys), None):
+                places[name] = keys.index(key)
+                if keys.count(key) > 1:
+                    raise InputError(
+                        f"line {self.header_line}: the column {quote(self.titles[places[name]])} is there twice"
+                    )
+        return dict(sorted(places.items(), key=lambda item: item[1]))
+
+
+def _names_by_key(known: Known, chosen: Chosen) -> dict[str, str]:
+    names = {_key(title): name for name, titles in known.items() for title in (name, *titles)}
+    return names | {_key(column.title): name for name, column in chosen.items() if column.title}
+
+
+def find_table(text: str, known: Known, chosen: Chosen = NONE_CHOSEN) -> Table:
+    """The header is the line, and its separator the one, that gives most of the titles that we know."""
+    names, lines = _names_by_key(known, chosen), text.split("\n")
     splits = (
         (i, mark, line.split(mark or None))
         for i, line in enumerate(lines[:_HEADER_WITHIN])
@@ -120,35 +181,23 @@ def read_table(text: str, columns: Mapping[str, Collection[str]]) -> tuple[list[
     scored = (
         (len({names.get(_key(title)) for title in titles} - {None}), -i, bool(mark), mark) for i, mark, titles in splits
     )
-    known, top, _, mark = max(scored)
-    if known < 2:
-        raise InputError(f"no header line was found. It needs columns such as {', '.join(list(columns)[:4])}.")
-    cut = _by_separator(lines, -top, mark) if mark else _by_position(lines, -top)
-    (_, titles), rows = next(cut), []
-    header = [names.get(_key(title)) for title in titles]
-    # Of two titles for one column, the one listed earlier in `columns` is used.
-    for name in set(filter(None, header)):
-        order = [_key(title) for title in (name, *columns[name])]
-        best, *others = sorted(
-            (i for i, other in enumerate(header) if other == name), key=lambda i: order.index(_key(titles[i]))
+    count, top, _, mark = max(scored)
+    if count < 2:
+        raise InputError(
+            f"no header line was found. It needs columns such as {', '.join(list(known)[:4])}; "
+            "--columns can name others."
         )
-        for i in others:
-            if _key(titles[i]) == _key(titles[best]):
-                raise InputError(f"line {1 - top}: the column {quote(titles[i])} is there twice")
-            header[i] = None
-    width = max(i for i, title in enumerate(titles) if title) + 1
-    for line, cells in cut:
-        if not any(cells) or cells == titles or cells[0].startswith("#") or _RULE.fullmatch("".join(cells)):
-            continue
-        if _key(cells[0]) in ("total", "totals", "sum", "grandtotal"):
-            raise InputError(f"line {line}: this looks like a row of totals. Remove it.")
-        if any(cells[len(titles) :]) or len(cells) < width:
-            raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
-        found = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell.lower() not in _BLANKS}
-        rows.append(Row(line, found, mark != ","))
-    if mark != ",":
-        _check_decimal_marks(rows)
-    return rows, list(filter(None, header)), [title for title in titles if title and _key(title) not in names]
+    cut = _by_separator(lines, -top, mark) if mark else _by_position(lines, -top)
+    header_line, titles = next(cut)
+    return Table(titles, header_line, cut, mark != ",")
+
+
+def _multiply(rows: list[Row], name: str, factor: float) -> None:
+    """A part of a GPU or of a node is rounded up."""
+    for row in rows:
+        if name in row.cells:
+            value = round(row.number(name) * factor, 9)
+            row.cells[name] = str(math.ceil(value) if name in COUNTS else value)
 
 
 def _check_decimal_marks(rows: list[Row]) -> None:

@@ -1,10 +1,13 @@
 import json
 
+import pytest
 from support.pictures import snapshot
+from typer.main import get_command
 
 from rackfit.cli import jobs
+from rackfit.cli.app import app
 from rackfit.cli.source import Source
-from rackfit.cluster import Job
+from rackfit.cluster import InputError, Job
 
 GANG = snapshot("aaaa", "aaaa", "b...", "xxx.", jobs={"b": {"movable": True}})
 
@@ -13,6 +16,43 @@ def test_the_calculator(rackfit):
     figures = rackfit("spares", "--racks", 256, "--down-fraction", 0.0116, "--json").json
     assert (round(figures["per_rack"]["whole_probability"], 2), figures["pooled"]["standby"]) == (0.75, 4)
     assert "down_fraction must be a fraction" in rackfit("spares", "--racks", 2, "--down-fraction", 5, exits=2).stderr
+
+
+def calculate(capsys, *flags):
+    """In this process, to be quick."""
+    get_command(app).main(["spares", "--racks", "256", *map(str, flags)], standalone_mode=False)
+    return capsys.readouterr().out
+
+
+def test_the_calculator_takes_failure_rates_and_repair_times(capsys):
+    def pool(*flags):
+        return json.loads(calculate(capsys, "--json", *flags))["pooled"]["standby"]
+
+    assert pool("--mtbf-s", 9884, "--repair-s", 116) == pool("--down-fraction", 0.0116) == 4
+    assert pool("--mtbf-s", 9884, "--repair-s", 30) < 4
+    assert pool("--down-fraction", 0, "--rack-mtbf-s", 99 * 86400) == pool(
+        "--down-fraction", 0, "--rack-down-fraction", 0.01
+    )
+    assert pool("--down-fraction", 0, "--switch-mtbf-s", 1e9, "--racks-per-switch", 32) == 32
+    with pytest.raises(InputError, match=r"100 / \(900 \+ 100\) = 0.1, not 0.0116"):
+        pool("--mtbf-s", 900, "--repair-s", 100, "--down-fraction", 0.0116)
+    with pytest.raises(InputError, match="--repair-s goes with --mtbf-s"):
+        pool("--repair-s", 100, "--down-fraction", 0.0116)
+
+
+def test_the_calculator_says_what_a_trace_shows(capsys, write):
+    rows = "".join(f"s{i},{i * 24},{i * 24 + 24}\n" for i in range(100))
+    flags = ("--faults", write("box,from,to\n" + rows), "--columns", "node=box,start_s=from*3600,end_s=to*3600")
+    shown = calculate(capsys, *flags, "--trace-servers", 100)
+    assert "with 1.00% of nodes down:" in shown and "fails every 99.0 days, and a repair takes 24.0 h" in shown
+    assert "none beyond chance" in shown and "3 to 3 with 95% confidence" in shown
+
+
+def test_a_sweep_keeps_its_usual_failure_rate_when_only_the_repair_time_is_given(tmp_path, write, capsys):
+    flags = ["--spares", "none", "--lending", "on", "--seeds", "1", "--days", "0.1", "--repair-s", "600", "--json"]
+    get_command(app).main(["sweep", str(write(GANG)), "--out", str(tmp_path), *flags], standalone_mode=False)
+    (run,) = json.loads(capsys.readouterr().out)["runs"]
+    assert run["implied_mtbf_s"] == pytest.approx(86400 * (1 - 0.0116) / 0.0116)
 
 
 def test_a_pooling_plan_on_a_file(rackfit, write):

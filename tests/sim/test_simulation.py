@@ -14,7 +14,7 @@ HOUR = 3600
 
 
 def run(write, rows, jobs, faults=(), spares="none", **more):
-    """Times are in hours. A checkpoint is taken every hour, and a restart takes half of one."""
+    """Times are in hours. A checkpoint is taken every hour, and a restart takes half of one. There is no grace."""
     header = "id,submit_s,duration_s,nodes,priority,borrow\n"
     table = header + "".join(
         f"{id},{at * HOUR},{hours * HOUR},{n},{rank},{lent}\n" for id, at, hours, n, rank, lent in jobs
@@ -22,7 +22,8 @@ def run(write, rows, jobs, faults=(), spares="none", **more):
     outages = "node,start_s,end_s\n" + "".join(f"{node},{start * HOUR},{end * HOUR}\n" for node, start, end in faults)
     files = {"jobs": write(table, "jobs"), "faults": write(outages, "faults")}
     outcome = simulate(
-        racks(*rows).snapshot(), Scenario(**files, spares=spares, checkpoint_s=HOUR, restart_s=HOUR / 2, **more)
+        racks(*rows, defaults={"grace_s": 0}).snapshot(),
+        Scenario(**files, spares=spares, checkpoint_s=HOUR, restart_s=HOUR / 2, **more),
     )
     return outcome, {name: round(hours / 4, 6) for name, hours in outcome.gpu_hours.items() if round(hours, 6)}
 
@@ -81,7 +82,7 @@ def test_with_independent_faults_a_job_is_whole_as_often_as_the_calculator_says(
     cluster = racks(*["....."] * (6 + standby), timing={"flap_hold_s": 0, "degraded_s": 1e9}).snapshot()
     jobs = write("submit_s,duration_s,nodes\n0,1e9,24")
     scenario = Scenario(
-        jobs=jobs, days=25, down_fraction=0.1, repair_s=6 * HOUR, defrag=False, spares=f"pooled:{standby}"
+        jobs=jobs, days=25, down_fraction=0.1, mtbf_s=54 * HOUR, defrag=False, spares=f"pooled:{standby}"
     )
     whole = [1 - simulate(cluster, dataclasses.replace(scenario, seed=seed)).largest_degraded for seed in range(8)]
     mean, half = interval(whole)

@@ -1,4 +1,5 @@
 import csv
+import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -22,6 +23,18 @@ def test_a_sweep_resumes_after_a_crash_and_writes_a_page_that_stands_alone(tmp_p
         assert [float(row["goodput"]) for row in csv.DictReader(file)] == [row["goodput"] for row in whole]
     page = (tmp_path / "report.html").read_text()
     assert "<svg" in page and " ± " in page and "src=" not in page
+
+
+def test_runs_of_an_earlier_model_are_kept_but_not_mixed_in_and_warnings_outlast_a_resume(tmp_path):
+    old = json.dumps({"version": 1, "key": "0" * 24, "outcome": {"goodput": 0.06}}) + "\n"
+    (tmp_path / "runs.jsonl").write_text(old)
+    scenarios, first, again, counts = [Scenario(days=0.2, mtbf_s=1e7)], [], [], []
+    (row,) = sweep(generate(2), scenarios, tmp_path, warn=first.append)
+    assert "has 1 run from a rackfit that modelled faults and notices otherwise" in first[0]
+    assert (tmp_path / "runs.jsonl").read_text().startswith(old)
+    assert (row["implied_mtbf_s"], row["faults_replayed_rack"]) == (1e7, 0) and row["value"] > 0.5
+    assert sweep(generate(2), scenarios, tmp_path, warn=again.append, progress=lambda *n: counts.append(n)) == [row]
+    assert (counts, again) == ([(1, 1)], first[1:]) and "too few to judge" in again[0]
 
 
 def test_names_stay_text_and_a_changed_trace_is_run_again(tmp_path, write):

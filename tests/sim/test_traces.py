@@ -1,8 +1,7 @@
-import numpy as np
 import pytest
 
-from rackfit.cluster import InputError, generate
-from rackfit.sim.faults import DAY_S, down_levels, read_faults, scaled
+from rackfit.cluster import InputError
+from rackfit.sim.fault_traces import read_faults
 from rackfit.sim.job_traces import read_jobs
 
 
@@ -86,16 +85,6 @@ def test_the_public_job_traces_read_as_they_are(public_data):
     assert min(run_s for *_, run_s, _ in alibaba) == 4
 
 
-def test_the_public_fault_trace_keeps_its_level_and_its_bursts_when_scaled(public_data):
-    trace = read_faults(public_data / "faults" / "infinitehbd.json")
-    levels = down_levels(trace, 8)
-    assert (len(trace.outages), trace.servers, levels[-1][0]) == (584, 400, 0.0875)
-    assert sum(level * weight for level, weight in levels) == pytest.approx(0.0232, abs=1e-4)
-    outages = np.array([o[:2] for o in scaled(trace, generate(500).topology, trace.span_s, 0)])
-    down = [((outages[:, 0] <= at) & (at < outages[:, 1])).sum() / 9000 for at in np.arange(0, 348, 0.1) * DAY_S]
-    assert (np.mean(down), max(down)) == pytest.approx((0.0116, 0.0875 / 2), rel=0.1)
-
-
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -105,6 +94,7 @@ def test_the_public_fault_trace_keeps_its_level_and_its_bursts_when_scaled(publi
         ),
         ('[{"node_id": "a", "event_time": "x", "event_type": "fault_start"}]', "event_time must be days"),
         ("node,start_s,end_s\na,1,4\nTotal,1,4", "line 3: .*row of totals"),
+        ("node,start_s,end_s\nn[1-,1,4", "line 2: hostlist .*not closed"),
         ("node,start_s,end_s\na,5,4", "line 2: end_s must be at or after start_s"),
     ],
 )
