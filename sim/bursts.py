@@ -88,7 +88,8 @@ def _peaks(sample: Sample, window_s: float | None, limit: float) -> Iterator[_Pe
     unlikely = (by_count[counts] < limit).nonzero()[0]
     for stretch in np.split(unlikely, (np.diff(unlikely) > 1).nonzero()[0] + 1) if len(unlikely) else ():
         top = stretch[counts[stretch].argmax()]
-        yield _Peak(by_count[counts[top]], faults[(starts_s <= rises_s[top]) & (rises_s[top] < ends_s)], usual)
+        at_peak = faults[(starts_s <= rises_s[top]) & (rises_s[top] < ends_s)]
+        yield _Peak(by_count[counts[top]], at_peak, usual)
 
 
 def _beyond_the_usual(server: Int64s, peak: _Peak) -> Int64s:
@@ -101,16 +102,14 @@ def _beyond_the_usual(server: Int64s, peak: _Peak) -> Int64s:
 
 def _without_overlaps(starts_s: Floats, ends_s: Floats, server: Int64s) -> tuple[Floats, Floats, Int64s]:
     """The same, with a server's overlapping times joined. They must be in order of start."""
-    joined: list[list[float]] = []
-    latest: dict[int, list[float]] = {}
-    for start_s, end_s, one in zip(starts_s.tolist(), ends_s.tolist(), server.tolist(), strict=True):
-        if one in latest and start_s <= latest[one][1]:
-            latest[one][1] = max(latest[one][1], end_s)
-        else:
-            latest[one] = [start_s, end_s, one]
-            joined.append(latest[one])
-    starts_s, ends_s, servers = np.array(joined).reshape(-1, 3).T
-    return starts_s, ends_s, servers.astype(np.int64)
+    if not len(server):
+        return starts_s, ends_s, server
+    order = server.argsort(kind="stable")
+    starts_s, ends_s, server = starts_s[order], ends_s[order], server[order]
+    apart_s = server * (ends_s.max() + 1)  # on one time line, each server comes after the last
+    reached_s = np.maximum.accumulate(ends_s + apart_s)
+    firsts = np.append(True, (starts_s + apart_s)[1:] > reached_s[:-1]).nonzero()[0]
+    return starts_s[firsts], np.maximum.reduceat(ends_s, firsts), server[firsts]
 
 
 class DownLevels:

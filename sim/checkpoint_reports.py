@@ -1,6 +1,6 @@
-"""Telling the engine of checkpoints, from which it prices victims.
+"""Telling the engine of checkpoints, from which it prices victims and times some moves.
 
-A report of each would be most of a long simulation's work. So a job reports only if something could evict it, only
+A report of each would be most of a long simulation's work. So a job reports only if that could change a decision, only
 just before the engine next acts, and only its latest checkpoint.
 """
 
@@ -12,6 +12,8 @@ from rackfit.cluster import Cluster, Job
 from rackfit.cluster.job import Spec
 from rackfit.sim.runs import Run
 
+_Due = list[tuple[float, str, int, Run]]  # a heap: when a job next has something to report, its id, and its stretch
+
 
 class CheckpointReports:
     def __init__(self, cluster: Cluster) -> None:
@@ -19,7 +21,8 @@ class CheckpointReports:
         self._top_priority = -math.inf
         self._usual_priority = settings.defaults.get("priority", 0)
         self._equals_evict = bool(settings.tenants or settings.half_life_s or cluster.reservations)
-        self._due: list[tuple[float, str, int, Run]] = []  # a heap: the time, the job, and its stretch
+        self._awaited: _Due = []  # of the jobs that a plan moves only after a checkpoint
+        self._of_victims: _Due = []  # of the others that something could evict
 
     def expect(self, job: Job) -> None:
         """For each job that will come, before any starts."""
@@ -27,15 +30,23 @@ class CheckpointReports:
 
     def follow(self, job_id: str, spec: Spec, run: Run) -> None:
         """For a stretch that has just begun."""
-        may_be_victim = spec.borrow or (spec.preemptible and (self._equals_evict or spec.priority < self._top_priority))
-        if may_be_victim and run.checkpoints.work_s:
-            heapq.heappush(self._due, (run.since_s, job_id, run.stretch, run))
+        if not run.checkpoints.work_s:
+            return
+        if not spec.saves_on_notice:
+            heapq.heappush(self._awaited, (run.since_s, job_id, run.stretch, run))
+        elif spec.borrow or (spec.preemptible and (self._equals_evict or spec.priority < self._top_priority)):
+            heapq.heappush(self._of_victims, (run.since_s, job_id, run.stretch, run))
+
+    def next_awaited_s(self) -> float:
+        """No checkpoint that a plan could be waiting for comes sooner."""
+        return self._awaited[0][0] if self._awaited else math.inf
 
     def due(self, now: float) -> Iterator[tuple[str, float]]:
         """Each job that has saved its work since it last reported, and when."""
-        while self._due and self._due[0][0] <= now:
-            _, job_id, stretch, run = heapq.heappop(self._due)
-            if run.stretch == stretch:
-                last_s, next_s = run.checkpoints_around(now)
-                heapq.heappush(self._due, (next_s, job_id, stretch, run))
-                yield job_id, last_s
+        for heap in (self._of_victims, self._awaited):
+            while heap and heap[0][0] <= now:
+                _, job_id, stretch, run = heapq.heappop(heap)
+                if run.stretch == stretch:
+                    last_s, next_s = run.checkpoints_around(now)
+                    heapq.heappush(heap, (max(next_s, math.nextafter(now, math.inf)), job_id, stretch, run))
+                    yield job_id, last_s

@@ -18,7 +18,7 @@ from rackfit.sim.columns import NONE_CHOSEN, Chosen
 from rackfit.sim.tables import Row, Times, find_table
 
 _WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
-_FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact")
+_FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact", "saves_on_notice")
 _TEXTS = ("within", "slice_level", "gpu_type", "tenant", "reservation")
 JOB_COLUMNS: dict[str, tuple[str, ...]] = {
     "id": ("job_id", "JobIDRaw", "name"),

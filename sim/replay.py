@@ -52,7 +52,7 @@ class Replay:
         self._idle = Idle(self._state, self.buckets)
         self._agenda: list[tuple[float, int, int, Any]] = []
         self._changes: list[Change] = []
-        self._faults: Counter[str] = Counter()
+        self._open_faults: Counter[str] = Counter()  # by node
         self._queued: dict[str, int] = {}
         self._broken: set[str] = set()
         self._notices: dict[str, int] = {}  # by job: the generation of the notice that it has yet to answer
@@ -87,6 +87,8 @@ class Replay:
             stalled = (stalled or (self.now, dict(self.buckets))) if is_stalled else None
             deadline = self.engine.next_deadline()
             when = min(self._agenda[0][0] if self._agenda else math.inf, math.inf if deadline is None else deadline)
+            if state.applying:
+                when = min(when, max(self._reports.next_awaited_s(), self.now))
             if when > self.now:
                 self._pass(min(when, end_s) - self.now)
                 self.now = min(when, end_s)
@@ -129,10 +131,10 @@ class Replay:
             nodes = [what]
             while self._agenda and self._agenda[0][:2] == (self.now, kind):
                 nodes.append(heapq.heappop(self._agenda)[3])
-            (self._faults.update if kind == _DOWN else self._faults.subtract)(nodes)
+            (self._open_faults.update if kind == _DOWN else self._open_faults.subtract)(nodes)
             if kind == _DOWN:
                 self._call(lambda: engine.report_nodes(down=nodes))
-            elif mended := [node for node in nodes if not self._faults[node]]:
+            elif mended := [node for node in nodes if not self._open_faults[node]]:
                 self._call(lambda: engine.report_nodes(up=mended))
 
     def _arrive(self, arrival: Arrival) -> None:
@@ -210,25 +212,27 @@ class Replay:
     def _take_notice(self, record: Record, notice: Handover) -> str | None:
         """The job takes its grace, or as long as it needs to save. Returns its id if that is no time."""
         self._notices[record.id] = notice.generation
-        takes_s = max(record.spec.grace_s, self._checkpoints.cost_s if self._saves_on(notice) else 0.0)
+        takes_s = max(record.spec.grace_s, self._checkpoints.cost_s if self._saves_on(record, notice) else 0.0)
         if not takes_s or notice.deadline <= self.now:
             return record.id
         self._at(min(self.now + takes_s, notice.deadline), _ANSWER, (record.id, notice.generation))
         return None
 
-    def _saves_on(self, notice: Handover) -> bool:
-        return notice.cause in _SAVED_FIRST and self._state.now + self._checkpoints.cost_s <= notice.deadline
+    def _saves_on(self, record: Record, notice: Handover) -> bool:
+        has_time = self._state.now + self._checkpoints.cost_s <= notice.deadline
+        return record.spec.saves_on_notice and notice.cause in _SAVED_FIRST and has_time
 
     def _stop_or_start(self, change: JobChanged, status: str) -> None:
+        """Any change to its nodes stops a job. It runs again as soon as it is simply placed."""
         record, kind, run = change.record, change.kind, self.runs[change.record.id]
         if kind in _INTERRUPTIONS or (run.running and status != "placed"):
             saves, pause_s = False, record.spec.restart_s
             if kind == "released":
                 saves = True
-            elif kind == "grown":
+            elif kind == "grown" and record.spec.saves_on_notice:
                 saves, pause_s = True, pause_s + self._checkpoints.cost_s
             elif kind == "notice" and record.handover:
-                saves = self._saves_on(record.handover)
+                saves = self._saves_on(record, record.handover)
             elif change.remedy in _HOT_SWAPS and self._swap_s is not None:
                 pause_s = self._swap_s
             if run.running:

@@ -156,6 +156,8 @@ def _runnable(
         elif scenario.lending or not spec.borrow:
             duration_s = _checkpoints(scenario).time_for(arrival.run_s) * _ESTIMATE + spec.restart_s
             job = dataclasses.replace(arrival.job, duration_s=duration_s)
+            if not (spec.saves_on_notice or scenario.checkpoint_s):  # all its work is saved, and no checkpoint comes
+                job = dataclasses.replace(job, saves_on_notice=True)
             runnable.append(arrival._replace(job=job))
     if never:
         lines = ", ".join(str(arrival.line) for arrival, _ in never[:10] if arrival.line)

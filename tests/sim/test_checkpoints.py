@@ -79,6 +79,14 @@ def test_a_planned_move_saves_first_if_its_notice_leaves_time(write, cost_s, lea
     assert (outcome.plan_steps, seconds["lost"]) == (1, 2 * leaves_s + unsaved_s + 300)
 
 
+def test_a_job_that_cannot_save_on_notice_is_moved_from_a_checkpoint(write):
+    jobs = [job | {"saves_on_notice": False} for job in IN_THE_WAY]
+    replay = replayed(racks("..", "..").snapshot(), Scenario(jobs=write(jobs), checkpoint_s=1000, days=0.1), print)
+    assert replay.counts["plan_steps"] == 1
+    run = replay.runs["moved"]
+    assert round(run.kept_s - (replay.now - run.works_from_s), 3) in (3000, 4000)  # not the 3,600 s until the plan
+
+
 @pytest.mark.parametrize(("comes_s", "victim"), [(5100, "early"), (5600, "late")])
 def test_the_engine_hears_of_checkpoints_and_evicts_the_job_that_has_just_saved(write, comes_s, victim):
     jobs = [
