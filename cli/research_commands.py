@@ -15,12 +15,13 @@ _ONLY_FOR_RACKS = (
     "faults", "columns", "slice", "rack_down_fraction", "rack_mtbf_s", "rack_repair_s", "switch_mtbf_s",
     "switch_repair_s", "racks_per_switch",
 )  # fmt: skip
-_JOBS = "A job trace, or a generated workload: mixed or slices."
+_JOBS = "A job trace, or a generated workload: mixed, slices, giant or blocks."
 Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
 Servers = Annotated[
     int | None, Option(min=1, help="How many servers the fault trace covers, if not all of them failed.")
 ]
 Days = Annotated[float | None, Option(help="Default: until a trace's last job ends, or 7 for a generated workload.")]
+WarmupDays = Annotated[float, Option(metavar="DAYS", help="Simulated before --days, and left out of the results.")]
 Load = Annotated[float, Option(help="A generated workload's demand, as a multiple of the cluster.")]
 SmallJobs = Annotated[Path | None, Option(metavar="TRACE", help="Draw the small jobs of mixed from this trace.")]
 Columns = Annotated[
@@ -118,6 +119,7 @@ def simulate(
     mtbf_s: MtbfS = None,
     seed: int = 0,
     days: Days = None,
+    warmup_days: WarmupDays = 0.0,
     spares: Spares = None,
     lending: Annotated[bool, Option(help="Without it, jobs with borrow are not run.")] = True,
     defrag: Annotated[bool, Option(help="Apply plans, as a server in apply mode does.")] = True,
@@ -179,6 +181,7 @@ def sweep(
         bool, Option("--baseline", help="Add per-rack:2 with lending, --swap-only and no defrag.")
     ] = False,
     days: Days = None,
+    warmup_days: WarmupDays = 0.0,
     load: Load = 1.2,
     small_jobs: SmallJobs = None,
     trace_servers: Servers = None,

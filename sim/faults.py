@@ -27,26 +27,31 @@ Warn = Callable[[str], object]
 @dataclass
 class Faults:
     nodes: int  # that can fail: those that are up at the start
+    counts_from_s: float  # the end of the warm-up
     outages: list[Outage] = field(default_factory=list)
     starts_s: dict[Part, list[float]] = field(default_factory=dict)  # a rack's fault has one start, and many outages
     node_mtbf_s: float | None = None  # what the settings or a scaled trace imply
     expected_a_day: dict[Part, float] = field(default_factory=dict)  # likewise, in the whole cluster
 
     def replayed(self, until_s: float) -> dict[Part, int]:
-        """How many began in the simulation, for each part that can fail in it."""
-        return {part: sum(0 <= at_s < until_s for at_s in starts_s) for part, starts_s in self.starts_s.items()}
+        """How many began after the warm-up, for each part that can fail in the simulation."""
+        return {part: len(self._counted(part, until_s)) for part in self.starts_s}
+
+    def _counted(self, part: Part, until_s: float) -> list[float]:
+        return [at_s for at_s in self.starts_s[part] if self.counts_from_s <= at_s < until_s]
 
     def rates(self, until_s: float) -> tuple[float, float | None]:
         """The faults a day, and a node's MTBF. For a trace of the cluster's own nodes, they are as replayed."""
         a_day, mtbf_s = sum(self.expected_a_day.values(), 0.0), self.node_mtbf_s
         if "node" not in self.expected_a_day and (count := self.replayed(until_s).get("node")):
-            return a_day + count * DAY_S / until_s, self.nodes * until_s / count
+            span_s = until_s - self.counts_from_s
+            return a_day + count * DAY_S / span_s, self.nodes * span_s / count
         return a_day, mtbf_s
 
     def warn_if_few(self, until_s: float, warn: Warn) -> None:
         """Faults at one instant are one piece of evidence."""
         for part, count in self.replayed(until_s).items():
-            instants = len({at_s for at_s in self.starts_s[part] if 0 <= at_s < until_s})
+            instants = len(set(self._counted(part, until_s)))
             if instants >= _ENOUGH_TO_JUDGE:
                 continue
             together = f", at {counted(instants, 'instant')}" if instants < count else ""
@@ -63,7 +68,7 @@ def faults_of(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn
     """Nodes that are down or drained at the start stay so, and have no faults."""
     topology = cluster.topology
     healthy = set(topology.names[topology.members[cluster.health[topology.members] == 0]].tolist())
-    faults, rates = Faults(len(healthy)), fault_rates(scenario)
+    faults, rates = Faults(len(healthy), scenario.warmup_days * DAY_S), fault_rates(scenario)
     if scenario.faults:
         _add_trace(faults, topology, healthy, scenario, horizon_s, warn)
     elif scenario.repair_s and "node" not in rates:

@@ -39,20 +39,21 @@ class Outcome:
 
 def outcome_of(replay: Replay, borrower_worth: float) -> Outcome:
     total = sum(replay.buckets.values()) or 1.0
-    ordinary = {job_id: run for job_id, run in replay.runs.items() if not run.borrow}
-    waits = [
-        (replay.now if run.first_start_s is None else run.first_start_s) - run.arrived_s for run in ordinary.values()
-    ]
+    from_s = replay.warmup_s
+    runs = {job_id: run for job_id, run in replay.runs.items() if run.ended_s is None or run.ended_s >= from_s}
+    ordinary = {job_id: run for job_id, run in runs.items() if not run.borrow}
+    waited_until = ((replay.now if run.first_start_s is None else run.first_start_s, run) for run in ordinary.values())
+    waits = [until_s - run.arrived_s for until_s, run in waited_until if until_s >= from_s]
     started = {job_id: run for job_id, run in ordinary.items() if run.first_start_s is not None}
     most = max((run.nodes for run in started.values()), default=0)
     largest = [job_id for job_id, run in started.items() if 2 * run.nodes >= most]
     broken_s = sum(replay.broken_s[job_id] for job_id in largest)
-    kept_s = sum(started[job_id].kept_s for job_id in largest)
+    kept_s = sum(started[job_id].counted_kept_s for job_id in largest)
     since_start_s = sum(started[job_id].since_first_start_s(replay.now) for job_id in largest)
     faults, (faults_a_day, mtbf_s) = replay.faults.replayed(replay.now), replay.faults.rates(replay.now)
     p50, p99 = np.percentile(waits or [0], [50, 99]).tolist()
     by_tenant: dict[str, float] = defaultdict(float)
-    for run in replay.runs.values():
+    for run in runs.values():
         by_tenant[run.tenant] += run.gpu_s / 3600
     return Outcome(
         goodput=(replay.buckets["useful"] + replay.buckets["lent"]) / total,
@@ -65,9 +66,9 @@ def outcome_of(replay: Replay, borrower_worth: float) -> Outcome:
         repairs={action: replay.repairs[action] for action in (*REMEDIES, "degraded")},
         preemptions=replay.counts["preemptions"],
         plan_steps=replay.counts["plan_steps"],
-        jobs=len(replay.runs),
+        jobs=len(runs),
         finished=replay.counts["finished"],
-        days=replay.now / DAY_S,
+        days=(replay.now - from_s) / DAY_S,
         tenant_gpu_hours=dict(sorted(by_tenant.items())) if any(by_tenant) else {},
         value=(replay.buckets["useful"] + borrower_worth * replay.buckets["lent"]) / total,
         largest_ettr=kept_s / (since_start_s or 1),

@@ -37,8 +37,10 @@ class Replay:
         swap_s: float | None,
         planner: Callable[[Cluster, Wish], Plan] | None,
         plan_every_s: float,
+        warmup_s: float,
     ) -> None:
-        """Without `swap_s`, a hot swap takes as long as the job's restart."""
+        """Without `swap_s`, a hot swap takes as long as the job's restart. Nothing is counted before `warmup_s`."""
+        self.warmup_s = warmup_s
         self.engine, self._planner, self._plan_every_s = Engine(cluster), planner, plan_every_s
         self.faults, self._checkpoints, self._swap_s = faults, checkpoints, swap_s
         self._reports = CheckpointReports(cluster)
@@ -90,8 +92,7 @@ class Replay:
             if state.applying:
                 when = min(when, max(self._reports.next_awaited_s(), self.now))
             if when > self.now:
-                self._pass(min(when, end_s) - self.now)
-                self.now = min(when, end_s)
+                self._pass_until(min(when, end_s))
                 if when >= end_s:
                     break
             if self._agenda and self._agenda[0][:2] == (when, _ANSWER):
@@ -108,9 +109,15 @@ class Replay:
             self.now, self.buckets = stalled
         for run in self.runs.values():
             run.stop(self.now, self.buckets, saves=True)
-        check_sum(self.buckets, self.now * float(self._idle.total_gpus))
+        check_sum(self.buckets, max(self.now - self.warmup_s, 0) * self._idle.total_gpus)
 
-    def _pass(self, seconds: float) -> None:
+    def _pass_until(self, when: float) -> None:
+        if self.now < self.warmup_s <= when:
+            self.counts.clear()
+            self.repairs.clear()
+        seconds, self.now = when - max(self.now, self.warmup_s), when
+        if seconds <= 0:
+            return
         self._idle.book(seconds, not self._has_caps or self.engine.view.head() is not None)
         for job_id in self._broken:
             self.broken_s[job_id] += seconds
@@ -146,6 +153,7 @@ class Replay:
             borrow=spec.borrow,
             tenant=spec.tenant,
             checkpoints=self._checkpoints,
+            counts_from_s=self.warmup_s,
         )
         self._call(enqueue, self.engine, arrival.job.id, spec)
 

@@ -10,10 +10,10 @@ from typing import Any, cast
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.special import stdtrit
 
 from rackfit.cluster.formats.text import write_text
 from rackfit.sim.accounts import BUCKETS
+from rackfit.sim.comparisons import interval
 from rackfit.sim.scenario import Scenario
 
 Row = dict[str, Any]
@@ -30,13 +30,6 @@ _FIGURES = {
 _STYLE = """body { font: 15px/1.5 system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse } td, th { padding: .2em .8em; border-bottom: 1px solid #ddd; text-align: right }
 td:first-child, th:first-child { text-align: left } svg { max-width: 100%; height: auto }"""
-
-
-def interval(values: list[float]) -> tuple[float, float]:
-    """The mean, and half the width of its 95% confidence interval by Student's t. That is nan for one value."""
-    if len(values) < 2:
-        return values[0], float("nan")
-    return float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
 
 
 def _policy(row: Row) -> str:

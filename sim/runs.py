@@ -39,11 +39,15 @@ class Run:
     borrow: bool
     tenant: str
     checkpoints: Checkpoints
+    counts_from_s: float  # the end of the warm-up
     kept_s: float = 0.0  # the part of `run_s` that earlier stretches saved
     first_start_s: float | None = None
     ended_s: float | None = None
+    # Since the warm-up:
+    counted_kept_s: float = 0.0
     ran_s: float = 0.0
     gpu_s: float = 0.0  # held while it ran
+    # Of its stretches:
     pause_s: float = 0.0  # at the start of the next stretch
     stretch: int = 0  # changes at each start and stop
     running: bool = False
@@ -64,24 +68,33 @@ class Run:
     def stop(self, now: float, buckets: dict[str, float], *, saves: bool, pause_s: float = 0.0) -> None:
         """Unless it `saves`, the work since the last checkpoint is lost. Of pauses that overlap, the longest counts."""
         if self.running:
-            held_s, busy_s = now - self.since_s, max(now - self.works_from_s, 0)
-            saved_s, unsaved_s = self.checkpoints.work_in(busy_s)
-            kept_s = saved_s + unsaved_s if saves else saved_s
-            writing_s = max(busy_s - saved_s - unsaved_s, 0) if self.checkpoints.cost_s else 0.0
+            held_s, kept_s, writing_s = self._spent_until(now, saves)
+            self.kept_s += kept_s * self.speed
+            if self.since_s < self.counts_from_s:
+                held_before_s, done_before_s, writing_before_s = self._spent_until(min(now, self.counts_from_s), True)
+                held_s, writing_s = held_s - held_before_s, writing_s - writing_before_s
+                kept_s = max(kept_s - done_before_s, 0)
             buckets["lent" if self.borrow else "useful"] += kept_s * self.gpus
             buckets["checkpointing"] += writing_s * self.gpus
             buckets["lost"] += (held_s - kept_s - writing_s) * self.gpus
-            self.kept_s += kept_s * self.speed
+            self.counted_kept_s += kept_s * self.speed
             self.ran_s += held_s
             self.gpu_s += held_s * self.gpus
             self.running, self.stretch, self.pause_s = False, self.stretch + 1, self.works_from_s - now
         self.pause_s = max(self.pause_s, pause_s)
 
+    def _spent_until(self, now: float, saves: bool) -> tuple[float, float, float]:
+        """The present stretch's length, and the parts of it that went on kept work and on writing checkpoints."""
+        busy_s = max(now - self.works_from_s, 0)
+        saved_s, unsaved_s = self.checkpoints.work_in(busy_s)
+        writing_s = max(busy_s - saved_s - unsaved_s, 0) if self.checkpoints.cost_s else 0.0
+        return now - self.since_s, saved_s + unsaved_s if saves else saved_s, writing_s
+
     def since_first_start_s(self, now: float) -> float:
-        """Until its end, if it has ended."""
+        """Until its end, if it has ended. The warm-up does not count."""
         if self.first_start_s is None:
             return 0.0
-        return (now if self.ended_s is None else self.ended_s) - self.first_start_s
+        return (now if self.ended_s is None else self.ended_s) - max(self.first_start_s, self.counts_from_s)
 
     def checkpoints_around(self, now: float) -> tuple[float, float]:
         """When the running job last had no unsaved work, and when its next checkpoint will have been written."""

@@ -49,6 +49,7 @@ class Scenario:
     swap_s: float | None = None
     borrower_worth: float = 0.5
     columns: str | None = None
+    warmup_days: float = 0.0
 
 
 def fault_rates(scenario: Scenario) -> dict[Part, Rates]:
@@ -80,6 +81,8 @@ def checked(scenario: Scenario) -> Scenario:
     for name, (low, high) in {"days": (0, 3650), "load": (0, 10), "plan_every_s": (0, 1e11)}.items():
         if (value := getattr(scenario, name)) is not None and not low < value <= high:
             raise InputError(f"{name} must be over {low} and at most {high:g}, not {value}")
+    if not 0 <= scenario.warmup_days <= 3650:
+        raise InputError(f"warmup_days must be from 0 to 3650, not {scenario.warmup_days}")
     if scenario.checkpoint_cost_s and not scenario.checkpoint_s:
         raise InputError(
             f"checkpoint_s is 0 and checkpoint_cost_s is {scenario.checkpoint_cost_s:g}, so a job would work for "

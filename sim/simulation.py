@@ -25,7 +25,7 @@ from rackfit.sim.outcome import Outcome, outcome_of
 from rackfit.sim.replay import Replay
 from rackfit.sim.runs import Checkpoints
 from rackfit.sim.scenario import Scenario, checked, chosen_columns
-from rackfit.sim.workloads import WORKLOADS, generated, shared_out
+from rackfit.sim.workloads import WORKLOADS, Workload, shared_out
 from rackfit.solver.requests import Wish
 from rackfit.solver.wishes import plan_for_wish
 
@@ -56,7 +56,8 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         if one.end > began_at
     )
     cluster = Cluster(topology=cluster.topology, settings=settings, health=cluster.health, reservations=reservations)
-    days = scenario.days or (_GENERATED_DAYS if scenario.jobs in WORKLOADS else None)
+    counted_days = scenario.days or (_GENERATED_DAYS if scenario.jobs in WORKLOADS else None)
+    days = counted_days and scenario.warmup_days + counted_days
     arrivals = _runnable(cluster, scenario, _arrivals(cluster, scenario, (days or 0) * DAY_S, warn), warn)
     last_s = (
         days * DAY_S if days else max((a.at_s + _checkpoints(scenario).time_for(a.run_s) for a in arrivals), default=0)
@@ -74,8 +75,13 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         scenario.swap_s,
         planner if scenario.defrag else None,
         scenario.plan_every_s,
+        scenario.warmup_days * DAY_S,
     )
     replay.play(arrivals, last_s if days else None, end_s)
+    if replay.warmup_s and replay.now <= replay.warmup_s:
+        raise InputError(
+            f"warmup_days is {scenario.warmup_days:g}, but the last job ended after {replay.now / DAY_S:.3g} days"
+        )
     faults.warn_if_few(replay.now, warn)
     if not days and replay.now >= end_s:
         warn(f"some jobs had not ended after {end_s / DAY_S:,.0f} days, when the simulation stopped")
@@ -120,11 +126,9 @@ def _arrivals(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Call
     on_gpus = [arrival for arrival in small if not arrival.job.roles or _has_gpus(specs, scenario, arrival)]
     if small and not any(arrival.run_s for arrival in on_gpus):
         raise InputError(f"{scenario.small_jobs}: no job in it runs for any time on a GPU")
-    size, seed = cluster.settings.slice, scenario.seed
-    arrivals = generated(
-        str(scenario.jobs), cluster.topology, size, horizon_s, scenario.load, scenario.gang_slices, seed, small
-    )
-    return shared_out(arrivals, cluster.settings.tenants, seed)
+    workload = Workload(cluster.topology, cluster.settings.slice, horizon_s, scenario.load, scenario.seed)
+    arrivals = workload.arrivals(str(scenario.jobs), scenario.gang_slices, small)
+    return shared_out(arrivals, cluster.settings.tenants, scenario.seed)
 
 
 def _has_gpus(specs: Specs, scenario: Scenario, small_job: Arrival) -> bool:

@@ -110,7 +110,8 @@ def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
     base, tasks = hashlib.sha256(json.dumps([version("rackfit"), snapshot_of(cluster)]).encode()).hexdigest(), {}
     for scenario in scenarios:
         traces = _traces(scenario)
-        fields = vars(scenario) | {field: digests[path] for field, path in traces.items()}
+        fields = {name: value for name, value in vars(scenario).items() if value != getattr(Scenario, name)}
+        fields |= {field: digests[path] for field, path in traces.items()}
         key = hashlib.sha256(json.dumps([base, fields]).encode()).hexdigest()[:24]
         tasks[key] = (key, scenario, {field: texts[path] for field, path in traces.items()})
     return list(tasks.values())

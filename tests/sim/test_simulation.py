@@ -7,7 +7,7 @@ from support.pictures import racks
 from rackfit.cluster import InputError, generate
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.sim import Scenario, simulate
-from rackfit.sim.report import interval
+from rackfit.sim.comparisons import interval
 from rackfit.solver import spare_risks
 
 HOUR = 3600
@@ -160,3 +160,15 @@ def test_an_elastic_role_goes_on_more_slowly_after_a_fault(write):
 def test_the_failure_of_its_launchers_node_stops_a_job(write):
     outcome, gpu_hours = run_jobs(write, TRAIN % "", "c,3600,3960")
     assert (outcome.finished, gpu_hours["degraded"], gpu_hours["lost"]) == (1, 1.2, 6)
+
+
+def test_a_warm_up_is_left_out_of_every_figure(write):
+    jobs = [("early", 0, 1, 1, 0, 0), ("a", 0, 4, 4, 0, 0)]
+    faults = [("r0n1", 0.5, 0.5), ("r0n2", 2.75, 3.75)]
+    outcome, node_hours = run(write, ["......"], jobs, faults, warmup_days=2.5 / 24)
+    # The job starts again at 1 h and saves at 2 h. Of the 0.75 h that the second fault loses, 0.25 h count.
+    assert node_hours == {"useful": 12, "lost": 3, "down": 1, "no_demand": 6.5}
+    assert (outcome.jobs, outcome.finished, outcome.faults_replayed["node"], outcome.repairs["swap"]) == (1, 1, 1, 1)
+    assert (outcome.largest_ettr, outcome.days * 24) == pytest.approx((3 / 3.75, 3.75))
+    with pytest.raises(InputError, match="warmup_days is 1, but the last job ended after 0.26 days"):
+        run(write, ["......"], jobs, faults, warmup_days=1)
