@@ -135,6 +135,15 @@ def _roles_json(told: JobState | Notice) -> dict[str, Any]:
     return {"roles": dict(told.roles), "role_gpus": dict(told.role_gpus)}
 
 
+def _step_json(notice: Notice) -> dict[str, Any]:
+    fields = {
+        "moves_to_roles": dict(notice.moves_to_roles),
+        "moves_to_role_gpus": dict(notice.moves_to_role_gpus),
+        "exchange": notice.exchange,
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
 def job_json(job: JobState) -> dict[str, Any]:
     notice = job.notice
     return {
@@ -164,6 +173,7 @@ def job_json(job: JobState) -> dict[str, Any]:
             "by": notice.by,
             "moves_to": [as_hostlist(one.nodes) for one in notice.moves_to],
             **_roles_json(notice),
+            **_step_json(notice),
         },
     }
 

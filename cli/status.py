@@ -6,6 +6,7 @@ from rackfit.cli import rack_map
 from rackfit.cli.output import amount_text, count, print_json, print_table, quota_text
 from rackfit.cli.source import Source
 from rackfit.cluster import save
+from rackfit.cluster.plan import Score
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
 
@@ -59,5 +60,7 @@ def print_figures(figures: dict[str, Any]) -> None:
         "out": ", ".join(out),
         "booked": count(figures["reservations"], "reservation") if figures["reservations"] else "",
         "jobs": ", ".join(f"{number:,} {status}" for status, number in figures["jobs"].items()) or "none",
+        "plan": Score(**figures["plan"]).in_words() if figures["plan"] else "",
+        "ended": f"the last plan, {Score(**figures['last_plan']).in_words()}" if figures["last_plan"] else "",
     }
     print("\n".join(f"{name:7} {text}" for name, text in lines.items() if text))

@@ -44,7 +44,8 @@ def as_text(event: Event) -> str:
     if repair:
         return f"{job.id}: slice {repair.slice}, {repair.action} {output.as_hostlist(repair.nodes)}"
     if job.notice and job.notice.moves_to:
-        return f"{job.id} is to move to {output.where(job.notice.moves_to)}"
+        where = output.roles_text(job.notice.moves_to_roles) or output.where(job.notice.moves_to)
+        return f"{job.id} is to move to {where}" + (f" (exchange {job.notice.exchange})" if job.notice.exchange else "")
     if notice := job.notice:
         cause = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
         return f"{job.id} must leave {output.to_leave(notice)} ({cause})"

@@ -88,9 +88,9 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
             differ |= (self.gpus != other.gpus).any(axis=1)
         return differ
 
-    def united(self, other: "Allocation") -> "Allocation":
-        """These nodes, and those of `other` that are not among them."""
-        return joined([self, other.only(~np.isin(other.nodes, self.nodes))])
+    def with_gpus(self) -> "Allocation":
+        """The ranks that have any."""
+        return self if self.gpus is None else self.only(self.gpus[:, 0] != NO_GPU)
 
     def having_lost(self, nodes: Ints) -> "Allocation":
         """The same slices, with LOST in place of these nodes."""

@@ -15,6 +15,7 @@ from rackfit.cluster.kernel import claims as kernel
 from rackfit.cluster.kernel.census import read_busy_gpus
 from rackfit.cluster.kernel.rows import table_of
 from rackfit.cluster.kernel.tables import NO_ROWS, Fleet, JobRow
+from rackfit.cluster.moves import staying_on
 from rackfit.cluster.record import Record
 from rackfit.cluster.topology import Topology
 
@@ -28,25 +29,21 @@ class RowContext(NamedTuple):
     amounts: AmountTables
 
 
-def staying_on(record: Record) -> Allocation | None:
-    """While a plan moves a job, it has both its old nodes and its new ones."""
-    held, handover = record.held, record.handover
-    return held.united(handover.target) if held and handover and handover.target else held
-
-
 def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowContext, job_numbers: int) -> Fleet:
     """Make the tables agree with these records, by job number. Returns the tables, which may have had to grow."""
     topology, now, min_run_s, amounts = context
     rows, nodes, gpus, roles, count = [], [], [], [], 0
     for number, record in jobs:
         spec, held, handover = record.spec, record.held, record.handover
-        staying, leaving = (staying_on(record), handover.leaving) if handover else (held, None)
+        staying, leaving = (staying_on(topology, record), handover.leaving) if handover else (held, None)
         shared_gpus, slice_nodes, roles_after = spec.gpus_per_node, spec.slice, NO_ROWS
         if takes_resources := spec.roles or spec.resources:
             fleet, roles_after = amounts.write_roles(fleet, number, spec, held)
         if spec.roles:
             shared_gpus = gpu_columns(spec.roles)
             slice_nodes = min((role.step for role in spec.roles if role.elastic), default=1)
+        if handover and staying and staying.gpus is not None:
+            shared_gpus = staying.gpus.shape[1]
         for claimed in (staying, leaving):
             if claimed is not None:
                 nodes.append(claimed.nodes)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from rackfit.cluster.allocation import LOST, Allocation, in_role_order
-from rackfit.cluster.claims import staying_on
+from rackfit.cluster.allocation import LOST, NO_GPU, Allocation, in_role_order
 from rackfit.cluster.holds import FOR_PLAN, FOR_QUEUE_HEAD, FOR_STANDBY
 from rackfit.cluster.kernel.tables import ALL_GPUS, IDLE, NO_CLAIM, NO_NODE, POD_SLOTS, JobRow, NodeRow, RackRow
+from rackfit.cluster.moves import staying_on
 from rackfit.cluster.record import Record
 from rackfit.cluster.resources import GPUS, ONE
 from rackfit.cluster.state import State
@@ -64,7 +64,7 @@ def _check_claims(state: State) -> None:
     owners: dict[bool, dict[_Gpu, int]] = {False: {}, True: {}}  # by whether they are leaving
     for record in state.jobs.values():
         under_notice = record.handover.leaving if record.handover else None
-        for leaving, allocation in ((False, staying_on(record)), (True, under_notice)):
+        for leaving, allocation in ((False, staying_on(state.topology, record)), (True, under_notice)):
             for gpu in _gpus(state, allocation):
                 assert gpu not in owners[leaving], f"GPU {gpu} has two owners"
                 owners[leaving][gpu] = state.number_of[record.id]
@@ -89,7 +89,9 @@ def _check_claims(state: State) -> None:
 def _check_resources(state: State) -> None:
     claimed = Counter[tuple[int, str]]()
     for record in state.jobs.values():
-        for allocation in filter(None, (staying_on(record), record.handover.leaving if record.handover else None)):
+        for allocation in filter(
+            None, (staying_on(state.topology, record), record.handover.leaving if record.handover else None)
+        ):
             for rank, node in enumerate(allocation.nodes.tolist()):
                 asker = record.spec if allocation.roles is None else record.spec.roles[allocation.roles[rank]]
                 claimed.update({(node, name): amount for name, amount in asker.resources})
@@ -105,7 +107,7 @@ def _check_holds(state: State) -> None:
     standbys = [node for standby in state.standbys.held.values() for node in standby.nodes.tolist()]
     assert not state.health[standbys].any(), "a standby is unhealthy"
     for record in state.jobs_on(np.array(standbys, np.int64)):
-        has_gpus_there = not {node for node, _ in _gpus(state, staying_on(record))}.isdisjoint(standbys)
+        has_gpus_there = not {node for node, _ in _gpus(state, staying_on(state.topology, record))}.isdisjoint(standbys)
         assert record.spec.borrow or not has_gpus_there, "a standby is in use"
     paths = list(chain(plan.keeps, *(step.clears for step in plan.pending + plan.moving))) if plan else []
     assert state.plan_holds.needs == Counter(map(tuple, paths))
@@ -167,6 +169,7 @@ def _gpus(state: State, allocation: Allocation | None) -> list[_Gpu]:
         for rank, node in enumerate(allocation.nodes.tolist())
         if node != LOST
         for gpu in (range(state.topology.gpus[node]) if allocation.gpus is None else indices[rank])
+        if gpu != NO_GPU
     ]
 
 

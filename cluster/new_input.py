@@ -18,11 +18,12 @@ from rackfit.cluster.limits import (
     MAX_NAME_CHARS,
     MAX_NODE_LABEL_BYTES,
     MAX_NODE_LABELS,
+    MAX_PODS,
     MAX_ROLES,
     MAX_SELECTOR_BYTES,
     MAX_SELECTOR_LABELS,
 )
-from rackfit.cluster.plan import Plan, Step
+from rackfit.cluster.plan import Plan, Step, units_of
 
 T = TypeVar("T")
 
@@ -94,7 +95,7 @@ def checked_count(names: Hostlist, limit: int) -> int:
 
 def check_plan(plan: Plan, limit: int) -> None:
     """The values that are stored, whatever the state. `limit` is on the length of each list."""
-    for field in ("slots_before", "slots_after"):
+    for field in ("slice", "slots_before", "slots_after"):
         checks.whole(field, getattr(plan, field), 0, 2**63 - 1)
     for field, ids in (("for_jobs", plan.for_jobs), ("waits_for", plan.waits_for)):
         for job_id in _listed(field, ids, MAX_JOBS):
@@ -104,6 +105,7 @@ def check_plan(plan: Plan, limit: int) -> None:
     for i, step in enumerate(plan.steps):
         with inside(f"step {i} (job {quote(step.job)})", "steps", i):
             _check_step(step, limit)
+    check_exchanges(plan.steps)
     for i, reserve in enumerate(_listed("reserves", plan.reserves or (), limit)):
         with inside(f"reserves[{i}]"):
             checks.text("gpu_type", reserve.gpu_type)
@@ -111,14 +113,31 @@ def check_plan(plan: Plan, limit: int) -> None:
             _check_path("pool", reserve.pool)
 
 
+def check_exchanges(steps: Sequence[Step]) -> None:
+    ended = set[int]()
+    for start, unit in units_of(steps):
+        number, jobs = unit[0].exchange, set[str]()
+        for i, step in enumerate(unit, start) if number else ():
+            with inside(f"step {i} (job {quote(step.job)})", "steps", i):
+                if number in ended:
+                    raise InputError(f"the steps of exchange {number} must follow one another")
+                if step.job in jobs:
+                    raise InputError(f"exchange {number} has this job twice")
+                if not step.moves:
+                    raise InputError(f"it evicts or shrinks the job, so it can't be in exchange {number}")
+            jobs.add(step.job)
+        ended.add(number)
+
+
 def _check_step(step: Step, limit: int) -> None:
     checks.name("job", step.job)
     checks.finite("cost", step.cost)
     checks.whole("exchange", step.exchange, 0, 2**63 - 1)
+    most_ranks = max(limit, MAX_PODS) if len(step.gpu_indices) or not step.slices else limit  # pods share nodes
     for field, slices in (("before", step.before), ("slices", step.slices)):
-        _listed(field, slices, limit)
+        _listed(field, slices, most_ranks)
         with inside(field):
-            checked_count(slices, limit)
+            checked_count(slices, most_ranks)
     _check_paths("clears", step.clears, limit)
 
 

@@ -3,10 +3,11 @@
 The steps of an exchange stop together, so a prefix has all of them or none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+from rackfit.cluster.errors import counted
 from rackfit.cluster.racks import Path
 
 
@@ -19,6 +20,22 @@ class Step:
     gpu_indices: Sequence[Sequence[int]] = ()  # by rank, after the step, for a job that shares nodes or has roles
     clears: Sequence[Path] = ()  # the racks that it helps to clear, which take no new job until it is over
     exchange: int = 0  # from 1: neighbours with the same number stop together
+
+    @property
+    def moves(self) -> bool:
+        """Rather than evicts or shrinks."""
+        return len(self.slices) >= len(self.before)
+
+
+def units_of(steps: Sequence[Step]) -> Iterator[tuple[int, Sequence[Step]]]:
+    """Each exchange, and each other step by itself, with the index at which it starts."""
+    start = 0
+    while start < len(steps):
+        end, exchange = start + 1, steps[start].exchange
+        while exchange and end < len(steps) and steps[end].exchange == exchange:
+            end += 1
+        yield start, steps[start:end]
+        start = end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +72,38 @@ class Plan:
     held_cost: float = 0
 
 
+StepEnding = Literal["moved", "declined", "timed_out", "dropped"]
+
+
+class Score(NamedTuple):
+    """How a plan has fared. Each ended step is in one of the four counts. Evictions and shrinks count as `moved`."""
+
+    steps: int
+    slice: int  # the size of the slots
+    slots_before: int
+    started_at: float
+    slots_promised: int | None = None
+    moved: int = 0
+    declined: int = 0
+    timed_out: int = 0
+    dropped: int = 0
+    # The rest are set when it ends.
+    slots_after: int | None = None
+    ended_at: float | None = None
+    ending: str = ""  # finished, partly done, nothing moved, or what stopped it
+
+    def counting(self, ending: StepEnding) -> "Score":
+        return self._replace(**{ending: getattr(self, ending) + 1})
+
+    def in_words(self) -> str:
+        failed = {"declined": self.declined, "timed out": self.timed_out, "dropped": self.dropped}
+        steps = [f"{self.moved:,} of {counted(self.steps, 'step')} moved"]
+        steps += [f"{count:,} {words}" for words, count in failed.items() if count]
+        figures = {"before": self.slots_before, "promised": self.slots_promised, "in the end": self.slots_after}
+        slots = [f"{count:,} {words}" for words, count in figures.items() if count is not None]
+        return f"{self.ending or 'under way'}: {', '.join(steps)}; slots of {self.slice:,}: {', '.join(slots)}"
+
+
 class Applying(NamedTuple):
     """The part of a plan that is not yet over."""
 
@@ -64,3 +113,6 @@ class Applying(NamedTuple):
     waits_for: tuple[str, ...] = ()
     keeps: tuple[Path, ...] = ()
     reserves: tuple[Reserve, ...] | None = None
+    score: Score | None = None  # None if an earlier release started it
+    opened: Mapping[Path, int] = {}  # racks that it has cleared and opened to the queue, with the slots that they had
+    waiting: Mapping[str, float] = {}  # since when a job's next step, or the exchange that it opens, awaits checkpoints

@@ -24,6 +24,14 @@ class Handover(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     by: str = ""  # the job that needs the nodes
     stage: Stage = "grace"
     target: Allocation | None = None  # for a step of a plan: all of the job's slices afterwards
+    exchange: int = 0  # the step's
+    inherits: tuple[int, ...] = ()  # in an exchange, by rank of `target`: a bit for each GPU that a member has now
+    answered: bool = False  # it has vacated, and waits for the rest of its exchange. It still has its old nodes.
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether anything happens at its deadline."""
+        return self.stage != "set_aside" and not self.answered
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -49,7 +57,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def status(self) -> Status:
         if self.handover:
-            return "vacating"
+            return "preempting" if self.handover.answered else "vacating"
         if not self.held:
             return "queued"
         if self.degraded_until is not None:
@@ -60,6 +68,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def moving(self) -> bool:
         """Whether its notice is a step of a plan."""
         return self.handover is not None and self.handover.target is not None
+
+    def is_answered_by(self, generation: int) -> bool:
+        """Whether it has yet to answer a notice, and an answer with this generation is about that one."""
+        notice = self.handover
+        return notice is not None and not notice.answered and notice.generation <= generation <= self.generation
 
     @property
     def ends_at(self) -> float:

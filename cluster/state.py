@@ -27,7 +27,7 @@ from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.kernel.summaries import recount_nodes
 from rackfit.cluster.kernel.tables import NO_JOB
 from rackfit.cluster.labels import LabelIndex
-from rackfit.cluster.plan import Applying
+from rackfit.cluster.plan import Applying, Score, StepEnding
 from rackfit.cluster.racks import Kind, Path, Rack
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.reservations import Reservation
@@ -56,6 +56,7 @@ class Cluster:
     reservations: tuple[Reservation, ...] = ()
     gathering: Gathering | None = None
     applying: Applying | None = None
+    last_plan: Score | None = None  # of the last that ended
     spent: tuple[tuple[float, float], ...] = ()
     pools: Mapping[Pool, int] = field(default_factory=dict)
     pools_planned: bool = False
@@ -101,6 +102,7 @@ class State:
         self.standbys.want(dict(cluster.pools), cluster.pools_planned)
         self.hold_standbys(cluster.standbys, True)
         self.applying: Applying | None = None
+        self.last_plan = cluster.last_plan
         self.plan_holds = PlanHolds()
         self.spent = list(cluster.spent)  # when each recent step of a plan started, and its cost
         self.set_plan(cluster.applying)
@@ -119,6 +121,7 @@ class State:
             reservations=tuple(self.reservations.values()),
             gathering=self.gathering,
             applying=self.applying,
+            last_plan=self.last_plan,
             spent=tuple(self.spent),
             pools=self.standbys.wanted,
             pools_planned=self.standbys.planned,
@@ -173,9 +176,15 @@ class State:
         return self._used.gpus()
 
     def charged_gpus(self, record: Record) -> int:
-        """What it holds; or if it is exclusive, all that the racks have which it shuts."""
-        held = record.held
-        return held.shut_gpus(self.topology) if held and record.spec.exclusive else self.held_gpus(record)
+        """While a plan moves it, for the larger of its two places."""
+        gpus, target = self.charge_for(record.spec, record.held), record.handover and record.handover.target
+        return max(gpus, self.charge_for(record.spec, target)) if target else gpus
+
+    def charge_for(self, spec: Spec, held: Allocation | None) -> int:
+        """Their GPUs; or for an exclusive job, all that the racks have which it shuts."""
+        if not held:
+            return 0
+        return held.shut_gpus(self.topology) if spec.exclusive else held.gpu_count(self.topology)
 
     def next_row_change(self) -> float:
         """When a minimum run time next ends, or a backfilled job's time is up."""
@@ -342,25 +351,41 @@ class State:
                 self.plan_holds.change(self.fleet, self.topology, paths, held)
         self.applying = applying
 
-    def start_step(self, cost: float) -> None:
-        """The first pending step is under way."""
+    def await_checkpoints(self, job_id: str) -> None:
+        assert self.applying
+        self.applying = self.applying._replace(waiting={**self.applying.waiting, job_id: self.now})
+
+    def _without_pending(self, index: int) -> Applying:
         plan = self.applying
         assert plan
-        self.applying = plan._replace(pending=plan.pending[1:], moving=plan.moving + plan.pending[:1])
+        job_id, waiting = plan.pending[index].job, plan.waiting
+        if job_id in waiting and all(step.job != job_id for step in plan.pending[:index]):
+            waiting = {other: since for other, since in waiting.items() if other != job_id}
+        return plan._replace(pending=plan.pending[:index] + plan.pending[index + 1 :], waiting=waiting)
+
+    def start_step(self, index: int, cost: float) -> None:
+        """That pending step is under way."""
+        plan = self.applying
+        assert plan
+        self.applying = self._without_pending(index)._replace(moving=(*plan.moving, plan.pending[index]))
         while self.spent and self.spent[0][0] <= self.now - 3600:
             del self.spent[0]
         self.spent.append((self.now, cost))
 
-    def end_step(self, job_id: str) -> None:
-        """The job's step is over: the one under way, or else its first pending one."""
+    def end_step(self, job_id: str, index: int, ending: StepEnding, opened: Iterable[tuple[Path, int]]) -> None:
+        """That pending step is over. If `index` is negative: the job's step under way, or else its first pending."""
         plan = self.applying
         assert plan
-        is_moving = any(step.job == job_id for step in plan.moving)
-        steps = plan.moving if is_moving else plan.pending
-        index = next(i for i, step in enumerate(steps) if step.job == job_id)
-        self.plan_holds.change(self.fleet, self.topology, steps[index].clears, False)
-        rest = steps[:index] + steps[index + 1 :]
-        self.applying = plan._replace(moving=rest) if is_moving else plan._replace(pending=rest)
+        if index < 0 and (step := next((step for step in plan.moving if step.job == job_id), None)):
+            plan = plan._replace(moving=tuple(other for other in plan.moving if other is not step))
+        else:
+            index = next(i for i, step in enumerate(plan.pending) if step.job == job_id) if index < 0 else index
+            step, plan = plan.pending[index], self._without_pending(index)
+        self.plan_holds.change(self.fleet, self.topology, step.clears, False)
+        self.applying = plan._replace(
+            score=plan.score and plan.score.counting(ending),
+            opened={**plan.opened, **dict(opened)} if opened else plan.opened,
+        )
 
     # Nodes and settings
 

@@ -113,5 +113,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         },
         "reservations": len(state.reservations),
         "reserved_nodes": sum(len(one.nodes) for one in state.calendar.bookings[: state.calendar.begun(state.now)]),
+        "plan": state.applying.score._asdict() if state.applying and state.applying.score else None,
+        "last_plan": state.last_plan and state.last_plan._asdict(),
         "revision": state.revision,
     }

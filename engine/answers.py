@@ -11,7 +11,7 @@ from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.arrays import Ints, run_starts
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
-from rackfit.cluster.record import Record, Status
+from rackfit.cluster.record import Handover, Record, Status
 from rackfit.cluster.topology import Topology
 from rackfit.engine.events import (
     Change,
@@ -50,6 +50,10 @@ class Notice:
     # For a job with roles, whose other pods may stay on the same nodes: the node and GPUs of each pod that must stop.
     roles: Mapping[str, list[str]] = field(default_factory=dict)
     role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)
+    # For a step of a plan that moves a job with roles: the node and GPUs of each of its ranks afterwards.
+    moves_to_roles: Mapping[str, list[str]] = field(default_factory=dict)
+    moves_to_role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)
+    exchange: int = 0  # if set, the job is `preempting` from its answer until the others of that exchange have answered
 
 
 @dataclass(slots=True, kw_only=True)
@@ -257,26 +261,40 @@ def show_nodes(told: JobState, topology: Topology, spec: Spec, held: Allocation)
 
 
 def _show_roles(told: JobState | Notice, topology: Topology, spec: Spec, pods: Allocation) -> None:
-    told.roles = ByRole(spec, pods, lambda of_role: names_of(topology, of_role.nodes))
-    told.role_gpus = ByRole(spec, pods, Allocation.gpu_lists)
+    told.roles, told.role_gpus = _by_role(topology, spec, pods)
+
+
+def _by_role(topology: Topology, spec: Spec, pods: Allocation) -> tuple[ByRole[list[str]], ByRole[list[list[int]]]]:
+    nodes = ByRole(spec, pods, lambda of_role: names_of(topology, of_role.nodes))
+    return nodes, ByRole(spec, pods, Allocation.gpu_lists)
+
+
+def _notice(topology: Topology, record: Record, handover: Handover) -> Notice:
+    spec, held, target = record.spec, record.held, handover.target
+    leaving = held.only(held.differing(target)) if held and target else handover.leaving
+    names = [] if leaving is None else names_of(topology, leaving.nodes)
+    notice = Notice(
+        cause=handover.cause,
+        nodes=list(dict.fromkeys(names)) if spec.roles else names,
+        deadline=handover.deadline,
+        stage=handover.stage,
+        by=handover.by,
+        moves_to=Slices(topology, target) if target else (),
+        exchange=handover.exchange,
+    )
+    if spec.roles and leaving:
+        _show_roles(notice, topology, spec, leaving)
+    if spec.roles and target:
+        notice.moves_to_roles, notice.moves_to_role_gpus = _by_role(topology, spec, target)
+    return notice
 
 
 def job_state(topology: Topology, record: Record, revision: int) -> JobState:
-    spec, handover, notice = record.spec, record.handover, None
-    if handover:
-        held, target = record.held, handover.target
-        leaving = held.only(held.differing(target)) if held and target else handover.leaving
-        names = [] if leaving is None else names_of(topology, leaving.nodes)
-        notice = Notice(
-            cause=handover.cause,
-            nodes=list(dict.fromkeys(names)) if spec.roles else names,
-            deadline=handover.deadline,
-            stage=handover.stage,
-            by=handover.by,
-            moves_to=Slices(topology, target) if target else (),
-        )
-        if spec.roles and leaving:
-            _show_roles(notice, topology, spec, leaving)
+    spec, held, handover, notice = record.spec, record.held, record.handover, None
+    if handover and handover.answered:  # its new nodes are promised
+        held = handover.target
+    elif handover:
+        notice = _notice(topology, record, handover)
     told = JobState(
         id=record.id,
         status=record.status,
@@ -293,8 +311,8 @@ def job_state(topology: Topology, record: Record, revision: int) -> JobState:
         started_at=record.started_at,
         checkpoint_at=record.checkpoint_at,
     )
-    if record.held:
-        show_nodes(told, topology, spec, record.held)
+    if held:
+        show_nodes(told, topology, spec, held)
     return told
 
 

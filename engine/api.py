@@ -16,7 +16,7 @@ from rackfit.cluster.racks import Nodes
 from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
-from rackfit.engine import changes, configuration, forecast, handovers, plans, pools, submissions, timers
+from rackfit.engine import changes, configuration, forecast, handovers, plans, pools, step_endings, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, ExpectedStart, JobState, NodeState, Repair, event_of, repair_of
 from rackfit.engine.events import Change
@@ -171,15 +171,15 @@ class Engine:
         start_plan(self, plan)
 
     def decline_step(self, id: str, generation: int) -> JobState:
-        """Refuse to move: the job stays where it is. A late or repeated answer does nothing."""
+        """Refuse to move: the job stays, as do all of its exchange. A late or repeated answer does nothing."""
         record = self._ledger.record(id)
-        if record.handover and record.handover.target and record.handover.generation <= generation <= record.generation:
-            plans.call_off(self._ledger, record, "declined")
+        if record.is_answered_by(generation):
+            step_endings.call_off(self._ledger, id, "declined", "declined")
         return self._afterwards(id)
 
     def cancel_plan(self) -> bool:
         """Stop the plan, and withdraw the notices of its steps. Returns False if there was none."""
-        cancelled = plans.cancel(self._ledger, "cancelled")
+        cancelled = plans.end(self._ledger, "cancelled")
         schedule(self._ledger)
         return cancelled
 
@@ -307,5 +307,5 @@ def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tupl
 
 def answer_all_notices(engine: Engine) -> None:
     """Stand in for an orchestrator that obeys at once, until no notice is left."""
-    while told := [record.id for record in engine.view.state.jobs.values() if record.handover]:
+    while told := [record.id for record in engine.view.state.jobs.values() if record.status == "vacating"]:
         vacate_all(engine, told)

@@ -96,7 +96,9 @@ def _resize_role(ledger: Ledger, record: Record, pods: int, name: str) -> str:
     is_kept = np.ones(len(held.nodes), np.bool_)
     is_kept[ranks.start + pods : ranks.stop] = False
     kept = in_role_order(roles, held.only(is_kept))
-    if is_kept.all():
+    if is_kept.all() and record.moving:
+        ledger.write("updated", [with_nodes(ledger, resized, kept, None, "resized")])
+    elif is_kept.all():
         ledger.write("updated", [replace(resized, held=kept)])
     else:
         leaving = running_on(ledger, record, held.only(~is_kept))

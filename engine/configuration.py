@@ -14,7 +14,7 @@ def change(ledger: Ledger, settings: Settings) -> None:
     if settings == old:
         return
     if settings.spares != old.spares:
-        plans.cancel(ledger, "the spare policy has changed")
+        plans.end(ledger, "the spare policy has changed")
         pools.resize(ledger, {}, planned=False)
     ledger.commit([SettingsChanged(ledger.generation, state.now, settings)])
     before, after = old.tenants, settings.tenants

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple, cast
 import msgspec
 
 from rackfit.cluster.arrays import Int64s, Ints
-from rackfit.cluster.plan import Applying
+from rackfit.cluster.plan import Applying, Score, StepEnding
+from rackfit.cluster.racks import Path
 from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
@@ -72,14 +73,21 @@ class RoomGathered(NamedTuple):
     gathering: Gathering | None
 
 
+UNDER_WAY = -1
+
+
 class PlanChanged(NamedTuple):
     revision: int
     at: float
-    kind: Literal["plan_advised", "plan_started", "plan_ended", "step_started", "step_ended"]
+    kind: Literal["plan_advised", "plan_started", "plan_ended", "step_waiting", "step_started", "step_ended"]
     detail: str
     applying: Applying | None = None  # when a plan starts
     job: str = ""  # of a step
     cost: float = 0
+    place: int = UNDER_WAY  # of a step among the pending ones. Earlier releases never said.
+    ending: StepEnding = "dropped"
+    opened: tuple[tuple[Path, int], ...] = ()  # when a step ends: more of Applying.opened
+    score: Score | None = None  # when a plan ends
 
 
 class PoolsSized(NamedTuple):
@@ -161,9 +169,12 @@ def apply(state: State, events: Sequence[Change]) -> None:
         state.age_usage(first.decayed_gpu_s)
     elif isinstance(first, ReservationChanged):
         state.set_reservation(first.reservation, first.kind != "reservation_ended")
+    elif first.kind == "step_waiting":
+        state.await_checkpoints(first.job)
     elif first.kind == "step_started":
-        state.start_step(first.cost)
+        state.start_step(max(first.place, 0), first.cost)
     elif first.kind == "step_ended":
-        state.end_step(first.job)
+        state.end_step(first.job, first.place, first.ending, first.opened)
     elif first.kind != "plan_advised":
         state.set_plan(first.applying)
+        state.last_plan = first.score or state.last_plan

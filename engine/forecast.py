@@ -143,7 +143,7 @@ class _Future:
 
     def _moves_at(self, record: Record) -> float:
         handover, answers_at = record.handover, math.inf
-        if handover and handover.stage != "set_aside":
+        if handover and handover.is_timed:
             answers_at = handover.deadline if handover.stage == "grace" and not handover.target else -math.inf
         return min(self._ends_at(record), answers_at)
 

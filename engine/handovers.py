@@ -104,7 +104,12 @@ def give_notices(ledger: Ledger, preemption: Preemption | Victims, by: str) -> t
 def vacate(ledger: Ledger, record: Record, generation: int) -> None:
     """Any generation since the notice answers it; an older or a repeated answer does nothing."""
     handover = record.handover
-    if not handover or not handover.generation <= generation <= record.generation:
+    if not handover or not record.is_answered_by(generation):
+        return
+    if handover.exchange:  # the plan places its members, once all have answered
+        ledger.write(
+            "vacated", [replace(record, generation=ledger.generation, handover=replace(handover, answered=True))]
+        )
         return
     held = handover.target or record.held
     started_at = record.started_at if held else None

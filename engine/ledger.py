@@ -18,6 +18,7 @@ from rackfit.engine.events import Change, JobChanged, JobKind, Mended, RoomGathe
 from rackfit.engine.promises import Promises
 from rackfit.engine.reserving.agenda import Agenda
 from rackfit.engine.sharing.quotas import Quotas
+from rackfit.engine.step_order import Footprints
 from rackfit.engine.waiting import Degraded, Queue
 from rackfit.heuristics.policy import Policy
 from rackfit.heuristics.refusal import Refusal
@@ -31,7 +32,7 @@ class Ledger:
         heapq.heapify(self.node_timers)
         self.last_order = max((record.order for record in state.jobs.values()), default=0)
         self.plan_resumes_at = math.inf  # when time alone may let a plan go on
-        self.agenda = Agenda(state)
+        self.agenda, self.footprints = Agenda(state), Footprints(state)
         self.reindex()
 
     def reindex(self) -> None:
@@ -170,7 +171,7 @@ class Ledger:
         if handover:
             if handover.target:
                 self.moving.add(job_id)
-            if handover.stage != "set_aside" and not (old and old.handover is handover):
+            if handover.is_timed and not (old and old.handover is handover):
                 heapq.heappush(self.job_timers, (handover.deadline, job_id))
         elif not held or (len(held.nodes) < record.spec.nodes and record.status == "placed"):
             self.queue.add(record)

@@ -14,7 +14,7 @@ from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.racks import Kind, Nodes, Path, sort_into_racks
 from rackfit.cluster.record import Flaps
 from rackfit.cluster.topology import RackChange, Topology
-from rackfit.engine import plans, pools
+from rackfit.engine import pools, step_endings
 from rackfit.engine.events import HealthChanged, NodesChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import start_if_ready
@@ -75,7 +75,7 @@ def _set_health(ledger: Ledger, nodes: Int64s, health: Ints, flaps: dict[str, Fl
     pools.give_up(ledger, unhealthy)
     if state.settings.spares.standby is None:
         pools.size_again(ledger)
-    plans.call_off_steps_on(ledger, unhealthy, "a node is down or drained")
+    step_endings.call_off_steps_on(ledger, unhealthy, "a node is down or drained")
     ledger.agenda.look_at_shapes_on(unhealthy)
     if ledger.queue.list:
         _reconsider_the_head(ledger, better, unhealthy)
@@ -130,7 +130,7 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     """Only the jobs, steps and holds in the racks of the change are disturbed."""
     state, before = ledger.state, ledger.state.topology
     existing = np.array([node for node in map(before.node_named, names) if node is not None], np.int64)
-    plans.call_off_steps_on(ledger, existing, "a node has changed")
+    step_endings.call_off_steps_on(ledger, existing, "a node has changed")
     ledger.agenda.look_at_shapes_on(existing)
     if state.gathering and not len(state.gathering.nodes):
         ledger.gather(None)

@@ -71,6 +71,8 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
     is_current = state.jobs.get(record.id) is record
     if handover:
         cause = f"{handover.cause} for {job_named(state, handover.by)}" if handover.by else handover.cause
+        if handover.answered:
+            return Refusal("it waits for the other jobs of its exchange to vacate")
         if handover.target:
             return Refusal(
                 f"a plan moves it: it has {max(handover.deadline - state.now, 0):,.0f} s to vacate or decline"

@@ -9,6 +9,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from rackfit.cluster.record import Record
+from rackfit.engine import step_endings
 from rackfit.engine.events import Mended
 from rackfit.engine.handovers import evict, running_on, with_nodes
 from rackfit.engine.ledger import Ledger
@@ -53,6 +54,9 @@ def _repair(ledger: Ledger, record: Record, since: int) -> list[Mended]:
     if not record.held:
         return []
     state = ledger.state
+    if record.moving:  # only if a snapshot had it on a failed node: a fault calls a step off at once
+        step_endings.call_off(ledger, record.id, "a node is down or drained")
+        record = state.jobs[record.id]
     done, home = (mend_roles(ledger, record), None) if record.spec.roles else mend_slices(ledger, record, since)
     is_stuck = any(mended.action == "degraded" for mended in done)
     if is_stuck and (remedy := home or another_home(state, ledger.policy, state.jobs[record.id])):
@@ -87,8 +91,6 @@ def _degrade(ledger: Ledger, record: Record, nothing_was_mended: bool) -> None:
         evict(ledger, record, "degraded")
         return
     if record.degraded_until is None:
-        if record.moving:
-            record = with_nodes(ledger, record, record.held, None, "degraded")
         ledger.write("degraded", [replace(record, degraded_until=state.now + state.settings.timing.degraded_s)])
     if nothing_was_mended:  # else it is due in the next pass: what a later slice gave up may help an earlier one
         ledger.degraded.list.note_failure(record.id, Shortfall())

@@ -3,7 +3,7 @@
 import heapq
 import math
 
-from rackfit.engine import handovers, nodes, plans
+from rackfit.engine import handovers, nodes, step_endings
 from rackfit.engine.events import UsageAged
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.sharing import fair_share
@@ -40,9 +40,9 @@ def advance(ledger: Ledger, now: float) -> None:
         at, job_id = heapq.heappop(ledger.job_timers)
         if record := state.jobs.get(job_id):
             handover = record.handover
-            if handover and handover.stage != "set_aside" and handover.deadline == at:
+            if handover and handover.is_timed and handover.deadline == at:
                 if handover.target:
-                    plans.call_off(ledger, record, "timed out")
+                    step_endings.call_off(ledger, job_id, "timed out", "timed_out")
                 else:
                     handovers.expire(ledger, record)
             elif record.degraded_until == at:

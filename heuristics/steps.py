@@ -1,28 +1,31 @@
 """Whether a step of a plan can start in the present state. The planner only proposes; this decides."""
 
-from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Bools, Int64s
-from rackfit.cluster.capacity import allowance, suited
-from rackfit.cluster.claims import idle_gpu_indices
 from rackfit.cluster.errors import InputError, inside, quote
-from rackfit.cluster.holds import FOR_STANDBY
-from rackfit.cluster.plan import Plan, Step
+from rackfit.cluster.new_input import check_exchanges
+from rackfit.cluster.plan import Plan, Step, units_of
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
-from rackfit.heuristics.extend import requests_beside
+from rackfit.heuristics import step_reading
+from rackfit.heuristics.step_room import Move, Moves
+
+
+def saved_at(record: Record) -> float:
+    """When the job last had no work to lose."""
+    return max(record.started_at or 0.0, record.checkpoint_at or 0.0)
 
 
 def move_cost(state: State, record: Record) -> float:
     """In GPU-seconds. It is also the cost of evicting a borrower."""
     lost_s = record.spec.restart_s
     if not record.spec.saves_on_notice and record.started_at is not None:
-        lost_s += max(state.now - max(record.started_at, record.checkpoint_at or 0.0), 0.0)
+        lost_s += max(state.now - saved_at(record), 0.0)
     return state.held_gpus(record) * lost_s
 
 
@@ -65,101 +68,81 @@ def _why_it_is_left_alone(state: State, record: Record) -> str:
     return ""
 
 
-def target_of(state: State, step: Step, *, assume_movable: bool = False) -> Allocation:
-    """Where the step puts its job. Raises InputError with the cause if it can't start now."""
+class Effect(NamedTuple):
+    """What a step does to its job."""
+
+    record: Record  # as it is before
+    after: Allocation | None  # None if it is evicted
+    dropped: list[int]  # the slices that it loses, if it shrinks
+    cost: float
+
+
+class StepError(Exception):
+    """The step at `index` of its unit can't start now."""
+
+    def __init__(self, index: int, cause: InputError) -> None:
+        super().__init__(index, cause)
+        self.index, self.cause = index, cause
+
+
+def effects_of(state: State, unit: Sequence[Step], *, assume_movable: bool = False) -> list[Effect]:
+    """For one step, or all those of an exchange. Raises StepError unless they can start now."""
+    effects: list[Effect] = []
+    checked = 0
+    try:
+        for step in unit:
+            effects.append(_effect_of(state, step, assume_movable))
+    except InputError as error:
+        raise StepError(len(effects), error) from None
+    moves = [Move(one, one.held, after) for one, after, dropped, _ in effects if one.held and after and not dropped]
+    together = Moves(state, moves)
+    try:
+        for move in moves:
+            together.check(move)
+            checked += 1
+    except InputError as error:
+        raise StepError(checked, error) from None
+    return effects
+
+
+def _effect_of(state: State, step: Step, assume_movable: bool) -> Effect:
     topology, record = state.topology, state.jobs.get(step.job)
     if record is None:
         raise InputError("there is no such job")
-    if cause := why_it_stays(state, record, assume_movable=assume_movable):
-        raise InputError(cause)
-    held, share = record.held, record.spec.gpus_per_node
-    assert held
-    if not np.array_equal(topology.nodes_named(step.before), held.nodes):
-        raise InputError(f"it is on {quote(topology.hostlist(held.nodes))}, not where the plan found it")
-    if tuple(map(hostlist.count, step.slices)) != held.sizes:
-        raise InputError("its slices would not have the sizes that they have now")
-    nodes, rows = topology.nodes_named(step.slices), step.gpu_indices
-    if len(set(nodes.tolist())) < len(nodes):
-        raise InputError("a node is listed twice")
-    if len(rows) != (len(nodes) if share else 0) or any(
-        len(row) != share or len(set(row).intersection(range(topology.gpus[node]))) != share
-        for node, row in zip(nodes, rows, strict=False)
-    ):
-        raise InputError(f"gpu_indices must name {share} distinct GPUs of each node")
-    target = Allocation(nodes, held.sizes, np.array(rows, np.intp) if share else None)
-    if not held.differing(target).any():
-        raise InputError("nothing would move")
-    _check_nodes(state, record, held, target)
-    _check_racks(state, record, held, target)
-    return target
-
-
-def _gpus_by_rank(allocation: Allocation) -> list[tuple[int, frozenset[int]]]:
-    """Each rank's node and GPUs. The set is empty for a whole node."""
-    rows = [()] * len(allocation.nodes) if allocation.gpus is None else allocation.gpus.tolist()
-    return list(zip(allocation.nodes.tolist(), map(frozenset, rows), strict=True))
-
-
-def _check_nodes(state: State, record: Record, held: Allocation, target: Allocation) -> None:
-    topology, spec, has = state.topology, record.spec, set(_gpus_by_rank(held))
-    new = target.only(np.array([rank not in has for rank in _gpus_by_rank(target)]))
-    nodes, rows = new.nodes, state.fleet.nodes
-    if new.gpus is None:
-        is_taken: Bools = (rows["idle_gpus"][nodes] < rows["gpus"][nodes]) & (state.health[nodes] == 0)
+    if step.moves:
+        cause = why_it_stays(state, record, assume_movable=assume_movable)
+    elif step.slices:
+        cause = why_it_does_not_shrink(state, record, assume_movable=assume_movable)
     else:
-        idle = idle_gpu_indices(state.fleet, nodes)
-        is_taken = np.array([not set(gpus) <= set(free) for gpus, free in zip(new.gpus.tolist(), idle, strict=True)])
-    (request,) = requests_beside(state, record, held.nodes.item(0))
-    unsuited = ~suited(state, request, nodes)
-    excluded = np.array([name in spec.exclude for name in topology.names[nodes].tolist()], np.bool_)
-    faults = {
-        "is down or drained": state.health[nodes] != 0,
-        "is not free": is_taken,
-        "has other GPUs of the job on it": np.isin(nodes, held.nodes) if spec.gpus_per_node else is_taken,
-        "is reserved": unsuited & state.calendar.is_booked[nodes],
-        "has the wrong GPUs or labels": unsuited & ~excluded,
-        "is a standby": rows["holds"][nodes] & request.holds & FOR_STANDBY != 0,
-        "is excluded": excluded,
-    }
-    for fault, found in faults.items():
-        if found.any():
-            raise InputError(f"node {quote(topology.names[nodes[found.argmax()]])} {fault}")
-
-
-def _check_racks(state: State, record: Record, held: Allocation, target: Allocation) -> None:
-    """Only where the job gains nodes: a step need not mend what was out of order before."""
-    topology, spec = state.topology, record.spec
-    racks, starts = topology.rack_of[target.nodes], target.starts()
-    domains = topology.domain_of[spec.slice_level][racks]
-    if (domains != domains[starts].repeat(target.sizes)).any():
-        raise InputError(f"a slice would not sit in one {topology.levels[spec.slice_level]}")
-    if spec.within >= 0 and np.ptp(topology.domain_of[spec.within][racks]):
-        raise InputError(f"it would not sit in one {topology.levels[spec.within]}")
-    slices_in, before, after = Counter(racks[starts].tolist()), set(held.nodes.tolist()), set(target.nodes.tolist())
-    for rack in sorted(set(topology.rack_of[list(after - before)].tolist())):
-        nodes, name = topology.nodes_of(rack), "/".join(topology.racks[rack].path)
-        if slices_in[rack] > (spec.max_slices_per_rack or len(starts)):
-            raise InputError(f"rack {name} would have over {spec.max_slices_per_rack} of its slices")
-        rows, is_own = state.fleet.nodes, _among(nodes, before)
-        standby = rows["holds"][nodes] & FOR_STANDBY != 0
-        has_others = standby.any() or (rows["claims"][nodes] > is_own).any()
-        if has_others if spec.exclusive else rows["exclusive_claims"][nodes].any():
-            raise InputError(f"rack {name} would be shared with an exclusive job")
-        guaranteed = rows["guaranteed_claims"][nodes]
-        used_now = np.count_nonzero((guaranteed > 0) | standby)
-        used = np.count_nonzero((guaranteed > is_own) | standby | _among(nodes, after))
-        if not spec.borrow and used > used_now and allowance(len(nodes), state.settings.spares.per_rack, int(used)) < 0:
-            raise InputError(f"it would take spares of rack {name}")
-
-
-def _among(nodes: Int64s, some: set[int]) -> Bools:
-    return np.array([node in some for node in nodes.tolist()], np.bool_)
+        cause = why_it_is_not_evicted(state, record)
+    if cause:
+        raise InputError(cause)
+    held = record.held
+    assert held
+    step_reading.check_before(topology, held, step)
+    if step.moves:
+        return Effect(record, step_reading.moved(topology, record.spec, held, step), [], move_cost(state, record))
+    if not step.slices:
+        return Effect(record, None, [], move_cost(state, record))
+    dropped = step_reading.dropped_slices(topology, record.spec, held, step)
+    kept = held.only_slices(~np.isin(np.arange(len(held.sizes)), dropped))
+    return Effect(record, kept, dropped, shrink_cost(state, record, state.held_gpus(record) - kept.gpu_count(topology)))
 
 
 def rehearse(state: State, plan: Plan, *, assume_movable: bool = False) -> None:
     """Carry out the plan on a scratch state, or raise InputError that names the first step which can't be."""
-    for index, step in enumerate(plan.steps):
-        with inside(f"step {index} (job {quote(step.job)})", "steps", index):
-            target = target_of(state, step, assume_movable=assume_movable)
-        state.revision += 1
-        state.put([replace(state.jobs[step.job], held=target, generation=state.revision)])
+    check_exchanges(plan.steps)
+    for start, unit in units_of(plan.steps):
+        try:
+            effects = effects_of(state, unit, assume_movable=assume_movable)
+        except StepError as error:
+            index = start + error.index
+            with inside(f"step {index} (job {quote(plan.steps[index].job)})", "steps", index):
+                raise error.cause from None
+        state.revision += len(unit)
+        state.put([_afterwards(effect, state.revision) for effect in effects])
+
+
+def _afterwards(effect: Effect, generation: int) -> Record:
+    record = replace(effect.record, held=effect.after, generation=generation)
+    return record if effect.after else replace(record, started_at=None, backfilled=False, preempts=(), shrinks=())

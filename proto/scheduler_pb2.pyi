@@ -171,7 +171,7 @@ class RoleGpus(_message.Message):
     def __init__(self, gpus: _Optional[_Iterable[_Union[Gpus, _Mapping]]] = ...) -> None: ...
 
 class Notice(_message.Message):
-    __slots__ = ("cause", "nodes", "deadline", "stage", "by", "moves_to", "roles", "role_gpus")
+    __slots__ = ("cause", "nodes", "deadline", "stage", "by", "moves_to", "roles", "role_gpus", "moves_to_roles", "moves_to_role_gpus", "exchange")
     class RolesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +186,20 @@ class Notice(_message.Message):
         key: str
         value: RoleGpus
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleGpus, _Mapping]] = ...) -> None: ...
+    class MovesToRolesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleNodes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleNodes, _Mapping]] = ...) -> None: ...
+    class MovesToRoleGpusEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: RoleGpus
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[RoleGpus, _Mapping]] = ...) -> None: ...
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     DEADLINE_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +208,9 @@ class Notice(_message.Message):
     MOVES_TO_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     ROLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    MOVES_TO_ROLES_FIELD_NUMBER: _ClassVar[int]
+    MOVES_TO_ROLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     cause: str
     nodes: _containers.RepeatedScalarFieldContainer[str]
     deadline: float
@@ -202,7 +219,10 @@ class Notice(_message.Message):
     moves_to: _containers.RepeatedCompositeFieldContainer[Slice]
     roles: _containers.MessageMap[str, RoleNodes]
     role_gpus: _containers.MessageMap[str, RoleGpus]
-    def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ...) -> None: ...
+    moves_to_roles: _containers.MessageMap[str, RoleNodes]
+    moves_to_role_gpus: _containers.MessageMap[str, RoleGpus]
+    exchange: int
+    def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ..., moves_to_roles: _Optional[_Mapping[str, RoleNodes]] = ..., moves_to_role_gpus: _Optional[_Mapping[str, RoleGpus]] = ..., exchange: _Optional[int] = ...) -> None: ...
 
 class JobState(_message.Message):
     __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at", "roles", "role_gpus")
@@ -645,8 +665,10 @@ class Failure(_message.Message):
     def __init__(self, code: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class GetSnapshotRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("plan_scores",)
+    PLAN_SCORES_FIELD_NUMBER: _ClassVar[int]
+    plan_scores: bool
+    def __init__(self, plan_scores: _Optional[bool] = ...) -> None: ...
 
 class SnapshotChunk(_message.Message):
     __slots__ = ("data", "revision")

@@ -283,21 +283,22 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ApplyPlan(self, request, context):
-        """Checks a plan and starts it, in place of any other. Each step comes as a notice with the cause "plan".
+        """Checks a plan and starts it, in place of any other. A move comes as a notice with the cause "plan",
+        an eviction as "reclaimed" and a shrink as "shrunk".
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DeclineStep(self, request, context):
-        """Refuses one move: the job stays where it is.
+        """Refuses one move: the job stays where it is, as do the others of its exchange.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CancelPlan(self, request, context):
-        """Stops the plan, and withdraws the notices of its steps.
+        """Stops the plan, and withdraws the notices of its moves.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

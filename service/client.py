@@ -239,7 +239,9 @@ class Client:
 
     def snapshot(self) -> Cluster:
         def whole(stub: Any) -> bytes:
-            chunks = stub.GetSnapshot(pb.GetSnapshotRequest(), self._timeout_s, self._connection.metadata)
+            chunks = stub.GetSnapshot(
+                pb.GetSnapshotRequest(plan_scores=True), self._timeout_s, self._connection.metadata
+            )
             return b"".join(chunk.data for chunk in chunks)
 
         data = self._connection.call(whole)

@@ -1,6 +1,6 @@
 """Answers and plans: Python values to messages, and messages to Python values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 from rackfit.cluster import Plan, Reserve, Step
@@ -30,10 +30,15 @@ class _Slices(LazySlices):
 
 
 def _read_roles(told: JobState | Notice, message: pb.JobState | pb.Notice, request: pb.Job) -> None:
+    told.roles, told.role_gpus = _roles(message.roles, message.role_gpus, request)
+
+
+def _roles(
+    nodes: Mapping[str, pb.RoleNodes], gpus: Mapping[str, pb.RoleGpus], request: pb.Job
+) -> tuple[dict[str, list[str]], dict[str, list[list[int]]]]:
     """A map has no order, so the roles get the request's; if that was left out, that of their names."""
-    names = [role.name for role in request.roles if role.name in message.roles] or sorted(message.roles)
-    told.roles = {name: message.roles[name].nodes[:] for name in names}
-    told.role_gpus = {name: _gpus(message.role_gpus[name].gpus) for name in names}
+    names = [role.name for role in request.roles if role.name in nodes] or sorted(nodes)
+    return {name: nodes[name].nodes[:] for name in names}, {name: _gpus(gpus[name].gpus) for name in names}
 
 
 def _notice(message: pb.Notice, request: pb.Job) -> Notice:
@@ -44,8 +49,12 @@ def _notice(message: pb.Notice, request: pb.Job) -> Notice:
         stage=message.stage,
         by=message.by,
         moves_to=_Slices(message.moves_to) if message.moves_to else (),
+        exchange=message.exchange,
     )
     _read_roles(notice, message, request)
+    notice.moves_to_roles, notice.moves_to_role_gpus = _roles(
+        message.moves_to_roles, message.moves_to_role_gpus, request
+    )
     return notice
 
 

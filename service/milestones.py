@@ -57,6 +57,9 @@ def _meaning(kind: str, old: Record, new: Record) -> tuple[Kind, str] | None:
     match kind:
         case "released":
             return "ended", "" if old.started_at is not None else "while it waited"
+        case "placed" if old.handover and old.handover.target and new.held:  # its exchange has ended
+            has_stayed = old.handover.target.differing(new.held).any()
+            return ("stayed", "its exchange was called off") if has_stayed else ("moved", "by a plan")
         case "placed":  # A job that runs already is placed again when the nodes for a repair have been vacated.
             return ("placed", _on(new)) if old.started_at is None else None
         case "preempting":
@@ -65,6 +68,8 @@ def _meaning(kind: str, old: Record, new: Record) -> tuple[Kind, str] | None:
             return _notice(old, new)
         case "queued":
             return "evicted", "it lost the nodes that it was given, and queues again"
+        case "vacated" if new.moving:
+            return "vacated", "it waits for the rest of its exchange"
         case "vacated" if old.moving:
             return "moved", "by a plan"
         case "vacated":

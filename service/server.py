@@ -1,5 +1,6 @@
 """The gRPC server: it ties calls to the keeper, and errors to status codes."""
 
+import dataclasses
 import logging
 import threading
 import time
@@ -15,7 +16,7 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from rackfit.cluster import InputError, UnknownJobError, checks
+from rackfit.cluster import Cluster, InputError, UnknownJobError, checks
 from rackfit.cluster.formats.snapshot_writer import snapshot_as_json
 from rackfit.engine import Engine, plans
 from rackfit.engine.view import reasons_for
@@ -49,6 +50,12 @@ _OPTIONS = [
     ("grpc.keepalive_time_ms", 30_000),  # and the server to find watchers that are gone
 ]
 _REFUSALS = (InputError, DecodeError, RefusedError)
+
+
+def _without_scores(cluster: Cluster) -> Cluster:
+    """Or the clients of the first release would refuse every snapshot, once any plan had started."""
+    applying = cluster.applying and cluster.applying._replace(score=None, opened={})
+    return dataclasses.replace(cluster, applying=applying, last_plan=None)
 
 
 class Server:
@@ -252,11 +259,13 @@ class Server:
             self._user(context).check_call("GetSnapshot")
             with one_of(self._snapshots, f"{_MAX_SNAPSHOTS} snapshots are being made"):
                 cluster = self.keeper.run(Engine.snapshot)
+                if not pb.GetSnapshotRequest.FromString(request).plan_scores:
+                    cluster = _without_scores(cluster)
                 data, pace = bytearray(), ReadPace(self.keeper.is_busy)
                 for piece in snapshot_as_json(cluster):
                     data += piece.encode()
                     pace()
-        except RefusedError as error:
+        except (DecodeError, RefusedError) as error:
             self._refuse(context, "GetSnapshot", error)
         for start in range(0, len(data), _CHUNK_BYTES):
             chunk = pb.SnapshotChunk(data=bytes(data[start : start + _CHUNK_BYTES]), revision=cluster.revision)

@@ -6,7 +6,7 @@ are encoded the usual way and put in front.
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -146,17 +146,32 @@ def _many_slices(number: int, names: _Names, nodes: Int64s, starts: Int64s, path
 
 
 def _add_roles(message: pb.JobState | pb.Notice, told: JobState | Notice) -> None:
-    for name, nodes in told.roles.items():
-        message.roles[name].nodes.extend(nodes)
-        message.role_gpus[name].MergeFromString(_gpus(pb.RoleGpus.GPUS_FIELD_NUMBER, told.role_gpus[name]))
+    _fill_roles(message.roles, message.role_gpus, told.roles, told.role_gpus)
+
+
+def _fill_roles(
+    nodes_to: Mapping[str, pb.RoleNodes],
+    gpus_to: Mapping[str, pb.RoleGpus],
+    roles: Mapping[str, list[str]],
+    gpus: Mapping[str, list[list[int]]],
+) -> None:
+    for name, nodes in roles.items():
+        nodes_to[name].nodes.extend(nodes)
+        gpus_to[name].MergeFromString(_gpus(pb.RoleGpus.GPUS_FIELD_NUMBER, gpus[name]))
 
 
 def _notice(notice: Notice, abridged: bool) -> bytes:
     """Its nodes never come without its roles, or a watcher would stop pods that may stay."""
-    message = pb.Notice(cause=notice.cause, deadline=notice.deadline, stage=notice.stage, by=notice.by)
+    message = pb.Notice(
+        cause=notice.cause, deadline=notice.deadline, stage=notice.stage, by=notice.by, exchange=notice.exchange
+    )
     if not abridged or (sum(map(len, notice.roles.values())) or len(notice.nodes)) <= _MOST_IN_ABRIDGED_NOTICE:
         message.nodes.extend(notice.nodes)
         _add_roles(message, notice)
+    if not abridged:
+        _fill_roles(
+            message.moves_to_roles, message.moves_to_role_gpus, notice.moves_to_roles, notice.moves_to_role_gpus
+        )
     encoded = message.SerializeToString()
     if isinstance(notice.moves_to, Slices) and not abridged:
         encoded += _slices(pb.Notice.MOVES_TO_FIELD_NUMBER, notice.moves_to.topology, notice.moves_to.allocation)

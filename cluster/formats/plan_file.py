@@ -8,8 +8,8 @@ from typing import Any
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, quote
-from rackfit.cluster.formats.schema import ApplyingEntry, PlanFile, StepEntry, check_version, validated
-from rackfit.cluster.plan import Applying, Plan, Reserve, Step
+from rackfit.cluster.formats.schema import ApplyingEntry, PlanFile, ScoreEntry, StepEntry, check_version, validated
+from rackfit.cluster.plan import Applying, Plan, Reserve, Score, Step
 
 VERSION = 2  # a plan that version 1 can say is still written as that
 
@@ -36,7 +36,20 @@ def _reserve_entries(reserves: Sequence[Reserve] | None) -> list[dict[str, Any]]
     return [vars(one) | {"path": list(one.path), "nodes": int(one.nodes), "pool": list(one.pool)} for one in reserves]
 
 
+def score_entry(score: Score | None) -> dict[str, Any] | None:
+    return score and {key: value for key, value in score._asdict().items() if value not in (None, "")}
+
+
+def score_of(entry: ScoreEntry | None) -> Score | None:
+    return Score(**entry) if entry else None
+
+
 def applying_entry(applying: Applying) -> dict[str, Any]:
+    since_version_1 = {
+        "score": score_entry(applying.score),
+        "opened": [[list(path), slots] for path, slots in applying.opened.items()],
+        "waiting": list(map(list, applying.waiting.items())),
+    }
     return {
         "pending": list(map(step_entry, applying.pending)),
         "moving": list(map(step_entry, applying.moving)),
@@ -44,7 +57,7 @@ def applying_entry(applying: Applying) -> dict[str, Any]:
         "waits_for": list(applying.waits_for),
         "keeps": list(map(list, applying.keeps)),
         "reserves": _reserve_entries(applying.reserves),
-    }
+    } | {key: value for key, value in since_version_1.items() if value}
 
 
 def applying_of(entry: ApplyingEntry) -> Applying:
@@ -55,20 +68,21 @@ def applying_of(entry: ApplyingEntry) -> Applying:
         tuple(entry.get("waits_for", ())),
         tuple(entry.get("keeps", ())),
         tuple(Reserve(**one) for one in entry["reserves"]) if "reserves" in entry else None,
+        score_of(entry.get("score")),
+        dict(entry.get("opened", ())),
+        dict(entry.get("waiting", ())),
     )
 
 
-def _is_of_version_1(step: Step) -> bool:
-    """Whether it is a plain move. Pods show in that they share a node, or have unlike numbers of GPUs or none."""
-    if step.exchange or len(step.slices) < len(step.before):
-        return False
+def has_pods(step: Step) -> bool:
+    """Whether it shows its job to have roles: ranks share a node, or have unlike numbers of GPUs or none."""
     if not len(step.gpu_indices):
-        return True
+        return False
     try:
         names = hostlist.expand(step.slices)
     except InputError:  # it is for the check of the plan to say so
-        return True
-    return len(set(names)) == len(names) and set(map(len, step.gpu_indices)) == {len(step.gpu_indices[0]) or 1}
+        return False
+    return len(set(names)) < len(names) or set(map(len, step.gpu_indices)) != {len(step.gpu_indices[0]) or 1}
 
 
 def document_of(plan: Plan) -> dict[str, Any]:
@@ -90,7 +104,7 @@ def document_of(plan: Plan) -> dict[str, Any]:
         *(figures[key] for key in ("cost", "slice", "slots_after", "waits_for", "for_jobs", "keeps", "reserves")),
         *empties.values(),
     )
-    version = VERSION if empties or not all(map(_is_of_version_1, plan.steps)) else 1
+    version = VERSION if empties or any(step.exchange or not step.moves or has_pods(step) for step in plan.steps) else 1
     return {"version": version, "step_count": len(steps), **figures, **empties, "steps": steps, "check": check}
 
 

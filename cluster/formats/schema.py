@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     ConfigDict,
+    Field,
     PlainValidator,
     TypeAdapter,
     ValidationError,
@@ -134,6 +135,9 @@ class NoticeEntry(TypedDict, total=False):
     by: str
     stage: Literal["grace", "kill", "set_aside"]
     moves_to: list[Names]
+    moves_to_ranks: list[RanksEntry]
+    exchange: int
+    answered: bool
     ranks: list[RanksEntry]
 
 
@@ -304,7 +308,26 @@ class PoolEntry(TypedDict):
 
 
 @strict_keys
+class ScoreEntry(TypedDict, total=False):
+    steps: Required[int]
+    slice: Required[Annotated[int, Field(ge=1, lt=2**63)]]
+    slots_before: Required[int]
+    started_at: Required[float]
+    slots_promised: int
+    moved: int
+    declined: int
+    timed_out: int
+    dropped: int
+    slots_after: int
+    ended_at: float
+    ending: str
+
+
+@strict_keys
 class ApplyingEntry(TypedDict, total=False):
+    score: ScoreEntry
+    opened: list[tuple[tuple[str, ...], int]]
+    waiting: list[tuple[str, float]]
     reserves: list[ReserveEntry]
     pending: list[StepEntry]
     moving: list[StepEntry]
@@ -362,6 +385,7 @@ class Snapshot(TypedDict, total=False):
     pools: list[PoolEntry]
     pools_planned: bool
     applying: ApplyingEntry
+    last_plan: ScoreEntry
     spent: list[tuple[float, float]]
     jobs: list[KnownJob]
 

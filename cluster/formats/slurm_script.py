@@ -9,6 +9,7 @@ import shlex
 
 from rackfit.cluster import hostlist
 from rackfit.cluster.errors import InputError, inside, quote
+from rackfit.cluster.formats.plan_file import has_pods
 from rackfit.cluster.formats.slurm_blocks import Blocks
 from rackfit.cluster.formats.slurm_writer import slurm_hostlist
 from rackfit.cluster.formats.switches import Warn
@@ -135,6 +136,7 @@ def plan_script(plan: Plan, topology: Topology | None, warn: Warn) -> str:
     for index, step in enumerate(plan.steps):
         with inside(f"step {index}"):
             _check_id(step.job)
+            _check_is_a_plain_move(step)
             nodes = hostlist.expand(step.slices)
             if topology:
                 topology.nodes_named(nodes)  # refuses the plan of another cluster
@@ -162,6 +164,19 @@ def _check_id(job: str) -> None:
         raise InputError(f"job {job} is a part of a heterogeneous job, which Slurm can't requeue alone")
     if not re.fullmatch(r"[0-9]+(_[0-9]+)?", job):
         raise InputError(f"{quote(job)} is not the id of a Slurm job. Plan on: rackfit slurm snapshot")
+
+
+def _check_is_a_plain_move(step: Step) -> None:
+    if step.exchange:
+        raise InputError(
+            f"job {step.job} is in exchange {step.exchange}, and the script moves one job at a time. "
+            "Plan without --exchanges."
+        )
+    if not step.moves:
+        verb = "shrinks" if step.slices else "evicts"
+        raise InputError(f"it {verb} job {step.job}, and the script can only move jobs. Plan with --keep {step.job}.")
+    if has_pods(step):
+        raise InputError(f"job {step.job} has roles, and the script can't place pods. Plan with --keep {step.job}.")
 
 
 def _move(step: Step, nodes: list[str]) -> str:

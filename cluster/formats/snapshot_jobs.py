@@ -3,7 +3,7 @@
 The topology has just been read, so a node's id is also its place.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from operator import sub
 from typing import Any
@@ -19,6 +19,7 @@ from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
 from rackfit.cluster.formats.snapshot_ranks import check_roles, read_ranks
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
 from rackfit.cluster.limits import MAX_DEADLINE, MAX_JOBS, MAX_PODS_PER_NODE, MAX_RANGE_NAMES
+from rackfit.cluster.moves import claims_ahead, inheritances
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
@@ -37,6 +38,7 @@ def read_jobs(entries: Sequence[KnownJob], topology: Topology, settings: Setting
     for i in sorted(range(len(entries)), key=lambda i: not _names_its_gpus(entries[i])):
         with inside("", "jobs", i):
             by_index[i] = reader.record(i)
+    reader.claim_for_exchanges(by_index)
     records = sorted((by_index[i] for i in range(len(entries))), key=lambda record: record.submitted_at)
     return tuple(reader.finished(record, order + 1) for order, record in enumerate(records))
 
@@ -53,7 +55,7 @@ class _Owners:
         self.of_gpus: Ints = np.zeros((topology.size, topology.most_gpus), np.int32)  # 1 + the index of the entry
         self.pods: Ints = np.zeros(topology.size, np.int32)  # by node: those that take resources
 
-    def claim(self, index: int, spec: Spec, allocation: Allocation) -> None:
+    def claim(self, index: int, spec: Spec, allocation: Allocation, *, counts_pods: bool = True) -> None:
         names, present = self.topology.names, allocation.present()
         nodes, gpus = _cells(present)
         if np.count_nonzero(owners := self.of_gpus[nodes, gpus]):
@@ -62,7 +64,7 @@ class _Owners:
             other = self.entries[owners[clash] - 1]["id"]
             raise InputError(f"{gpu}node {quote(names[nodes[clash[0]]])} is in job {quote(other)} too")
         self.of_gpus[nodes, gpus] = index + 1
-        if spec.takes_resources:
+        if spec.takes_resources and counts_pods:
             np.add.at(self.pods, present.nodes, 1)
             if len(full := present.nodes[self.pods[present.nodes] > MAX_PODS_PER_NODE]):
                 raise InputError(
@@ -134,6 +136,22 @@ class _Reader:
             evicted_from=entry.get("evicted_from", ""),
             most_shut_gpus=entry.get("most_shut_gpus", 0),
         )
+
+    def claim_for_exchanges(self, records: dict[int, Record]) -> None:
+        """What a member claims ahead depends on the others. `records` are by index, and are changed in place."""
+        exchanges = defaultdict[int, list[tuple[int, Allocation, Allocation, Handover]]](list)
+        for index, record in records.items():
+            if record.held and (step := record.handover) and step.target and step.exchange:
+                exchanges[step.exchange].append((index, record.held, step.target, step))
+        afterwards = _Owners(self.topology, self.entries) if exchanges else self.held
+        for members in exchanges.values():
+            inherited = inheritances(self.topology, (one[1] for one in members), (one[2] for one in members))
+            for (index, held, target, step), inherits in zip(members, inherited, strict=True):
+                record, step = records[index], replace(step, inherits=inherits)
+                with inside("", "jobs", index), inside(f"job {quote(record.id)}"), inside("notice", "notice"):
+                    afterwards.claim(index, record.spec, target)
+                    self.held.claim(index, record.spec, claims_ahead(self.topology, held, step), counts_pods=False)
+                records[index] = replace(record, handover=step)
 
     def finished(self, record: Record, order: int) -> Record:
         """With what depends on the other jobs: whether some of its nodes are only promised."""
@@ -230,12 +248,10 @@ class _Reader:
     def _handover(self, index: int, spec: Spec, held: Allocation | None, notice: NoticeEntry) -> Handover:
         leaving = target = None
         _check_keys(spec, notice)
-        if "moves_to" in notice:
-            target = self._allocation(spec, notice["moves_to"], notice.get("gpu_indices"))
-            if not held or target.sizes != held.sizes:
-                raise InputError("moves_to must have slices of the same sizes as the job's")
-            self._check_shape(spec, target)
-            self.held.claim(index, spec, target.only(~np.isin(target.nodes, held.nodes)))
+        if "moves_to" in notice or "moves_to_ranks" in notice:
+            target = self._target(spec, held, notice)
+        elif stray := sorted(notice.keys() & {"exchange", "answered"}):
+            raise InputError(f"{stray[0]} is only for a step of a plan", stray[0])
         else:
             if spec.roles:
                 leaving = read_ranks(self.topology, spec.roles, notice.get("ranks", []), self.held.of_gpus).present()
@@ -247,7 +263,7 @@ class _Reader:
         deadline = checks.seconds("deadline", notice["deadline"], MAX_DEADLINE)
         generation = checks.whole("generation", notice.get("generation", 0), 0, 2**62)
         by, stage = notice.get("by", ""), notice.get("stage", "grace")
-        return Handover(
+        handover = Handover(
             cause=notice["cause"],
             deadline=deadline,
             leaving=leaving,
@@ -255,7 +271,29 @@ class _Reader:
             by=by,
             stage=stage,
             target=target,
+            exchange=checks.whole("exchange", notice.get("exchange", 0), 0, 2**63 - 1),
+            answered=notice.get("answered", False),
         )
+        if held and target and not handover.exchange:
+            if handover.answered:
+                raise InputError("answered is only for a step in an exchange", "answered")
+            self.held.claim(index, spec, claims_ahead(self.topology, held, handover), counts_pods=False)
+        return handover
+
+    def _target(self, spec: Spec, held: Allocation | None, notice: NoticeEntry) -> Allocation:
+        if not spec.roles:
+            target = self._allocation(spec, notice["moves_to"], notice.get("gpu_indices"))
+            if not held or target.sizes != held.sizes:
+                raise InputError("moves_to must have slices of the same sizes as the job's")
+            self._check_shape(spec, target)
+            return target
+        with inside("moves_to_ranks", "moves_to_ranks"):
+            pods = read_ranks(self.topology, spec.roles, notice["moves_to_ranks"], self.held.of_gpus)
+            target = in_role_order(spec.roles, pods)
+            if not held or target.has_lost or not np.array_equal(np.asarray(target.roles), np.asarray(held.roles)):
+                raise InputError("it must give a node to each of the job's pods")
+            check_roles(self.topology, spec.roles, target)
+        return target
 
 
 def _check_keys(spec: Spec, entry: Mapping[str, object]) -> None:
@@ -266,8 +304,8 @@ def _check_keys(spec: Spec, entry: Mapping[str, object]) -> None:
             f"ranks: [{{role: {spec.roles[0].name}, nodes: HOSTLIST}}]",
             stray[0],
         )
-    if not spec.roles and "ranks" in entry:
-        raise InputError("ranks is only for a job with roles", "ranks")
+    if not spec.roles and (stray := sorted(entry.keys() & {"ranks", "moves_to_ranks"})):
+        raise InputError(f"{stray[0]} is only for a job with roles", stray[0])
 
 
 def _cells(allocation: Allocation) -> tuple[Int64s, Any]:

@@ -1,22 +1,24 @@
 """From a snapshot document to a Cluster. Every other format is first turned into such a document."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rackfit.cluster import checks
-from rackfit.cluster.allocation import NO_GPU
+from rackfit.cluster import checks, new_input
 from rackfit.cluster.calendar import Calendar, booking_of
 from rackfit.cluster.errors import InputError, inside, quote
-from rackfit.cluster.formats.plan_file import applying_of
+from rackfit.cluster.formats.plan_file import applying_of, score_of
 from rackfit.cluster.formats.schema import Snapshot, check_version, validated
 from rackfit.cluster.formats.settings_reader import read_settings
 from rackfit.cluster.formats.snapshot_jobs import read_jobs
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES, MAX_RESERVATIONS
+from rackfit.cluster.moves import staying_on
+from rackfit.cluster.plan import Applying
 from rackfit.cluster.racks import Nodes, default_levels
-from rackfit.cluster.record import Flaps, Gathering
+from rackfit.cluster.record import Flaps, Gathering, Record
 from rackfit.cluster.reservations import Reservation, checked_reservation, moment
 from rackfit.cluster.settings import DEFAULT_GPUS_PER_NODE, Settings, Spares
 from rackfit.cluster.standbys import Pool, Standby
@@ -57,6 +59,7 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
         with inside("gathering", "gathering"):
             gathering = Gathering(entry["job"], topology.nodes_named(entry["nodes"]), entry["until"])
     applying = applying_of(snapshot["applying"]) if "applying" in snapshot else None
+    _check_exchanges(records, applying)
     flaps, spent = _flaps(snapshot, topology), tuple(snapshot.get("spent", ()))
     cluster = Cluster(
         topology=topology,
@@ -71,11 +74,26 @@ def read_snapshot(document: Any, spares: Spares | None = None, now: float | None
         reservations=_reservations(snapshot, topology, settings, now),
         gathering=gathering,
         applying=applying,
+        last_plan=score_of(snapshot.get("last_plan")),
         spent=spent,
     )
     return (
         _with_pools(cluster, snapshot) if spares is None and snapshot.keys() & {"pools", "pools_planned"} else cluster
     )
+
+
+def _check_exchanges(records: Sequence[Record], applying: Applying | None) -> None:
+    """Only the plan can end an exchange, so it must know of each member."""
+    with inside("applying", "applying"):
+        for steps in (applying.moving, applying.pending) if applying else ():
+            new_input.check_exchanges(steps)
+    numbers = {step.job: step.exchange for step in applying.moving} if applying else {}
+    for record in records:
+        if record.moving and record.handover and record.handover.exchange != numbers.get(record.id, 0):
+            raise InputError(
+                f"job {quote(record.id)}: the exchange of its notice must be that of its step in applying.moving",
+                "jobs",
+            )
 
 
 def _flaps(snapshot: Snapshot, topology: Topology) -> dict[str, Flaps]:
@@ -116,9 +134,8 @@ def _with_pools(cluster: Cluster, snapshot: Snapshot) -> Cluster:
     """A standby that is no longer free and healthy, as after an edit, is left for the engine to replace."""
     unfit = (cluster.health != 0) | (cluster.topology.gpus == 0)
     for record in cluster.records:
-        for taken in filter(None, (record.held, record.handover.target if record.handover else None)):
-            with_gpus = taken if taken.gpus is None else taken.only(taken.gpus[:, 0] != NO_GPU)
-            unfit[with_gpus.present().nodes] |= not record.spec.borrow
+        if taken := staying_on(cluster.topology, record):
+            unfit[taken.with_gpus().present().nodes] |= not record.spec.borrow
     wanted, standbys = {}, []
     for i, entry in enumerate(snapshot.get("pools", [])):
         with inside(f"pools[{i}]", "pools", i):

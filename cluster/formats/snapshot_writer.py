@@ -9,7 +9,7 @@ from typing import Any
 from rackfit.cluster import hostlist
 from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.calendar import booking_of
-from rackfit.cluster.formats.plan_file import applying_entry
+from rackfit.cluster.formats.plan_file import applying_entry, score_entry
 from rackfit.cluster.formats.schema import number_or_text
 from rackfit.cluster.formats.snapshot_ranks import rank_entries
 from rackfit.cluster.formats.snapshot_reader import VERSION
@@ -81,6 +81,7 @@ def _document(cluster: Cluster) -> dict[str, Any]:
         gathering=gathering
         and {"job": gathering.job, "nodes": topology.hostlist(gathering.nodes), "until": gathering.until},
         applying=cluster.applying and applying_entry(cluster.applying),
+        last_plan=score_entry(cluster.last_plan),
         spent=cluster.spent,
         pools=_pools(cluster),
         pools_planned=cluster.pools_planned,
@@ -198,13 +199,17 @@ def _indices(allocation: Allocation | None) -> Any:
 
 def _notice(topology: Topology, spec: Spec, handover: Handover) -> dict[str, Any]:
     pods, leaving = (handover.leaving, None) if spec.roles else (None, handover.leaving)
+    target_pods, target = (handover.target, None) if spec.roles else (None, handover.target)
     return _present(
         cause=handover.cause,
         deadline=handover.deadline,
         ranks=pods and list(rank_entries(topology, spec.roles, pods)),
         nodes=leaving and topology.hostlist(leaving.nodes),
-        moves_to=handover.target and hostlists(topology, handover.target),
-        gpu_indices=_indices(leaving or handover.target),
+        moves_to=target and hostlists(topology, target),
+        moves_to_ranks=target_pods and list(rank_entries(topology, spec.roles, target_pods)),
+        gpu_indices=_indices(leaving or target),
+        exchange=handover.exchange or None,
+        answered=handover.answered,
         generation=handover.generation,
         by=handover.by,
         stage=handover.stage,

@@ -9,7 +9,7 @@ from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.kernel.summaries import recount_nodes
 from rackfit.cluster.limits import MAX_RESERVATIONS
 from rackfit.cluster.reservations import Reservation, checked_reservation, worded
-from rackfit.engine import plans, pools
+from rackfit.engine import pools, step_endings
 from rackfit.engine.events import ReservationChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.ledger import Ledger
@@ -112,7 +112,7 @@ def _make_way(ledger: Ledger, booking: Booking) -> None:
     """From its start, nothing else is kept on its nodes, and its own jobs may take the spares there."""
     state, nodes = ledger.state, booking.nodes
     pools.give_up(ledger, nodes)
-    plans.call_off_steps_on(ledger, nodes, "a node is reserved")
+    step_endings.call_off_steps_on(ledger, nodes, "a node is reserved")
     if state.gathering and not len(state.gathering.nodes):
         ledger.gather(None)
     give_up_if_taken(ledger, nodes)

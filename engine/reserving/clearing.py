@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.closures import deadline_for, notice_times, starts_on
 from rackfit.cluster.record import Record
-from rackfit.engine import plans
+from rackfit.engine import step_endings
 from rackfit.engine.handovers import without_nodes, without_slices
 from rackfit.engine.ledger import Ledger
 
@@ -17,8 +17,7 @@ def give_notices(ledger: Ledger) -> None:
     """To all that are due, in one batch."""
     due = ledger.agenda.take_due_jobs()
     for record in due:
-        if record.moving:
-            plans.call_off(ledger, record, "a node is reserved")
+        step_endings.call_off(ledger, record.id, "a node is reserved")
     told = [_with_notice(ledger, ledger.state.jobs[record.id]) for record in due]
     if noticed := [record for record in told if record.handover or record.held]:
         ledger.write("notice", noticed)

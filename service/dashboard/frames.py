@@ -138,23 +138,23 @@ class Frames:
     def _plan(self) -> dict[str, Any]:
         plan, recent = self.state.applying, self._recent
         if not plan:
-            return {"words": recent.plan_words}
+            last = self.state.last_plan
+            return {"words": recent.plan_words or (f"Ended: {last.in_words()}" if last else "")}
         left = len(plan.pending) + len(plan.moving)
-        recent.plan_steps = max(recent.plan_steps, left)  # its start may have been before a restart
         steps = [
             {"job": step.job, "moving": i < len(plan.moving), "moves": self._moves(step)}
             for i, step in enumerate(islice(plan.moving + plan.pending, _STEPS_DRAWN))
         ]
-        return {
-            "words": recent.plan_words,
-            "total": recent.plan_steps,
-            "done": recent.plan_steps - left,
-            "steps": steps,
-        }
+        if not plan.score:
+            return {"words": recent.plan_words, "total": left, "done": 0, "steps": steps}
+        words = plan.score.in_words().capitalize()
+        return {"words": words, "total": plan.score.steps, "done": plan.score.moved, "steps": steps}
 
     def _moves(self, step: Step) -> list[dict[str, Any]]:
         """Each from the middle of a slice to the middle of its new place."""
-        topology, moves = self.state.topology, []
+        topology, moves = self.state.topology, list[dict[str, Any]]()
+        if not step.moves:
+            return moves
         for old, new in islice((pair for pair in zip(step.before, step.slices, strict=False) if pair[0] != pair[1]), 8):
             ends = [topology.node_named(names[len(names) // 2]) for names in map(hostlist.expand, (old, new)) if names]
             if len(ends) == 2 and None not in ends:

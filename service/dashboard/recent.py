@@ -18,7 +18,6 @@ class Recent:
     def __init__(self) -> None:
         self.repairs: deque[dict[str, Any]] = deque(maxlen=_REPAIRS)
         self.samples: deque[tuple[float, int, float]] = deque(maxlen=_SAMPLES)  # time, slots and fragmentation
-        self.plan_steps = 0
         self.plan_words = ""
 
     def hear(self, events: Sequence[Change]) -> None:
@@ -31,7 +30,6 @@ class Recent:
                 self.repairs.append(repair)
             elif type(event) is PlanChanged and event.kind.startswith("plan_"):
                 self.plan_words = f"{event.kind.removeprefix('plan_').capitalize()}: {event.detail}"
-                self.plan_steps = len(event.applying.pending) if event.applying else self.plan_steps
 
     def sample(self, now: float, room: RoomFigures) -> None:
         if not self.samples or now >= self.samples[-1][0] + SAMPLE_S:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from rackfit.cluster.formats.plan_file import applying_entry, applying_of
+from rackfit.cluster.formats.plan_file import applying_entry, applying_of, score_entry, score_of
 from rackfit.cluster.formats.schema import ApplyingEntry, validated
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.settings import Settings
@@ -84,7 +84,9 @@ def of_batch(batch: Sequence[Change], topology: Topology, settings: Settings | N
     if type(event) is UsageAged:
         return *head, "usage", event.decayed_gpu_s
     assert type(event) is PlanChanged
-    return *head, "plan", event.kind, event.detail, of_applying(event.applying), event.job, event.cost
+    more = {"place": event.place, "ending": event.ending, "opened": event.opened, "score": score_entry(event.score)}
+    more = {name: value for name, value in more.items() if value != PlanChanged._field_defaults[name]}
+    return *head, "plan", event.kind, event.detail, of_applying(event.applying), event.job, event.cost, more
 
 
 def batch(value: Any, topology: Topology, settings: Settings | None = None) -> Sequence[Change]:
@@ -129,8 +131,11 @@ def batch(value: Any, topology: Topology, settings: Settings | None = None) -> S
             ]
         case "usage", decayed_gpu_s:
             return [UsageAged(revision, at, decayed_gpu_s)]
-        case "plan", plan_kind, detail, plan, job, cost:
-            return [PlanChanged(revision, at, plan_kind, detail, applying(plan), job, cost)]
+        case "plan", plan_kind, detail, plan, job, cost, *rest:  # there is no more before version 3
+            more = rest[0] if rest else {}
+            opened = tuple((tuple(path), slots) for path, slots in more.get("opened", ()))
+            more |= {"opened": opened, "score": score_of(more.get("score"))}
+            return [PlanChanged(revision, at, plan_kind, detail, applying(plan), job, cost, **more)]
     raise ValueError(f"event {revision} is of an unknown kind")
 
 

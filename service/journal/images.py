@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from rackfit.cluster import Cluster
+from rackfit.cluster.formats.plan_file import score_entry, score_of
 from rackfit.cluster.topology import Topology
 from rackfit.cluster.usage import Usage
 from rackfit.service.job_history import Past
@@ -58,6 +59,7 @@ def image_of(cluster: Cluster, pause: Callable[[], object] = lambda: None, past:
         "reservations": list(map(values.of_reservation, cluster.reservations)),
         "gathering": values.of_gathering(topology, cluster.gathering),
         "applying": changes.of_applying(cluster.applying),
+        "last_plan": score_entry(cluster.last_plan),
         "spent": cluster.spent,
         "pools": values.of_pools(cluster.pools),
         "pools_planned": cluster.pools_planned,
@@ -95,6 +97,7 @@ def contents_of(image: Image) -> tuple[Cluster, Past]:
         reservations=tuple(map(values.reservation, head.get("reservations", ()))),
         gathering=values.gathering(topology, head["gathering"]),
         applying=changes.applying(head["applying"]),
+        last_plan=score_of(head.get("last_plan")),
         spent=tuple(map(tuple, head["spent"])),
         pools=values.pools(head["pools"]),
         pools_planned=head["pools_planned"],

@@ -136,7 +136,7 @@ def record(topology: Topology, value: Any) -> Record:
         allocations = {
             name: _allocation(topology, handover[name], columns) for name in ("leaving", "target") if name in handover
         }
-        named["handover"] = Handover(**handover | allocations)
+        named["handover"] = Handover(**handover | allocations | {"inherits": tuple(handover.get("inherits", ()))})
     named = {name: tuple(value) if type(value) is list else value for name, value in named.items()}
     return Record(**named)
 

@@ -185,7 +185,7 @@ def test_a_plan_is_drawn_with_its_progress(served):
         client.vacate(step.job, client.job(step.job).generation)
         expect(page.locator("#progress")).to_have_text(progress)
         shows(page, step.before[0], "free", FREE)
-    expect(page.locator("#plan")).to_have_text("Ended: finished")
+    expect(page.locator("#plan")).to_contain_text("Ended: finished: ")
 
 
 def test_it_says_when_it_is_stale_and_comes_back_by_itself(served, tmp_path):

@@ -10,10 +10,11 @@ import pytest
 from msgspec import Struct, structs
 from support.pictures import snapshot
 
-from rackfit.cluster import Job, Reservation, load, save
+from rackfit.cluster import Job, Reservation, Step, load, save
 from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.job import Spec, Specs
+from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Handover, Record
 from rackfit.cluster.roles import Role
 from rackfit.engine.events import JobChanged
@@ -62,6 +63,12 @@ PODS = Allocation(
     np.array([14, 14, 14]), (1, 2), np.array([[NO_GPU, NO_GPU], [2, 3], [0, 1]]), roles=np.array([0, 1, 1])
 )
 STEP = Handover(cause="plan", deadline=140.0, target=on(9, 8))
+TOLD = Handover(cause="plan", deadline=145.0, target=on(10, 11), exchange=3, inherits=(15, 15))
+ANSWERED = Handover(cause="plan", deadline=145.0, target=on(7, 6), exchange=3, inherits=(15, 15), answered=True)
+EXCHANGE = (
+    Step(job="told", cost=1.0, before=["r1n[2-3]"], slices=["r2n[2-3]"], exchange=3),
+    Step(job="answered", cost=2.0, before=["r2n[2-3]"], slices=["r1n[3,2]"], exchange=3),
+)
 RECORDS = [
     Record(id="leaver", spec=PAIR, submitted_at=1.0, started_at=2.0, generation=8, handover=EVICTION),
     Record(
@@ -80,11 +87,13 @@ RECORDS = [
         origin=(4, 3, -1),
     ),
     Record(id="pods", spec=ROLES, submitted_at=8.0, started_at=9.0, held=PODS),
+    Record(id="told", spec=PAIR, submitted_at=9.1, started_at=9.2, held=on(6, 7), handover=TOLD),
+    Record(id="answered", spec=PAIR, submitted_at=9.3, started_at=9.4, held=on(10, 11), handover=ANSWERED),
     Record(id="evicted", spec=SPECS.of(PLAIN), submitted_at=9.5, evicted_from="r0n[0-1]", most_shut_gpus=16),
     *(Record(id=job.id, spec=SPECS.of(job), submitted_at=10.0) for job in JOBS),
 ]
 RECORDS = tuple(structs.replace(record, order=order) for order, record in enumerate(RECORDS, 1))
-CLUSTER = dataclasses.replace(EMPTY, records=RECORDS)
+CLUSTER = dataclasses.replace(EMPTY, records=RECORDS, applying=Applying((), EXCHANGE))
 
 
 def names(kind):
