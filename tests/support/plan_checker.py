@@ -1,85 +1,315 @@
-"""Checks a plan against a snapshot document, step by step, in plain Python. It uses only rackfit's hostlists."""
+"""Checks a plan against a snapshot document, step by step, in plain Python. It uses only rackfit's hostlists.
 
+The document is one that rackfit wrote. Each job is seen as a list of pods: one on each node, for a job without roles.
+"""
+
+import math
+import re
 from collections import Counter, defaultdict
+from fractions import Fraction
+from itertools import groupby
+from typing import NamedTuple
 
 from rackfit.cluster.hostlist import expand
 
+UNITS = {"": 1, "m": Fraction(1, 1000)} | {f"{letter}i": 1024 ** (i + 1) for i, letter in enumerate("KMGTP")}
+UNITS |= {letter: 1000 ** (i + 1) for i, letter in enumerate("kMGTP")}
+
+
+class Pod(NamedTuple):
+    role: str
+    node: str
+    gpus: tuple[int, ...]
+
+
+def amounts(quantities):
+    parts = {name: re.fullmatch(r"([\d.]+)(\D*)", str(quantity)) for name, quantity in quantities.items()}
+    return Counter({name: Fraction(part[1]) * UNITS[part[2]] for name, part in parts.items()})
+
+
+def cut(items, size):
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def gpus_of(pods):
+    return [(pod.node, gpu) for pod in pods for gpu in pod.gpus]
+
 
 class Checker:
+    """`jobs` has the entries of those that run, with their `slices` or `ranks` as of the last step that was taken."""
+
     def __init__(self, document):
-        self.levels, self.spares = document["levels"], document["spares"].get("per_rack", 0)
-        usual = {"gpus": document["gpus_per_node"], "gpu_type": "", "labels": {}}
+        self.document, self.now = document, document.get("now", 0)
+        self.levels, self.spares = [*document["levels"], "node"], document["spares"].get("per_rack", 0)
+        usual = {"gpus": document["gpus_per_node"], "gpu_type": "", "labels": {}, "resources": {}, "used": {}}
         self.node = {name: usual | entry for entry in document["nodes"] for name in expand(entry["names"])}
         self.rack = defaultdict(list)
         for name, node in self.node.items():
             self.rack[tuple(node["path"])].append(name)
         self.unwell = {*expand(document.get("down", "")), *expand(document.get("drained", ""))}
-        running = (job for job in document.get("jobs", []) if "slices" in job)
-        self.jobs = {job["id"]: document.get("defaults", {}) | job for job in running}
+        self.standbys = {name for pool in document.get("pools", []) for name in expand(pool["held"])}
+        self.bookings = [one | {"names": set(expand(one.get("names", "")))} for one in document.get("reservations", [])]
+        self.known = {job["id"]: document.get("defaults", {}) | job for job in document.get("jobs", [])}
+        self.jobs = {job_id: job for job_id, job in self.known.items() if "slices" in job or "ranks" in job}
+        self.pods = {job_id: self.read_pods(job) for job_id, job in self.jobs.items()}
+        self.leaving = {job_id: self.read_pods(job["notice"]) for job_id, job in self.known.items() if "notice" in job}
 
-    def gpus(self, job):
-        names = expand(job["slices"])
-        rows = job.get("gpu_indices") or [range(self.node[name]["gpus"]) for name in names]
-        return [(name, gpu) for name, row in zip(names, rows, strict=True) for gpu in row]
+    def read_pods(self, entry):
+        if runs := entry.get("ranks") or entry.get("moves_to_ranks"):
+            return [
+                pod
+                for run in runs
+                for pod in self.pods_on(
+                    run["role"],
+                    [name for name in expand(run.get("nodes", "")) for _ in range(run.get("per_node", 1))],
+                    run.get("gpu_indices"),
+                )
+            ]
+        names = expand(entry.get("slices") or entry.get("moves_to") or entry.get("nodes", ""))
+        return self.pods_on("", names, entry.get("gpu_indices"))
 
-    def counted(self, rack):
-        """The nodes of a rack that count against its spares."""
-        ordinary = (job for job in self.jobs.values() if not job.get("borrow"))
-        return {name for job in ordinary for name in expand(job["slices"]) if name in self.rack[rack]}
+    def pods_on(self, role, names, rows):
+        rows = rows or [() if role or name not in self.node else range(self.node[name]["gpus"]) for name in names]
+        return [Pod(role, name, tuple(row)) for name, row in zip(names, rows, strict=True) if name in self.node]
+
+    def everyone(self):
+        """Each pod with its job, those under notice too."""
+        return [(self.known[job_id], pod) for of in (self.pods, self.leaving) for job_id in of for pod in of[job_id]]
 
     def domain(self, name, level):
-        return tuple(self.node[name]["path"][: self.levels.index(level) + 1])
+        return (*self.node[name]["path"], name)[: self.levels.index(level) + 1]
 
-    def take(self, step):
-        old = self.jobs[step.job]
-        new = old | {"slices": list(step.slices), "gpu_indices": step.gpu_indices}
-        assert old.get("movable") and list(step.before) == old["slices"]
-        assert [len(expand(one)) for one in new["slices"]] == [len(expand(one)) for one in old["slices"]]
-        assert step.cost == len(self.gpus(old)) * old.get("restart_s", 300)
-        others = {gpu: job for job in self.jobs.values() if job is not old for gpu in self.gpus(job)}
-        assert len(set(self.gpus(new))) == len(self.gpus(new)) and not others.keys() & self.gpus(new)
-        names = expand(new["slices"])
-        assert (
-            len(set(names)) == len(names)
-            and len({self.node[n]["gpu_type"] for n in names + expand(old["slices"])}) == 1
-        )
-        arrivals = set(names) - set(expand(old["slices"]))
-        assert not arrivals & self.unwell and not arrivals & set(expand(old.get("exclude", "")))
-        assert all(old.get("selector", {}).items() <= self.node[name]["labels"].items() for name in arrivals)
-        for one in new["slices"]:
-            assert len({self.domain(name, old.get("slice_level", "rack")) for name in expand(one)}) == 1
-        if "within" in old:
-            assert len({self.domain(name, old["within"]) for name in names}) == 1
-        in_rack = Counter(self.domain(expand(one)[0], "rack") for one in new["slices"])
-        assert max(in_rack.values()) <= old.get("max_slices_per_rack", len(names))
-        racks = {self.domain(name, "rack") for name in arrivals}
-        before = {rack: len(self.counted(rack)) for rack in racks}
-        self.jobs[step.job] = new
-        for rack in racks:
-            assert len(self.counted(rack)) <= max(len(self.rack[rack]) - self.spares, before[rack])
-            neighbours = [job for (name, _), job in others.items() if name in self.rack[rack]]
-            assert not neighbours or not any(job.get("exclusive") for job in [old, *neighbours])
+    def rack_of(self, name):
+        return tuple(self.node[name]["path"])
+
+    def in_one(self, pods, level):
+        return level is None or len({self.domain(pod.node, level) for pod in pods}) <= 1
+
+    def lineage(self, tenant):
+        while tenant:
+            yield tenant
+            tenant = self.document.get("tenants", {}).get(tenant, {}).get("parent")
+
+    def role_of(self, job, pod):
+        return next((role for role in job.get("roles", []) if role["name"] == pod.role), job)
+
+    def counted(self):
+        """The nodes that count against their racks' spares."""
+        ordinary = (pods for job_id, pods in self.pods.items() if not self.jobs[job_id].get("borrow"))
+        odd = {name for name, node in self.node.items() if not node["gpus"] or node["used"].get("gpus")}
+        return {pod.node for pods in ordinary for pod in pods if pod.gpus} | odd | self.standbys
+
+    def charged(self):
+        """GPUs by tenant, with those of the tenants under it."""
+        gpus = Counter()
+        for job_id, pods in self.pods.items():
+            job, racks = self.jobs[job_id], {self.rack_of(pod.node) for pod in pods}
+            shut = sum(self.node[name]["gpus"] for rack in racks for name in self.rack[rack])
+            for tenant in self.lineage(job.get("tenant")):
+                gpus[tenant] += shut if job.get("exclusive") else len(gpus_of(pods))
+        return gpus
+
+    def take(self, *steps):
+        """One step, or all those of an exchange."""
+        assert len({step.job for step in steps}) == len(steps)
+        before, counted, charged = dict(self.pods), self.counted(), self.charged()
+        for step in steps:
+            job, old = self.jobs[step.job], before[step.job]
+            assert expand(step.before) == [pod.node for pod in old], "the job is elsewhere"
+            assert job.get("roles") or list(step.before) == job["slices"]
+            self.check_is_undisturbed(job)
+            cost = len(gpus_of(old)) * self.lost_s(job)
+            if not step.slices:
+                assert job.get("borrow") and not step.exchange, "only a borrower is evicted"
+                new = []
+            elif len(step.slices) < len(step.before):
+                assert job.get("movable") and job.get("preemptible", True) and not step.exchange
+                new = self.shrunk(job, old, step)
+                regrow_s = self.document.get("timing", {}).get("regrow_s", 3600)
+                cost += (len(gpus_of(old)) - len(gpus_of(new))) * regrow_s
+            else:
+                assert job.get("movable"), "it is not movable"
+                new = self.moved(job, old, step)
+            assert math.isclose(step.cost, cost, abs_tol=1e-6), f"{step} costs {cost}"
+            self.put(job, new, step)
+        for step in steps:
+            if len(step.slices) == len(step.before):
+                self.check_shape(self.jobs[step.job], before[step.job])
+                self.check_arrivals(self.jobs[step.job], before[step.job], counted)
+        moved = {gpu for step in steps for gpu in gpus_of(self.pods.get(step.job, []))}
+        owners = Counter(gpus_of(pod for _, pod in self.everyone()))
+        assert all(owners[gpu] == 1 for gpu in moved), "a GPU has two owners"
+        for tenant, gpus in self.charged().items():
+            limit = self.document.get("tenants", {}).get(tenant, {}).get("limit_gpus", math.inf)
+            assert gpus <= max(limit, charged[tenant]), "a tenant passes its limit"
+
+    def check_is_undisturbed(self, job):
+        assert not job.keys() & {"notice", "degraded_until", "lost_ranks", "awaiting"}, "it is not just running"
+        assert all(other.get("beside", {}).get("job") != job["id"] for other in self.known.values()), "one is beside it"
+
+    def lost_s(self, job):
+        saved_at = max(job.get("started_at", self.now), job.get("checkpoint_at", 0))
+        return job.get("restart_s", 300) + (0 if job.get("saves_on_notice", True) else max(self.now - saved_at, 0))
+
+    def listed(self, job, step):
+        """The node and the GPUs of each rank."""
+        names = expand(step.slices)
+        assert bool(step.gpu_indices) == bool(job.get("roles") or job.get("gpu_indices"))
+        rows = step.gpu_indices or [range(self.node[name]["gpus"]) for name in names]
+        return [(name, tuple(row)) for name, row in zip(names, rows, strict=True)]
+
+    def moved(self, job, old, step):
+        assert [len(expand(one)) for one in step.slices] == [len(expand(one)) for one in step.before]
+        new = [Pod(pod.role, *place) for pod, place in zip(old, self.listed(job, step), strict=True)]
+        assert new != old, "nothing moves"
+        assert not step.gpu_indices or [len(pod.gpus) for pod in new] == [len(pod.gpus) for pod in old]
+        return new
+
+    def shrunk(self, job, old, step):
+        """The pods that are left, by some choice of the slices to keep that leaves each role enough."""
+        if job.get("roles"):
+            parts = [(role, [pod for pod in old if pod.role == role["name"]]) for role in job["roles"]]
+            least = {role["name"]: role.get("min_pods", role["pods"]) for role, _ in parts}
+            slices = [
+                one for role, pods in parts for one in cut(pods, (role.get("layers") or [{"size": 1}])[0]["size"])
+            ]
+        else:
+            least, slices = {"": job.get("min_nodes", len(old))}, cut(old, len(expand(job["slices"][0])))
+        wanted, choices = self.listed(job, step), {()}
+        for one in slices:
+            longer = {(*kept, *one) for kept in choices}
+            choices |= {kept for kept in longer if [pod[1:] for pod in kept] == wanted[: len(kept)]}
+        enough = [
+            kept for kept in choices if len(kept) == len(wanted) and Counter(pod.role for pod in kept) >= Counter(least)
+        ]
+        assert enough, "it must keep enough whole slices, as they are"
+        return list(min(enough))
+
+    def put(self, job, pods, step):
+        if not pods:
+            del self.jobs[step.job], self.pods[step.job]
+            return
+        ranks = [{"role": pod.role, "nodes": pod.node, "gpu_indices": [list(pod.gpus)]} for pod in pods]
+        where = {"ranks": ranks} if job.get("roles") else {"slices": list(step.slices), "gpu_indices": step.gpu_indices}
+        self.jobs[step.job], self.pods[step.job] = job | where, pods
+
+    def check_shape(self, job, old):
+        pods = self.pods[job["id"]]
+        assert self.in_one(pods, job.get("within")), "it leaves its domain"
+        for name in {pod.role for pod in pods if pod.gpus}:
+            assert len({self.node[pod.node]["gpu_type"] for pod in pods + old if pod.role == name}) == 1
+        if not job.get("roles"):
+            assert len({pod.node for pod in pods}) == len(pods), "a node is there twice"
+            slices = [self.pods_on("", expand(one), None) for one in job["slices"]]
+            assert all(self.in_one(one, job.get("slice_level", self.levels[-2])) for one in slices), "a slice is split"
+            in_rack = Counter(self.rack_of(one[0].node) for one in slices)
+            entered = {self.rack_of(name) for name in {pod.node for pod in pods} - {pod.node for pod in old}}
+            assert all(in_rack[rack] <= job.get("max_slices_per_rack", math.inf) for rack in entered)
+        for role in job.get("roles", []):
+            own = [pod for pod in pods if pod.role == role["name"]]
+            group = [other for other in job["roles"] if other is role or other.get("group", 0) == role.get("group")]
+            widest = min((one["within"] for one in group if "within" in one), key=self.levels.index, default=None)
+            assert self.in_one([pod for pod in pods if self.role_of(job, pod) in group], widest), "a group is split"
+            assert self.in_one(own, role.get("within")), "a role is split"
+            for layer in role.get("layers", []):
+                assert all(self.in_one(one, layer["level"]) for one in cut(own, layer["size"])), "a slice is split"
+            assert max(Counter(pod.node for pod in own).values()) <= role.get("max_per_node", math.inf)
+
+    def check_arrivals(self, job, old, counted_before):
+        """The rules for nodes and racks, where the job gains pods."""
+        pods, everyone, counted = self.pods[job["id"]], self.everyone(), self.counted()
+        gained = Counter(pod[:2] for pod in pods) - Counter(pod[:2] for pod in old)
+        for name, gpu in gpus_of(pods):
+            assert 0 <= gpu < self.node[name]["gpus"]
+        for pod in (pod for pod in pods if pod[:2] in gained):
+            node, role, rack = self.node[pod.node], self.role_of(job, pod), self.rack_of(pod.node)
+            assert pod.node not in self.unwell, "a node is down or drained"
+            assert pod.gpus or job.get("roles"), "a node has no GPUs"
+            assert role.get("gpu_type") in (None, node["gpu_type"])
+            for asker in (job, role):
+                assert pod.node not in expand(asker.get("exclude", "")), "a node is excluded"
+                assert asker.get("selector", {}).items() <= node["labels"].items(), "a node lacks a label"
+            assert job.get("borrow") or not pod.gpus or pod.node not in self.standbys, "a node is a standby"
+            self.check_amounts(job, pod, [(other, one) for other, one in everyone if one.node == pod.node])
+            self.check_bookings(job, pod.node, old)
+            others = [other for other, one in everyone if other["id"] != job["id"] and one.node in self.rack[rack]]
+            assert not others or not any(one.get("exclusive") for one in [job, *others]), "an exclusive rack is shared"
+            used, used_before = (len(names.intersection(self.rack[rack])) for names in (counted, counted_before))
+            assert job.get("borrow") or used <= max(len(self.rack[rack]) - self.spares, used_before), "it takes a spare"
+            if (beside := job.get("beside")) and beside["job"] in self.pods:
+                near = {self.domain(one.node, beside["level"]) for one in self.pods[beside["job"]]}
+                assert not near or self.domain(pod.node, beside["level"]) in near, "it is not beside the other"
+
+    def takes(self, job, pod):
+        counts_as_pod = bool(job.get("roles") or job.get("resources"))
+        return amounts(self.role_of(job, pod).get("resources", {})) + Counter(pods=int(counts_as_pod))
+
+    def check_amounts(self, job, pod, there):
+        node = self.node[pod.node]
+        has = amounts({"pods": 1024, "gpus": node["gpus"]} | node["resources"])
+        taken = sum((self.takes(*one) for one in there), amounts(node["used"]))
+        taken["gpus"] += len(set(gpus_of(one for _, one in there)))
+        for name in self.takes(job, pod) + Counter(gpus=len(pod.gpus)):
+            assert taken[name] <= has[name], f"{pod.node} has too little {name}"
+
+    def check_bookings(self, job, name, old):
+        """As for a repair: see "Reservations" in docs/sharing.md."""
+        own = [one for one in self.bookings if one["id"] == job.get("reservation")]
+        own = [one for one in own if one.get("tenant") in self.lineage(job.get("tenant"))]
+
+        def first_start(names):
+            racks = {other for one in names for other in self.rack[self.rack_of(one)]}
+            return min(
+                (
+                    one["start"]
+                    for one in self.bookings
+                    if one not in own and one["names"] & (racks if job.get("exclusive") and "tenant" in one else names)
+                ),
+                default=math.inf,
+            )
+
+        start, ends_at = first_start({name}), job.get("started_at", self.now) + job.get("duration_s", math.inf)
+        can_be_told = self.now + job.get("grace_s", 30) < start
+        if job.get("preemptible", True):
+            assert can_be_told or self.now < ends_at <= start, "a node is reserved"
+        else:
+            assert can_be_told and start >= first_start({pod.node for pod in old}), "a node is reserved"
 
     def slots(self, size):
-        used = {name: job for job in self.jobs.values() for name in expand(job["slices"])}
+        everyone, counted = self.everyone(), self.counted()
+        closed = {name for one in self.bookings if one["start"] <= self.now for name in one["names"]}
+        closed |= {pod.node for _, pod in everyone if pod.gpus} | self.unwell | counted
+        shut = {self.rack_of(pod.node) for job, pod in everyone if job.get("exclusive")}
         total = 0
         for rack, names in self.rack.items():
-            if not any(used[name].get("exclusive") for name in names if name in used):
-                free = Counter(self.node[n]["gpu_type"] for n in names if n not in used and n not in self.unwell)
-                allowed = max(len(names) - self.spares - len(self.counted(rack)), 0)
+            if rack not in shut:
+                free = Counter(self.node[name]["gpu_type"] for name in names if name not in closed)
+                allowed = max(len(names) - self.spares - len(counted.intersection(names)), 0)
                 total += min(sum(count // size for count in free.values()), allowed // size)
         return total
 
 
-def check_plan(document, plan, figures=True):
-    """Every prefix is valid, and the plan's figures are true. Returns the checker, at the end of the plan."""
+def units(steps):
+    """The steps of each exchange together, and each other step by itself."""
+    numbers = [number for number, _ in groupby(step.exchange for step in steps) if number]
+    assert numbers == list(range(1, len(numbers) + 1)), "exchanges are counted from 1, and their steps are neighbours"
+    return [list(unit) for _, unit in groupby(steps, key=lambda step: step.exchange or object())]
+
+
+def check_plan(document, plan, figures=True, restarts=1):
+    """Every prefix is valid, and the plan's figures are true. Returns the checker, at the end of the plan.
+
+    No job has more steps than `restarts`.
+    """
     checker = Checker(document)
     assert checker.slots(plan.slice) == plan.slots_before
-    for step in plan.steps:
-        checker.take(step)
+    for unit in units(plan.steps):
+        checker.take(*unit)
     assert checker.slots(plan.slice) == plan.slots_after
-    assert len({step.job for step in plan.steps}) == len(plan.steps), "a gang restarts once"
-    assert plan.cost == sum(step.cost for step in plan.steps)
+    assert max(Counter(step.job for step in plan.steps).values(), default=0) <= restarts, "a gang restarts too often"
+    assert math.isclose(plan.cost, sum(step.cost for step in plan.steps), abs_tol=1e-6)
+    for path in plan.empties:
+        assert not any(checker.rack_of(pod.node) == tuple(path) for pods in checker.pods.values() for pod in pods)
     assert not figures or (plan.bound or 0) <= plan.cost <= (
         plan.cost if plan.greedy_cost is None else plan.greedy_cost
     )
