@@ -124,6 +124,7 @@ def sweep_all(source: Source, flags: dict[str, Any], as_json: bool) -> None:
         "jobs": flags["jobs"] or ["mixed"],
         **_failure_rates(flags),
         "gang_slices": _listed("gang-slices", flags["gang_slices"], int) if flags["gang_slices"] else [None],
+        "policy": _listed("policy", flags["policy"], str),
         "seed": list(range(1, flags["seeds"] + 1)),
     }
     switches = product(_listed("spares", flags["spares"], str), flags["lending"].values, flags["defrag"].values)

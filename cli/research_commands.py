@@ -16,6 +16,7 @@ _ONLY_FOR_RACKS = (
     "switch_repair_s", "racks_per_switch",
 )  # fmt: skip
 _JOBS = "A job trace, or a generated workload: mixed, slices, giant or blocks."
+_POLICIES = "rackfit, the imitations kueue-like and slurm-like, or your own, as FILE.py:NAME or MODULE:NAME."
 Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
 Servers = Annotated[
     int | None, Option(min=1, help="How many servers the fault trace covers, if not all of them failed.")
@@ -150,6 +151,9 @@ def simulate(
     plan_work: Annotated[
         float, Option(metavar="UNITS", help="CP-SAT's work limit for a plan. With 0, it is greedy.")
     ] = 0.0,
+    policy: Annotated[
+        str, Option(metavar="NAME", help=f"Who goes first, where, and who makes way: {_POLICIES}")
+    ] = "rackfit",
     levels: Levels = None,
     topology: Topology = None,
     json: Json = False,
@@ -199,6 +203,7 @@ def sweep(
     restart_s: RestartS = None,
     swap_s: SwapS = None,
     borrower_worth: BorrowerWorth = 0.5,
+    policy: Annotated[str, Option(metavar="A,B", help=f"Scheduling policies: {_POLICIES}")] = "rackfit",
     workers: Annotated[int | None, Option(min=1, help="Local processes. Default: one for each core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")] = None,
     json: Json = False,

@@ -23,7 +23,7 @@ from rackfit.heuristics.victims import Preemption, cheapest_victims
 def head_before(ledger: Ledger, job_id: str, spec: Spec) -> Record | None:
     """The head of the queue, if this job must leave room for it."""
     head, ranks = ledger.queue.head(), ledger.quotas.share_ranks
-    if head is None or head.id == job_id:
+    if head is None or head.id == job_id or not ledger.policy.keeps_room:
         return None
     goes_first = (-spec.priority, ranks[spec.tenant]) < (-head.spec.priority, ranks[head.spec.tenant])
     return None if goes_first else head

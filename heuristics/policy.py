@@ -53,6 +53,7 @@ class Policy:
     order: QueueOrder = by_priority
     place: Placement = place_best
     choose_victims: VictimChoice = cheapest_victims
+    keeps_room: bool = True  # for the head of the queue. Without that, every job that fits may pass it.
 
     @property
     def packs_in_bulk(self) -> bool:

@@ -15,7 +15,7 @@ from rackfit.sim.scenario import Scenario
 Row = Mapping[str, Any]  # a run of a sweep: its scenario's fields, and its results
 Case = tuple[tuple[str, Any], ...]  # the workload and the other settings that vary, each with its name
 
-POLICY_FIELDS = ("spares", "swap_only", "lending", "defrag")
+POLICY_FIELDS = ("spares", "swap_only", "lending", "defrag", "policy")
 CASE_FIELDS = tuple(f.name for f in dataclasses.fields(Scenario) if f.name not in (*POLICY_FIELDS, "seed"))
 
 
@@ -73,6 +73,7 @@ def ranked(policies: Mapping[str, Sequence[Row]], measure: str) -> list[str]:
 
 def policy_name(row: Row) -> str:
     notes = {"swap only": row["swap_only"], "no lending": not row["lending"], "no defrag": not row["defrag"]}
+    notes[row["policy"]] = row["policy"] != Scenario.policy
     return ", ".join([row["spares"], *(note for note, holds in notes.items() if holds)])
 
 

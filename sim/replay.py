@@ -13,6 +13,7 @@ from rackfit.cluster.record import Handover, Record
 from rackfit.engine import Engine
 from rackfit.engine.api import enqueue, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
+from rackfit.heuristics.policy import Policy
 from rackfit.sim.accounts import BUCKETS, Idle, check_sum, gpus_of_roles
 from rackfit.sim.checkpoint_reports import CheckpointReports
 from rackfit.sim.faults import Faults
@@ -38,10 +39,11 @@ class Replay:
         planner: Callable[[Cluster, Wish], Plan] | None,
         plan_every_s: float,
         warmup_s: float,
+        policy: Policy,
     ) -> None:
         """Without `swap_s`, a hot swap takes as long as the job's restart. Nothing is counted before `warmup_s`."""
         self.warmup_s = warmup_s
-        self.engine, self._planner, self._plan_every_s = Engine(cluster), planner, plan_every_s
+        self.engine, self._planner, self._plan_every_s = Engine(cluster, policy), planner, plan_every_s
         self.faults, self._checkpoints, self._swap_s = faults, checkpoints, swap_s
         self._reports = CheckpointReports(cluster)
         self._state = self.engine.view.state

@@ -11,6 +11,7 @@ from rackfit.sim.columns import Chosen, parse_columns
 from rackfit.sim.fault_model import Distribution, Rates, rates_of
 from rackfit.sim.fault_traces import FAULT_COLUMNS
 from rackfit.sim.job_traces import JOB_COLUMNS
+from rackfit.sim.policies import Policy
 
 Part = Literal["node", "rack", "switch"]  # what can fail
 
@@ -50,6 +51,7 @@ class Scenario:
     borrower_worth: float = 0.5
     columns: str | None = None
     warmup_days: float = 0.0
+    policy: str | Policy = "rackfit"
 
 
 def fault_rates(scenario: Scenario) -> dict[Part, Rates]:

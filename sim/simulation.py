@@ -22,6 +22,7 @@ from rackfit.sim.fault_traces import DAY_S
 from rackfit.sim.faults import faults_of
 from rackfit.sim.job_traces import Arrival, read_jobs
 from rackfit.sim.outcome import Outcome, outcome_of
+from rackfit.sim.policies import for_engine, policy_of
 from rackfit.sim.replay import Replay
 from rackfit.sim.runs import Checkpoints
 from rackfit.sim.scenario import Scenario, checked, chosen_columns
@@ -76,6 +77,7 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         planner if scenario.defrag else None,
         scenario.plan_every_s,
         scenario.warmup_days * DAY_S,
+        for_engine(policy_of(scenario.policy), cluster.topology),
     )
     replay.play(arrivals, last_s if days else None, end_s)
     if replay.warmup_s and replay.now <= replay.warmup_s:

@@ -23,6 +23,7 @@ from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.errors import counted, inside
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.text import read_text, write_text
+from rackfit.sim.policies import fingerprint
 from rackfit.sim.scenario import Scenario, checked
 from rackfit.sim.simulation import simulate
 from rackfit.sim.workloads import WORKLOADS
@@ -108,10 +109,12 @@ def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
             texts[path] = read_text(Path(path))
     digests = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in texts.items()}
     base, tasks = hashlib.sha256(json.dumps([version("rackfit"), snapshot_of(cluster)]).encode()).hexdigest(), {}
+    policies = {one: fingerprint(one) for one in {scenario.policy for scenario in scenarios} - {Scenario.policy}}
     for scenario in scenarios:
         traces = _traces(scenario)
         fields = {name: value for name, value in vars(scenario).items() if value != getattr(Scenario, name)}
         fields |= {field: digests[path] for field, path in traces.items()}
+        fields |= {"policy": policies[scenario.policy]} if "policy" in fields else {}
         key = hashlib.sha256(json.dumps([base, fields]).encode()).hexdigest()[:24]
         tasks[key] = (key, scenario, {field: texts[path] for field, path in traces.items()})
     return list(tasks.values())
