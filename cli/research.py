@@ -22,6 +22,8 @@ from rackfit.service.planner_process import PlannerProcess
 from rackfit.sim import Outcome, Scenario, simulate, sweep
 from rackfit.sim.fault_model import USUAL_REPAIR_S
 from rackfit.sim.fault_traces import DAY_S
+from rackfit.sim.outcome import figures_of
+from rackfit.sim.result_files import RUN_FILES, refuse_to_replace
 from rackfit.sim.sweeps import MAX_RUNS
 from rackfit.solver.requests import Wish
 
@@ -63,9 +65,12 @@ def plan_pools(source: Source, wish: Wish, to: Path | None, price: float, as_jso
 
 
 def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
-    outcome = simulate(source.read(), Scenario(**{name: flags[name] for name in _SCENARIO}), warn=note)
+    scenario, out = Scenario(**{name: flags[name] for name in _SCENARIO}), flags["out"]
+    if out:
+        refuse_to_replace([source.name], out, RUN_FILES)
+    outcome = simulate(source.read(), scenario, out=out, timeline_step_s=flags["timeline_step_s"], warn=note)
     if as_json:
-        print_json(dataclasses.asdict(outcome))
+        print_json(figures_of(outcome))
         return
     total = sum(outcome.gpu_hours.values()) or 1
     rows = (
@@ -90,6 +95,8 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
         print()
         rows = ((name or "(none)", round(hours), f"{hours / held:.2%}", "") for name, hours in by_tenant.items())
         print_table(("tenant", "GPU-hours", "share", ""), rows)
+    if out:
+        print(f"\nWrote {', '.join(RUN_FILES[:-1])} and {RUN_FILES[-1]} in {out}.")
 
 
 def _faults_text(outcome: Outcome) -> str:

@@ -129,7 +129,7 @@ def simulate(
     ] = False,
     load: Load = 1.2,
     gang_slices: Annotated[
-        int | None, Option(help="The largest generated gang. Default: an eighth of the racks.")
+        int | None, Option(help="The largest generated gang. Default: an eighth of the slots.")
     ] = None,
     small_jobs: SmallJobs = None,
     trace_servers: Servers = None,
@@ -154,6 +154,10 @@ def simulate(
     policy: Annotated[
         str, Option(metavar="NAME", help=f"Who goes first, where, and who makes way: {_POLICIES}")
     ] = "rackfit",
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Write jobs.csv, timeline.csv and the last snapshot here.")
+    ] = None,
+    timeline_step_s: Annotated[float, Option(metavar="S", help="The time that a row of timeline.csv covers.")] = 3600.0,
     levels: Levels = None,
     topology: Topology = None,
     json: Json = False,

@@ -17,6 +17,7 @@ BUCKETS = (
     "useful", "lent", "lost", "degraded", "held_back", "stranded", "fragmented", "down", "no_demand", "reserved",
     "checkpointing",
 )  # fmt: skip
+_IDLE_BUCKETS = ("degraded", "held_back", "stranded", "fragmented", "down", "no_demand", "reserved")
 
 
 def gpus_of_roles(spec: Spec) -> int:
@@ -38,12 +39,24 @@ class Idle:
         self.waiting: Counter[int] = Counter()  # the queued jobs other than borrowers, by the size of their slices
         self.degraded: set[str] = set()
         self.handing_over: set[str] = set()  # the jobs that have a notice, or wait for promised nodes
-        self.running_gpus = 0
+        self.running_gpus = self.lent_gpus = 0  # those of all running jobs, and the borrowers' part
+        self._busy_gpu_s = dict.fromkeys(("ordinary", "lent", "changing_hands"), 0.0)  # only for the timeline
         self.down_gpus = 0
         self.recount_health()
 
     def recount_health(self) -> None:
         self.down_gpus = int(self._gpus[self._state.health != 0].sum())
+
+    def count_running(self, gpus: int, borrow: bool) -> None:
+        """As a job starts; or with negative `gpus`, as it stops."""
+        self.running_gpus += gpus
+        if borrow:
+            self.lent_gpus += gpus
+
+    def so_far(self, buckets: dict[str, float]) -> dict[str, float]:
+        """GPU-seconds by what they did at the time, whether or not that work was kept in the end."""
+        spent = self._busy_gpu_s | {name: buckets[name] for name in _IDLE_BUCKETS}
+        return {f"{name}_gpus": gpu_s for name, gpu_s in spent.items()}
 
     def _degraded_gpus(self) -> int:
         state, total = self._state, 0
@@ -79,10 +92,13 @@ class Idle:
         buckets["down"] += self.down_gpus * seconds
         degraded = self._degraded_gpus() if self.degraded else 0
         buckets["degraded"] += degraded * seconds
+        self._busy_gpu_s["ordinary"] += (self.running_gpus - self.lent_gpus) * seconds
+        self._busy_gpu_s["lent"] += self.lent_gpus * seconds
         if self.handing_over:  # two jobs may claim one GPU then, so theirs are counted as all that is left
             changing_hands = self.total_gpus - self.running_gpus - self.down_gpus - degraded - idle - reserved
             assert changing_hands >= 0, "some GPUs are booked twice"
             buckets["lost"] += changing_hands * seconds
+            self._busy_gpu_s["changing_hands"] += changing_hands * seconds
 
 
 def check_sum(buckets: dict[str, float], total: float) -> None:

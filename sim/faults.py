@@ -71,9 +71,11 @@ def faults_of(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn
     faults, rates = Faults(len(healthy), scenario.warmup_days * DAY_S), fault_rates(scenario)
     if scenario.faults:
         _add_trace(faults, topology, healthy, scenario, horizon_s, warn)
-    elif scenario.repair_s and "node" not in rates:
+    elif scenario.trace_servers:
+        warn("trace_servers does nothing without a fault trace")
+    if not scenario.faults and scenario.repair_s and "node" not in rates:
         warn("repair_s does nothing, since no node fails. Give mtbf_s or a fault trace.")
-    elif scenario.repair_s and not scenario.mtbf_s:
+    elif scenario.repair_s and scenario.down_fraction and not scenario.mtbf_s:
         warn(
             f"down_fraction {scenario.down_fraction:g} with repair_s {scenario.repair_s:,.10g} means that each node "
             f"fails every {rates['node'].mtbf_s / DAY_S:,.1f} days, and a shorter repair_s would mean more faults. "
@@ -122,6 +124,8 @@ def _add_trace(
         repairs_s = scenario.repair_s * repairs.draw(np.random.default_rng([scenario.seed, 7]), len(trace.outages))
     if _is_of_cluster(trace, topology, lambda message: warn(f"{path}: {message}")):
         outages = trace.outages
+        if scenario.trace_servers:
+            warn(f"{path}: it names this cluster's nodes, so it is not scaled, and trace_servers does nothing")
         if repairs_s is not None:
             outages = [o._replace(end_s=o.start_s + s) for o, s in zip(outages, repairs_s.tolist(), strict=True)]
     else:

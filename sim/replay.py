@@ -13,12 +13,14 @@ from rackfit.cluster.record import Handover, Record
 from rackfit.engine import Engine
 from rackfit.engine.api import enqueue, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
+from rackfit.engine.sharing.charges import gpus_per_node
 from rackfit.heuristics.policy import Policy
 from rackfit.sim.accounts import BUCKETS, Idle, check_sum, gpus_of_roles
 from rackfit.sim.checkpoint_reports import CheckpointReports
 from rackfit.sim.faults import Faults
 from rackfit.sim.job_traces import Arrival
 from rackfit.sim.runs import Checkpoints, Run
+from rackfit.sim.timeline import Reading
 from rackfit.solver.requests import Wish
 
 # At one instant: notices are answered, jobs end, nodes return, nodes fail, faults of no length end, jobs arrive, and
@@ -40,9 +42,13 @@ class Replay:
         plan_every_s: float,
         warmup_s: float,
         policy: Policy,
+        step_s: float,
     ) -> None:
-        """Without `swap_s`, a hot swap takes as long as the job's restart. Nothing is counted before `warmup_s`."""
-        self.warmup_s = warmup_s
+        """Without `swap_s`, a hot swap takes as long as the job's restart.
+
+        Nothing is counted before `warmup_s`. From then on, a reading is taken for the timeline every `step_s`.
+        """
+        self.warmup_s, self._step_s = warmup_s, step_s
         self.engine, self._planner, self._plan_every_s = Engine(cluster, policy), planner, plan_every_s
         self.faults, self._checkpoints, self._swap_s = faults, checkpoints, swap_s
         self._reports = CheckpointReports(cluster)
@@ -65,6 +71,7 @@ class Replay:
         tenants = cluster.settings.tenants.values()
         self._has_caps = any(one.limit_gpus is not None or one.quota_gpus is not None for one in tenants)
         self.engine.view.listen(self._changes.extend)
+        self.readings = [self._reading(warmup_s)]
 
     def _at(self, when: float, kind: int, what: Any) -> None:
         self._entries += 1
@@ -109,6 +116,7 @@ class Replay:
                 self._handle(kind, what)
         if stalled:
             self.now, self.buckets = stalled
+        self.readings = [*(one for one in self.readings if one.at_s <= self.now), self._reading(self.now)]
         for run in self.runs.values():
             run.stop(self.now, self.buckets, saves=True)
         check_sum(self.buckets, max(self.now - self.warmup_s, 0) * self._idle.total_gpus)
@@ -117,6 +125,23 @@ class Replay:
         if self.now < self.warmup_s <= when:
             self.counts.clear()
             self.repairs.clear()
+            for run in self.runs.values():
+                run.repairs = run.preemptions = 0
+        while (due_s := self.warmup_s + len(self.readings) * self._step_s) <= when:
+            self._book_until(due_s)
+            self.readings.append(self._reading(due_s))
+        self._book_until(when)
+
+    def _reading(self, at_s: float) -> Reading:
+        counts = {
+            "running_jobs": self._running,
+            "queued_jobs": len(self._queued),
+            "degraded_jobs": len(self._idle.degraded),
+            "standbys": len(self._state.standbys.held),
+        }
+        return Reading(at_s, self._idle.so_far(self.buckets), counts)
+
+    def _book_until(self, when: float) -> None:
         seconds, self.now = when - max(self.now, self.warmup_s), when
         if seconds <= 0:
             return
@@ -152,6 +177,8 @@ class Replay:
             arrived_s=self.now,
             run_s=arrival.run_s,
             nodes=gpus_of_roles(spec) / self._state.topology.most_gpus if spec.roles else spec.nodes,
+            full_gpus=gpus_of_roles(spec) if spec.roles else spec.nodes * gpus_per_node(self._state, spec),
+            priority=spec.priority,
             borrow=spec.borrow,
             tenant=spec.tenant,
             checkpoints=self._checkpoints,
@@ -209,8 +236,10 @@ class Replay:
             status = "ended" if change.kind == "released" else record.status
             if change.remedy:
                 self.repairs[change.remedy] += 1
+                self.runs[record.id].repairs += 1
             elif change.kind == "notice" and record.handover and record.handover.by:
                 self.counts["preemptions"] += 1
+                self.runs[record.id].preemptions += 1
             self._stop_or_start(change, status)
             self._note_status(record, status)
             if status != "vacating":
@@ -247,7 +276,7 @@ class Replay:
                 pause_s = self._swap_s
             if run.running:
                 self._running -= 1
-                self._idle.running_gpus -= run.gpus
+                self._idle.count_running(-run.gpus, run.borrow)
             run.stop(self.now, self.buckets, saves=saves, pause_s=pause_s)
         if status == "ended":
             run.ended_s = self.now
@@ -255,7 +284,7 @@ class Replay:
             gpus, wanted = record.held.gpu_count(change.topology), gpus_of_roles(record.spec)
             ends_s = run.start(self.now, gpus, gpus / wanted if wanted else len(record.held.nodes) / record.spec.nodes)
             self._running += 1
-            self._idle.running_gpus += gpus
+            self._idle.count_running(gpus, run.borrow)
             self._at(ends_s, _END, (record.id, run.stretch))
             self._reports.follow(record.id, record.spec, run)
 

@@ -36,6 +36,8 @@ class Run:
     arrived_s: float
     run_s: float  # its work: the time that it takes at its full size, with nothing lost
     nodes: float  # at its full size. For a job with roles, as many as would have its GPUs.
+    full_gpus: int
+    priority: int
     borrow: bool
     tenant: str
     checkpoints: Checkpoints
@@ -47,6 +49,9 @@ class Run:
     counted_kept_s: float = 0.0
     ran_s: float = 0.0
     gpu_s: float = 0.0  # held while it ran
+    kept_gpu_s: float = 0.0
+    repairs: int = 0  # those that left it degraded too
+    preemptions: int = 0
     # Of its stretches:
     pause_s: float = 0.0  # at the start of the next stretch
     stretch: int = 0  # changes at each start and stop
@@ -78,6 +83,7 @@ class Run:
             buckets["checkpointing"] += writing_s * self.gpus
             buckets["lost"] += (held_s - kept_s - writing_s) * self.gpus
             self.counted_kept_s += kept_s * self.speed
+            self.kept_gpu_s += kept_s * self.gpus
             self.ran_s += held_s
             self.gpu_s += held_s * self.gpus
             self.running, self.stretch, self.pause_s = False, self.stretch + 1, self.works_from_s - now

@@ -12,6 +12,7 @@ from rackfit.sim.fault_model import Distribution, Rates, rates_of
 from rackfit.sim.fault_traces import FAULT_COLUMNS
 from rackfit.sim.job_traces import JOB_COLUMNS
 from rackfit.sim.policies import Policy
+from rackfit.sim.workloads import WORKLOADS
 
 Part = Literal["node", "rack", "switch"]  # what can fail
 
@@ -52,6 +53,13 @@ class Scenario:
     columns: str | None = None
     warmup_days: float = 0.0
     policy: str | Policy = "rackfit"
+
+
+def traces_of(scenario: Scenario) -> dict[str, str]:
+    """The files that it reads, by field."""
+    jobs = None if scenario.jobs in WORKLOADS else scenario.jobs
+    paths = {"jobs": jobs, "faults": scenario.faults, "small_jobs": scenario.small_jobs}
+    return {field: os.fspath(path) for field, path in paths.items() if path}
 
 
 def fault_rates(scenario: Scenario) -> dict[Part, Rates]:

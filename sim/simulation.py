@@ -1,11 +1,12 @@
 """Setting up one simulation: its cluster, its jobs and its faults."""
 
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
-from rackfit.cluster import Cluster, InputError, Plan, Reservation
+from rackfit.cluster import Cluster, InputError, Plan, Reservation, checks
 from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.errors import counted, inside, quote
 from rackfit.cluster.job import Spec, Specs
@@ -21,11 +22,13 @@ from rackfit.heuristics.policy import Policy
 from rackfit.sim.fault_traces import DAY_S
 from rackfit.sim.faults import faults_of
 from rackfit.sim.job_traces import Arrival, read_jobs
-from rackfit.sim.outcome import Outcome, outcome_of
+from rackfit.sim.outcome import Outcome, outcome_of, with_tables
 from rackfit.sim.policies import for_engine, policy_of
 from rackfit.sim.replay import Replay
+from rackfit.sim.result_files import RUN_FILES, make_folder, refuse_to_replace, write_run
 from rackfit.sim.runs import Checkpoints
-from rackfit.sim.scenario import Scenario, checked, chosen_columns
+from rackfit.sim.scenario import Scenario, checked, chosen_columns, traces_of
+from rackfit.sim.timeline import step_for
 from rackfit.sim.workloads import WORKLOADS, Workload, shared_out
 from rackfit.solver.requests import Wish
 from rackfit.solver.wishes import plan_for_wish
@@ -33,18 +36,36 @@ from rackfit.solver.wishes import plan_for_wish
 _GENERATED_DAYS = 7
 _GIVE_UP_DAYS = 365  # after the last job of a trace could have ended
 _FAULT_DAYS = 30  # without a set length, faults go on for twice as long as the jobs should take, and this
+_STEP_S = 3600.0  # of the timeline
 _ESTIMATE = 1.05  # a job's duration_s, as a multiple of its true run time
 
 
-def simulate(cluster: Cluster, scenario: Scenario, *, warn: Callable[[str], object] = warnings.warn) -> Outcome:
+def simulate(
+    cluster: Cluster,
+    scenario: Scenario,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    timeline_step_s: float = _STEP_S,
+    warn: Callable[[str], object] = warnings.warn,
+) -> Outcome:
     """The same arguments give the same outcome. The cluster starts without its jobs; its down nodes stay down.
 
-    The simulation's time 0 is the cluster's `now`.
+    The simulation's time 0 is the cluster's `now`. The folder `out` gets jobs.csv, timeline.csv and snapshot.yaml.
     """
-    return outcome_of(replayed(cluster, scenario, warn), scenario.borrower_worth)
+    checked(scenario)
+    if not checks.seconds("timeline_step_s", timeline_step_s):
+        raise InputError("timeline_step_s must be over 0")
+    if out is not None:
+        refuse_to_replace(traces_of(scenario).values(), Path(out), RUN_FILES)
+        make_folder(Path(out))
+    replay = replayed(cluster, scenario, warn, timeline_step_s)
+    outcome = with_tables(outcome_of(replay, scenario.borrower_worth), replay)
+    if out is not None:
+        write_run(Path(out), outcome, replay.engine.snapshot())
+    return outcome
 
 
-def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]) -> Replay:
+def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object], step_s: float = _STEP_S) -> Replay:
     checked(scenario)
     if not cluster.topology.size:
         raise InputError("the cluster has no nodes")
@@ -68,7 +89,8 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         return plan_for_wish(cluster, wish | {"work_limit": scenario.plan_work, "seed": scenario.seed})
 
     end_s = last_s if days else 2 * last_s + _GIVE_UP_DAYS * DAY_S
-    faults = faults_of(cluster, scenario, min(end_s, 2 * last_s + _FAULT_DAYS * DAY_S), warn)
+    faults_end_s = min(end_s, 2 * last_s + _FAULT_DAYS * DAY_S)
+    faults = faults_of(cluster, scenario, faults_end_s, warn)
     replay = Replay(
         cluster,
         faults,
@@ -78,6 +100,7 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
         scenario.plan_every_s,
         scenario.warmup_days * DAY_S,
         for_engine(policy_of(scenario.policy), cluster.topology),
+        step_for(step_s, end_s),
     )
     replay.play(arrivals, last_s if days else None, end_s)
     if replay.warmup_s and replay.now <= replay.warmup_s:
@@ -85,6 +108,13 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Callable[[str], object]
             f"warmup_days is {scenario.warmup_days:g}, but the last job ended after {replay.now / DAY_S:.3g} days"
         )
     faults.warn_if_few(replay.now, warn)
+    if not faults.starts_s and settings.spares != Spares():
+        warn("the run replayed no faults, so spares could only cost. Give mtbf_s or a fault trace.")
+    if faults.expected_a_day and replay.now > faults_end_s:
+        warn(
+            f"the jobs took {replay.now / DAY_S:,.0f} days, but faults were drawn only for the first "
+            f"{faults_end_s / DAY_S:,.0f}. Give days, and they are drawn for all of those."
+        )
     if not days and replay.now >= end_s:
         warn(f"some jobs had not ended after {end_s / DAY_S:,.0f} days, when the simulation stopped")
     elif not days and (left := list(replay.engine.view.state.jobs)):

@@ -1,10 +1,8 @@
 """Many simulations, on local processes or a Dask cluster. Each result is kept as it comes, so a sweep can resume."""
 
-import csv
 import dataclasses
 import hashlib
 import importlib
-import io
 import json
 import multiprocessing
 import operator
@@ -23,10 +21,11 @@ from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.errors import counted, inside
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.formats.text import read_text, write_text
+from rackfit.sim.outcome import figures_of, outcome_of
 from rackfit.sim.policies import fingerprint
-from rackfit.sim.scenario import Scenario, checked
-from rackfit.sim.simulation import simulate
-from rackfit.sim.workloads import WORKLOADS
+from rackfit.sim.result_files import make_folder, write_csv
+from rackfit.sim.scenario import Scenario, checked, traces_of
+from rackfit.sim.simulation import replayed
 
 VERSION = 2  # of runs.jsonl. Version 1 has no warnings, and its runs had another model of faults and notices.
 MAX_RUNS = 100_000
@@ -58,10 +57,7 @@ def sweep(
     from rackfit.sim.report import write_report
 
     tasks, folder = _tasks(cluster, list(map(checked, scenarios))), Path(out)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: can't be made: {error.strerror}") from None
+    make_folder(folder)
     done, outdated = _earlier_runs(folder / "runs.jsonl")
     waiting, warned = [task for task in tasks if task[0] not in done], set[str]()
     if outdated and not done:
@@ -87,16 +83,9 @@ def sweep(
         if progress:
             progress(count, len(tasks))
     rows = [_row(cluster, scenario, done[key].outcome) for key, scenario, _ in tasks]
-    write_text(folder / "runs.csv", _as_csv(rows))
+    write_csv(folder / "runs.csv", rows[0], rows)
     write_report(rows, cluster.topology.total_gpus, folder)
     return rows
-
-
-def _traces(scenario: Scenario) -> dict[str, str]:
-    paths = {field: getattr(scenario, field) for field in ("jobs", "faults", "small_jobs")}
-    return {
-        field: os.fspath(path) for field, path in paths.items() if path and not (field == "jobs" and path in WORKLOADS)
-    }
 
 
 def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
@@ -104,14 +93,14 @@ def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
     if not 1 <= len(scenarios) <= MAX_RUNS:
         raise InputError(f"a sweep has 1 to {MAX_RUNS:,} runs, not {len(scenarios):,}")
     texts = {}
-    for path in {path for scenario in scenarios for path in _traces(scenario).values()}:
+    for path in {path for scenario in scenarios for path in traces_of(scenario).values()}:
         with inside(path):
             texts[path] = read_text(Path(path))
     digests = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in texts.items()}
     base, tasks = hashlib.sha256(json.dumps([version("rackfit"), snapshot_of(cluster)]).encode()).hexdigest(), {}
     policies = {one: fingerprint(one) for one in {scenario.policy for scenario in scenarios} - {Scenario.policy}}
     for scenario in scenarios:
-        traces = _traces(scenario)
+        traces = traces_of(scenario)
         fields = {name: value for name, value in vars(scenario).items() if value != getattr(Scenario, name)}
         fields |= {field: digests[path] for field, path in traces.items()}
         fields |= {"policy": policies[scenario.policy]} if "policy" in fields else {}
@@ -155,10 +144,10 @@ def _run(cluster: Cluster, task: _Task) -> tuple[str, Row, list[str]]:
             return text
 
         try:
-            outcome = simulate(cluster, dataclasses.replace(scenario, **copies), warn=notes.append)
+            replay = replayed(cluster, dataclasses.replace(scenario, **copies), notes.append)
         except InputError as error:
             raise InputError(by_own_name(error)) from None
-    return key, dataclasses.asdict(outcome), list(map(by_own_name, notes))
+    return key, figures_of(outcome_of(replay, scenario.borrower_worth)), list(map(by_own_name, notes))
 
 
 def _locally(cluster: Cluster, tasks: list[_Task], workers: int | None) -> Iterator[tuple[str, Row, list[str]]]:
@@ -197,19 +186,10 @@ def _submit(client: Any, key: str, run: Callable[[], object]) -> Any:
 
 
 def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:
-    settings = vars(scenario) | {field: Path(path).name for field, path in _traces(scenario).items()}
+    settings = vars(scenario) | {field: Path(path).name for field, path in traces_of(scenario).items()}
     settings["spares"] = scenario.spares or str(cluster.settings.spares)
     figures = {name: value for name, value in outcome.items() if not isinstance(value, dict)}
     figures["jobs_submitted"], figures["days_simulated"] = figures.pop("jobs"), figures.pop("days")
     groups = ("gpu_hours", "repairs", "faults_replayed")
     nested = {f"{name}_{key}": value for name in groups for key, value in outcome[name].items()}
     return settings | figures | nested
-
-
-def _as_csv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:  # a spreadsheet would take such text for a formula
-        writer.writerow(f"'{v}" if isinstance(v, str) and v.startswith(tuple("=+-@\t\r")) else v for v in row.values())
-    return text.getvalue()

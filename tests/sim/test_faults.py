@@ -146,3 +146,18 @@ def test_the_public_fault_trace_keeps_its_level_and_its_bursts_when_scaled(publi
     assert sum(level * weight for level, weight in levels) == pytest.approx(0.0232, abs=1e-4)
     down = down_at(faults(generate(500), 349, faults=path)[0].outages, np.arange(0, 348, 0.1)) / 9000
     assert (down.mean(), down.max()) == pytest.approx((0.0116, 0.0875 / 2), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "message"),
+    [
+        ({"spares": "per-rack:1"}, "replayed no faults, so spares could only cost"),
+        ({"trace_servers": 400}, "trace_servers does nothing"),
+        ({"mtbf_s": 1e9}, "the jobs took 40 days, but faults were drawn only for the first 32"),
+    ],
+)
+def test_a_run_says_when_it_has_not_the_faults_that_it_seems_to(write, scenario, message):
+    notes, jobs = [], write("submit_s,duration_s,nodes\n" + "0,86400,1\n" * 40)
+    cluster = racks(".." if "spares" in scenario else ".").snapshot()
+    simulate(cluster, Scenario(jobs=jobs, defrag=False, **scenario), warn=notes.append)
+    assert any(message in note for note in notes)
