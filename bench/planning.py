@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 from clusters import RACKS, SIZE
 from harness import Case, Timing, duration, heading, measure, row
-from mode import rounds
+from mode import QUICK, rounds
 from serving import memory_mb, placing
 
 from rackfit.cluster import Cluster, Job, Plan, generate, save
@@ -67,36 +67,38 @@ def churned(racks: int, gang_share: float = 0, seed: int = 0) -> Cluster:
     return dataclasses.replace(cluster, records=tuple(records))
 
 
-def _solved(cluster: Cluster, slots: int, time_limit_s: float) -> tuple[Plan, float, float]:
+def solved(cluster: Cluster, slots: int, time_limit_s: float, exchanges: bool = False) -> tuple[Plan, float, float]:
     """In the planner's own process, started beforehand. Gives the plan, the seconds and the peak memory."""
     with PlannerProcess() as process:
         start = time.perf_counter()
         *_, plan = (
             (plan, memory_mb(process._process.pid))
-            for plan in process.plans(cluster, {"slots": slots, "time_limit_s": time_limit_s})
+            for plan in process.plans(cluster, {"slots": slots, "time_limit_s": time_limit_s, "exchanges": exchanges})
         )
         return plan[0](), time.perf_counter() - start, plan[1]
 
 
 def _plans() -> None:
     cases = (
-        ("512 racks", 512, 0, 5, 0.005),
-        (SIZE, RACKS, 0, 20, 0.01),
-        (f"{SIZE} with gangs", RACKS, 1 / 3, rounds(60), 0.05),
+        ("512 racks", 512, 0, 106, 5, 0.005),
+        (SIZE, RACKS, 0, 290 if QUICK else 2989, 20, 0.01),
+        (f"{SIZE} with gangs", RACKS, 1 / 3, 290 if QUICK else 2985, rounds(60), 0.05),
     )
-    for name, racks, gang_share, time_limit_s, most in cases:
+    for name, racks, gang_share, slots, time_limit_s, most in cases:
         cluster = churned(racks, gang_share)
-        greedy = defrag(cluster, time_limit_s=0)
         if racks == RACKS and not gang_share:
-            (timing,) = measure(Case(lambda cluster=cluster: defrag(cluster, time_limit_s=0), 5))
+            greedy = defrag(cluster, slots=slots, time_limit_s=0)
+            (timing,) = measure(
+                Case(lambda cluster=cluster, slots=slots: defrag(cluster, slots=slots, time_limit_s=0), 5)
+            )
             row(f"the greedy plan, {name}", timing, "", f"{len(greedy.steps):,} steps", "≤ 1 s", timing.p50 <= 1)
-        plan, seconds, peak = _solved(cluster, greedy.slots_after, time_limit_s)
+        plan, seconds, peak = solved(cluster, slots, time_limit_s)
         rehearse(State(cluster), plan)
         gap = plan.cost / plan.bound - 1
         row(
             f"{plan.slots_before:,} to {plan.slots_after:,} slots, {name}",
             f"{duration(seconds)}, {peak:,.0f} MB",
-            f"the greedy plan: {1 - plan.cost / greedy.cost:.0%} cheaper",
+            f"the greedy plan: {1 - plan.cost / plan.greedy_cost:.0%} cheaper" if plan.greedy_cost else "",
             f"{gap:.2%} over the bound",
             f"≤ {most:.1%} in {time_limit_s} s",
             plan.reached and gap <= most and seconds <= time_limit_s and peak < 2000,

@@ -25,6 +25,7 @@ PARTS = {
     "orchestrating": "orchestrating:run",
     "viewing": "viewing:run",
     "planning": "planning:run",
+    "crowded": "crowded:run",
     "pooling": "pooling:run",
     "simulating": "simulating:run",
 }

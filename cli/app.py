@@ -153,11 +153,19 @@ def fail(
 def defrag(
     cluster: ClusterArg,
     slice: Annotated[int | None, Option(metavar="N", help="Nodes in a slot. Default: the cluster's slice.")] = None,
-    slots: Annotated[int | None, Option(metavar="K", help="The wish: K slots in all, at least cost.")] = None,
+    slots: Annotated[int | None, Option(metavar="K", help="A wish: K slots in all, at least cost.")] = None,
     for_jobs: Annotated[
-        Path | None, Option("--for", metavar="JOBS", help="The wish: room for the jobs in this file.")
+        Path | None, Option("--for", metavar="JOBS", help="A wish: room for the jobs in this file.")
     ] = None,
-    empty_drained: Annotated[bool, Option("--empty-drained", help="The wish: no job on a drained node.")] = False,
+    empty_drained: Annotated[bool, Option("--empty-drained", help="A wish: no job on a drained node.")] = False,
+    drain_racks: Annotated[int | None, Option(metavar="K", help="A wish: the cheapest K racks emptied.")] = None,
+    exchanges: Annotated[
+        bool | None, Option(help="Let jobs stop together to swap places. Default: as planning.exchanges, which is off.")
+    ] = None,
+    keep: Annotated[list[str] | None, Option(metavar="IDS", help="Jobs to leave alone, with commas between.")] = None,
+    by: Annotated[
+        str | None, Option(metavar="TIME", help="Wait for jobs that end by then, as in 2027-01-15T08:00Z.")
+    ] = None,
     budget: Annotated[float | None, Option(metavar="GPU_S", help="The most lost work, in GPU-seconds.")] = None,
     time_limit: Annotated[
         float | None, Option(metavar="S", help="Default: 20. With 0, the plan is the greedy one.")
@@ -174,6 +182,7 @@ def defrag(
     ] = False,
     price: Price = 11.0,
     plan: PlanOut = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write the plan as one HTML page, for review.")] = None,
     spares: Spares = None,
     levels: Levels = None,
     topology: Topology = None,
@@ -182,17 +191,20 @@ def defrag(
 ) -> None:
     """Plan moves that win whole slots back.
 
-    With no wish: as many slots as the budget buys. Nothing moves until rackfit apply. Ctrl-C keeps the best plan so
-    far. Exits with 1 if the wish is out of reach.
+    Wishes combine. With none: as many slots as the budget buys. Nothing moves until rackfit apply. Ctrl-C keeps the
+    best plan so far. Exits with 1 if a wish is missed.
     """
     from rackfit.cli import plans
     from rackfit.cli.source import Source
+    from rackfit.cluster.reservations import moment
 
     wish = plans.limits(time_limit, work_limit, seed)
     wish |= {"slice": slice, "slots": slots, "empty_drained": empty_drained}
-    wish |= {"budget_gpu_s": budget, "assume_movable": assume_movable}
+    wish |= {"drain_racks": drain_racks, "budget_gpu_s": budget, "assume_movable": assume_movable}
+    wish |= {"exchanges": exchanges, "keep": [one for ids in keep or () for one in ids.split(",") if one]}
+    wish |= {"by": None if by is None else moment("--by", by)}
     source = Source(cluster, spares, levels, topology, out)
-    raise typer.Exit(plans.defrag(source, None if advised else wish, for_jobs, plan, price, json))
+    raise typer.Exit(plans.defrag(source, None if advised else wish, for_jobs, plan, report, price, json))
 
 
 @app.command()

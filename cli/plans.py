@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from contextlib import nullcontext
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +33,22 @@ def limits(time_limit: float | None, work_limit: float | None, seed: int | None)
     return {"time_limit_s": seconds} if seed is None else {"work_limit": seconds / 2, "seed": seed}
 
 
-def defrag(source: Source, wish: Wish | None, jobs: Path | None, to: Path | None, price: float, as_json: bool) -> int:
+def defrag(
+    source: Source,
+    wish: Wish | None,
+    jobs: Path | None,
+    to: Path | None,
+    report: Path | None,
+    price: float,
+    as_json: bool,
+) -> int:
     """Without a `wish`, the plan is the one that the server advises."""
-    if to:
-        check_output(to, Path(source.name), *filter(None, [jobs]))
-    if to and source.out and to.resolve() == source.out.resolve():
-        raise InputError("--plan and --out name the same file")
+    for path in filter(None, [to, report]):
+        check_output(path, Path(source.name), *filter(None, [jobs]))
+    outputs = {flag: path for flag, path in (("--plan", to), ("--report", report), ("--out", source.out)) if path}
+    for one, other in combinations(outputs, 2):
+        if outputs[one].resolve() == outputs[other].resolve():
+            raise InputError(f"{one} and {other} name the same file")
     if wish is None:
         if not source.is_server:
             raise InputError("--advised needs a server, as grpc://HOST:PORT")
@@ -56,6 +67,10 @@ def defrag(source: Source, wish: Wish | None, jobs: Path | None, to: Path | None
         rehearse(after, plan, assume_movable=True)
     if to:
         save_plan(plan, to)
+    if report:
+        from rackfit.cli.plan_page import write_report
+
+        write_report(report, plan, cluster, price)
     if source.out:
         save(settled(after, plan), source.out)
     if as_json:

@@ -28,7 +28,7 @@ def filter_for(state: State, spec: Spec, pod: PodNeeds | Spec, closure: Closure,
     """For the job, or for the pods of one of its roles. Don't change the answer."""
     found = selected_by(state, pod)
     if spec.beside:
-        found = _only_beside(state, spec.beside, found, is_running)
+        found = only_beside(state, spec.beside, found, is_running)
     own = own_booking(state, spec) if spec.reservation else None
     if own and closure.only_own:
         found = only(state, own.nodes, found)
@@ -85,7 +85,7 @@ def without_booked(
     return without(state, nodes, found) if len(found.allowed) else NodeFilter(*alone)
 
 
-def _only_beside(state: State, beside: BesideSpec, found: NodeFilter, is_running: bool) -> NodeFilter:
+def only_beside(state: State, beside: BesideSpec, found: NodeFilter, is_running: bool) -> NodeFilter:
     """Leave the domains in which the other job has nodes. If it has none, only a job that runs may go on without it."""
     topology, other = state.topology, state.jobs.get(beside.job)
     nodes = other.held.present().nodes if other and other.held else NO_NODES

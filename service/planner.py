@@ -55,7 +55,10 @@ class Planner:
         def wanted() -> bool:
             return still_wanted() and not self._stopped.is_set()
 
-        if (plan := _attempt(cluster, wish, wanted) or (_attempt(cluster, wish, wanted) if wanted() else None)) is None:
+        plan = _attempt(cluster, wish, wanted)
+        if plan is None and wanted():
+            plan = _attempt(cluster, wish, wanted)
+        if plan is None:
             raise PlannerError("the planner's process died before it had a plan")
         self._made(plan)
         return plan
@@ -88,14 +91,14 @@ class Planner:
                 for key, (at, seen) in tried.items()
                 if time.monotonic() < at + settings.pause_s * (20 if seen == moment or "spares" in key else 1)
             }
-            if wish := next((wish for wish in wishes if repr(wish) not in tried), None):
+            if wish := next((wish for wish in wishes if _key_of(wish) not in tried), None):
                 try:
                     plan = self._solve(self._keeper.run(Engine.snapshot), wish, lasts)
                     self._keeper.run(partial(self._offer, plan=plan, is_wanted=lasts))
                 except (PlannerError, InputError) as error:
                     if lasts():
                         log.warning("no plan was made", extra={"cause": str(error)})
-                tried[repr(wish)] = (time.monotonic(), moment)
+                tried[_key_of(wish)] = (time.monotonic(), moment)
 
     def _wishes(self, engine: Engine) -> list[Wish]:
         state = engine.view.state
@@ -120,9 +123,16 @@ class Planner:
             return
         self.advised, self._advice = plan, self._advice + 1
         gain = f"room for job {quote(plan.for_jobs[0])}" if plan.for_jobs else f"{plan.slots_after:,} slots"
+        if not plan.for_jobs and plan.slots_after <= plan.slots_before:
+            gain = "nodes that no reservation evicts them from"
         if plan.reserves:
             gain = f"pools of {sum(reserve.nodes for reserve in plan.reserves):,} nodes"
         advise(engine, f"{len(plan.steps):,} steps would give {gain}, for {plan.cost / 3600:,.1f} GPU-hours")
+
+
+def _key_of(wish: Wish) -> str:
+    """Gains grow all the time, so a wish for waiting jobs is known by the first of them."""
+    return repr(list(wish["gains_gpu_s"])[:1] if "gains_gpu_s" in wish else wish)
 
 
 def _planned_by(engine: Engine) -> tuple[Planning, Spares]:

@@ -16,8 +16,8 @@ class Effort:
         self._reserved_s = 0.0
 
     def reserve(self, seconds: float) -> None:
-        """Stop early enough to write the plan out."""
-        self._reserved_s = max(self._reserved_s, seconds)
+        """Stop this much earlier, to leave time for writing the plan out."""
+        self._reserved_s += seconds
 
     @property
     def seconds_left(self) -> float:

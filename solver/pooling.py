@@ -9,6 +9,7 @@ import numpy as np
 
 from rackfit.cluster import Cluster, checks
 from rackfit.cluster.allocation import LOST
+from rackfit.cluster.arrays import Bools
 from rackfit.cluster.capacity import of_type
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.kernel.tables import DOWN
@@ -18,11 +19,15 @@ from rackfit.cluster.record import Record
 from rackfit.cluster.standbys import lost_chance
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
-from rackfit.heuristics.defrag.board import Board
-from rackfit.heuristics.defrag.options import Goal, Option, Options
-from rackfit.heuristics.defrag.scene import Scene
+from rackfit.heuristics.defrag.goal import Goal, Rules
+from rackfit.heuristics.defrag.greedy import Greedy, greedy
+from rackfit.heuristics.defrag.options import costs_of
+from rackfit.heuristics.defrag.ordering import in_order
+from rackfit.heuristics.defrag.problem import Problem
+from rackfit.heuristics.defrag.solution import Solution
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
+from rackfit.solver.goals import slot_want
 
 if TYPE_CHECKING:
     from rackfit.solver.pool_model import Choice
@@ -30,6 +35,7 @@ if TYPE_CHECKING:
 HOLD_S = 86_400  # a node that is held back costs this much of its time, against the moves' one-off cost
 _MOST_SPARES = 4
 _ROUNDS = 4
+_ONLY_MOVES = Rules(evicts=False, waits=False)
 _ASSUMES = "only jobs of one piece move, each to clear one rack"
 
 
@@ -60,12 +66,13 @@ def plan_spares(
         state = draft.state()
         running = (record for record in state.jobs.values() if not record.spec.borrow)
         guarded = {r.id for r in running if r.held and (r.spec.roles or max(r.held.sizes) >= draft.size)}
-        scene = Scene(state, pinned=guarded, waits=False)
-        types = [_OneType(scene, guarded, gpu_type, target, down_fraction) for gpu_type in state.topology.gpu_types]
-        quick = _plan(draft, scene, types, Effort(0), None)
+        wants = [slot_want(state, draft.size, state.topology.size, one) for one in state.topology.gpu_types]
+        problem = Problem(state, Goal(wants=wants), dataclasses.replace(_ONLY_MOVES, keep=guarded))
+        types = [_OneType(problem, want, guarded, target, down_fraction) for want in range(len(wants))]
+        quick = _plan(draft, problem, types, Effort(0), None)
         if progress:
             progress(quick)
-        best = quick if effort.spent else _plan(draft, scene, types, effort, quick.greedy_cost)
+        best = quick if effort.spent else _plan(draft, problem, types, effort, quick.greedy_cost)
     if (best.reached, -best.cost - best.held_cost) >= (quick.reached, -quick.cost - quick.held_cost):
         return best
     return dataclasses.replace(
@@ -73,13 +80,12 @@ def plan_spares(
     )
 
 
-def _plan(draft: Draft, scene: Scene, types: list["_OneType"], effort: Effort, greedy_cost: float | None) -> Plan:
-    board = Board(scene, Goal(draft.size, scene.topology.size))
+def _plan(draft: Draft, problem: Problem, types: list["_OneType"], effort: Effort, greedy_cost: float | None) -> Plan:
+    mover = Greedy(Solution(problem))
     for one in types:  # no piece may go where it would spoil a free slot
-        for option in one.free_options:
-            board.reserve(option.rack, option)
-    parts = [one.solve(board, effort.share(1 / (len(types) - i))) for i, one in enumerate(types)]
-    plan = draft.plus(scene, board.outcome()).plan(scene.state)
+        mover.grant_free_slots(one.want)
+    parts = [one.solve(mover, effort.share(1 / (len(types) - i))) for i, one in enumerate(types)]
+    plan = draft.plus(in_order(mover.solution)).plan(problem.state)
     reserves, held_cost = (
         [reserve for part in parts for reserve in part.reserves],
         sum(part.held_cost for part in parts),
@@ -96,7 +102,7 @@ def _plan(draft: Draft, scene: Scene, types: list["_OneType"], effort: Effort, g
         reached=not short,
         reason=f"Too few nodes can be freed to meet the target in {named}{' and more' * (len(short) > 5)}."
         * bool(short),
-        keeps=sorted({reserve.path for reserve in reserves if reserve.nodes >= draft.size}),
+        keeps=sorted({*plan.keeps, *(reserve.path for reserve in reserves if reserve.nodes >= draft.size)}),
     )
 
 
@@ -105,6 +111,14 @@ class _Part(NamedTuple):
     held_cost: float
     bound: float | None
     short: list[Path]
+
+
+class _Source(NamedTuple):
+    """Where a standby could be."""
+
+    cost: float
+    rack: int
+    option: int | None  # that clears it; None if it is free
 
 
 class _Slice(NamedTuple):
@@ -139,19 +153,24 @@ def _slices_of_roles(topology: Topology, record: Record) -> Iterator[_Slice]:
 class _OneType:
     """The racks of one GPU type: those whose slices are at risk, and those that could hold standbys."""
 
-    def __init__(self, scene: Scene, guarded: set[str], gpu_type: str, target: float, down_fraction: float) -> None:
+    def __init__(self, problem: Problem, want: int, guarded: set[str], target: float, down_fraction: float) -> None:
         from rackfit.solver.pool_model import RISK_SCALE, Exposure
 
-        state, topology = scene.state, scene.topology
-        self.scene, self.gpu_type, self.target, self.size = scene, gpu_type, target, state.settings.slice
-        suits = of_type(state, gpu_type)
+        state, topology, pieces = problem.state, problem.state.topology, problem.pieces
+        self.topology, self.want, self.target, self.size = topology, want, target, state.settings.slice
+        self.gpu_type = topology.gpu_types[want]
+        suits, by_rack = of_type(state, self.gpu_type), topology.count_by_rack
         self.node_cost = float(round(topology.gpus[suits].sum() / max(suits.sum(), 1) * HOLD_S))
         demands, slice_nodes = self._slices(state, guarded, suits)
         well = suits & (state.health == 0)
-        unclaimed = scene.by_rack(well & (state.column("guaranteed_claims") == 0)) * ~scene.has_exclusive
+        unclaimed = by_rack(well & (state.column("guaranteed_claims") == 0)) * (
+            state.fleet.racks["exclusive_nodes"] == 0
+        )
         # Neighbours that can be moved stand in as well as spares do. So will nodes that are down, once they return.
-        free = scene.by_rack(suits & (state.column("guaranteed_claims") == 0)).tolist()
-        movable = [sum(p.nodes for p in pieces if not scene.records[p.job].spec.borrow) for pieces in scene.pieces_in]
+        free = by_rack(suits & (state.column("guaranteed_claims") == 0)).tolist()
+        movable = Counter[int]()
+        for piece in (piece for piece in pieces.all if not pieces.records[piece.job].spec.borrow):
+            movable[piece.rack] += 1 if piece.shares else piece.size
         self.racks: dict[Exposure, list[int]] = defaultdict(list)
         risks: dict[tuple[int, int, int], tuple[int, ...]] = {}
         for rack, nodes in slice_nodes.items():
@@ -166,23 +185,14 @@ class _OneType:
                 risks[key] = tuple(np.ceil(-np.log1p(-np.minimum(lost, 1 - 1e-9)) * RISK_SCALE).astype(int).tolist())
             self.racks[Exposure(tuple(sorted(demands[rack])), risks[key])].append(rack)
         self.pools = {path for paths in demands.values() for path in paths}
-        spec = state.specs.resolve({"nodes": self.size, "slice": self.size, **_PLAIN})
-        options = Options(scene, Goal(self.size, topology.size, spec=spec, gpu_type=gpu_type)).all
-        self.free_options = list({option.rack: option for option in options if not option.pieces}.values())
-        self.sources: list[tuple[float, int, Option | None]] = [
-            (0.0, rack, None)
+        self.sources: list[_Source] = [
+            _Source(0.0, rack, None)
             for rack in (unclaimed // self.size).nonzero()[0].tolist()[::-1]
             for _ in range(unclaimed[rack] // self.size)
         ]
-        clearable = (
-            o
-            for o in options
-            if o.slots == 1 and unclaimed[o.rack] < self.size and not o.gangs and o.rack not in slice_nodes
-        )
-        cheapest = {option.rack: option for option in sorted(clearable, key=lambda option: -option.cost)}
-        self.sources += sorted(
-            ((float(round(o.cost)), rack, o) for rack, o in cheapest.items()), key=lambda source: source[:2]
-        )
+        may_be_cleared = unclaimed < self.size
+        may_be_cleared[list(slice_nodes)] = False
+        self.sources += _cheapest_clearings(problem, want, may_be_cleared)
 
     def _slices(self, state: State, guarded: set[str], suits: np.ndarray) -> tuple[dict[int, set[Path]], Counter[int]]:
         """By rack: the domains that its whole slices rely on, and their nodes."""
@@ -196,16 +206,16 @@ class _OneType:
         return demands, nodes
 
     def _pool_of(self, rack: int) -> Path:
-        path = self.scene.topology.racks[rack].path
+        path = self.topology.racks[rack].path
         return next((path[:depth] for depth in range(len(path), 0, -1) if path[:depth] in self.pools), ())
 
-    def solve(self, board: Board, effort: Effort) -> _Part:
+    def solve(self, mover: Greedy, effort: Effort) -> _Part:
         """A rack whose jobs find no room is struck off, and the choice made again; the bound is that of the first."""
         from rackfit.solver import pool_model
 
-        sources: dict[Path, list[tuple[float, int, Option | None]]] = defaultdict(list)
+        sources: dict[Path, list[_Source]] = defaultdict(list)
         for source in self.sources:
-            sources[self._pool_of(source[1])].append(source)
+            sources[self._pool_of(source.rack)].append(source)
         exposures, bound = Counter({exposure: len(racks) for exposure, racks in self.racks.items()}), None
         for attempt in range(_ROUNDS + 1):
             supply = {pool: [cost for cost, _, _ in found] for pool, found in sources.items()}
@@ -214,27 +224,25 @@ class _OneType:
             if not effort.spent:
                 choice, least = pool_model.PoolModel(needs, choice).solve(effort.share(0.6))
             bound = bound if attempt else least
-            cleared, struck = list[int](), False
+            mark, struck = mover.solution.mark(), False
             for pool, found in sources.items():
                 taken = 0
                 while taken < min(choice.standbys[pool], len(found)):
-                    _, rack, option = found[taken]
-                    if option is None or (rack not in board.chosen and board.switch(rack, option)):
-                        taken, cleared = taken + 1, cleared + [rack] * (option is not None)
+                    if (option := found[taken].option) is None or mover.grant_by(option, self.want):
+                        taken += 1
                     else:
                         del found[taken]
                         struck = True
                 choice.standbys[pool] = taken
             if not struck or attempt == _ROUNDS:
                 break
-            for rack in reversed(cleared):
-                board.switch(rack, None)
+            mover.solution.undo(mark)
         reserves = self._reserves(choice, {pool: [rack for _, rack, _ in found] for pool, found in sources.items()})
         held_cost = self.node_cost * sum(reserve.nodes for reserve in reserves)
         return _Part(reserves, held_cost, bound, list(pool_model.excess(needs, choice)))
 
     def _reserves(self, choice: "Choice", sources: dict[Path, list[int]]) -> list[Reserve]:
-        racks = self.scene.topology.racks
+        racks = self.topology.racks
         held = [(rack, self.size, pool) for pool, count in choice.standbys.items() for rack in sources[pool][:count]]
         for exposure, alike in self.racks.items():
             kept = [n for n in reversed(range(len(exposure.risks))) for _ in range(choice.spares[exposure, n])]
@@ -245,20 +253,30 @@ class _OneType:
         ]
 
 
-# What a cluster's defaults might otherwise change about a plain slice.
-_PLAIN = {"exclusive": False, "borrow": False, "selector": {}, "exclude": "", "within": "", "resources": {}}
+def _cheapest_clearings(problem: Problem, want: int, racks: Bools) -> list[_Source]:
+    """For each of the racks, the cheapest option that makes one slot and moves no gang. The cheapest come first."""
+    pieces, bundles, options = problem.pieces, problem.bundles, problem.options
+    (way,) = problem.goal.wants[want].ways
+    reach, size = pieces.reach(way.parts[0].needs, way.racks), way.parts[0].size
+    has_gang = np.array([any(len(pieces.of_job[p.job]) > 1 for p in one) for one in bundles.pieces], np.int64)
+    serves = np.array([reach in one.serves for one in problem.bins.all], np.bool_)
+    found = (
+        serves[options.bin] & racks[options.rack] & (options.room // size == 1) & (options.most_of(has_gang) == 0)
+    ).nonzero()[0]
+    costs = (options.leaves @ costs_of(pieces, bundles))[found].round()
+    cheapest: dict[int, _Source] = {}
+    for source in sorted(map(_Source, costs.tolist(), options.rack[found].tolist(), found.tolist())):
+        cheapest.setdefault(source.rack, source)
+    return list(cheapest.values())
 
 
 def plan_refill(cluster: Cluster) -> Plan:
     """The cheapest moves found that free a slot for each standby which the pools lack."""
     draft = Draft(cluster, cluster.settings.slice)
     state = draft.state()
-    scene = Scene(state, waits=False)
-    board = Board(scene, Goal(draft.size, state.topology.size))
-    for pool, count in sorted(state.standbys.lacking.items()):
-        if pool.nodes >= draft.size and count > 0:
-            spec = state.specs.resolve({"nodes": pool.nodes, "slice": pool.nodes, **_PLAIN})
-            goal = Goal(pool.nodes, 1, spec=spec, gpu_type=pool.gpu_type, racks=state.topology.racks_under(pool.path))
-            for option in sorted(Options(scene, goal).all, key=board.price):
-                count -= count > 0 and option.rack not in board.chosen and board.switch(option.rack, option)
-    return draft.plus(scene, board.outcome()).plan(state)
+    wants = [
+        slot_want(state, pool.nodes, count, pool.gpu_type, state.topology.racks_under(pool.path))
+        for pool, count in sorted(state.standbys.lacking.items())
+        if pool.nodes >= draft.size and count > 0
+    ]
+    return draft.plus(in_order(greedy(Problem(state, Goal(wants=wants), _ONLY_MOVES)))).plan(state)

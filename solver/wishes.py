@@ -1,32 +1,42 @@
-"""The wishes that a plan can have, each turned into goals for the greedy defragmenter and the solver."""
+"""The way in: a caller's wishes are checked, planned for, and answered with a plan and what it misses."""
 
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from rackfit.cluster import Cluster, InputError, Job, checks
+from rackfit.cluster.errors import quote, suggest
 from rackfit.cluster.files import gc_paused
+from rackfit.cluster.job import Spec
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.plan import Plan
+from rackfit.cluster.reservations import worded
 from rackfit.cluster.state import State
-from rackfit.cluster.summary import slots_by_rack
-from rackfit.heuristics.defrag.board import Outcome
-from rackfit.heuristics.defrag.greedy import greedy
-from rackfit.heuristics.defrag.options import Goal, Options
-from rackfit.solver.draft import Draft, optimize
+from rackfit.heuristics.defrag.goal import Rules
+from rackfit.heuristics.demand import could_ever_fit
+from rackfit.heuristics.refusal import refusal
+from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
-from rackfit.solver.making_room import NO_ROOM_FOR_ROLES, empty_drained_nodes, fit_jobs
+from rackfit.solver.goals import Wishes
+from rackfit.solver.newcomers import specs_of
+from rackfit.solver.obstacles import Terms, obstacle, what_is_missed
+from rackfit.solver.planning import Found, best_plan
 from rackfit.solver.pooling import plan_refill, plan_spares
 from rackfit.solver.requests import Wish
-from rackfit.solver.result import Result, judged
+from rackfit.solver.tenancy import kept_whole, over_limits
+from rackfit.solver.unasked import plan_unasked
+
+_SHARE_FOR_OBSTACLES = 0.2  # of the effort, once the greedy plan has missed the wishes
+_MOST_REFUSALS = 5
 
 
 def plan_for_wish(cluster: Cluster, wished: Wish, progress: Callable[[Plan], object] | None = None) -> Plan:
     wish: dict[str, Any] = dict(wished)
     if wish.pop("refill", False):
         return plan_refill(cluster)
+    if wish.keys() & {"floor_slots", "clear_by", "gains_gpu_s"}:
+        return plan_unasked(cluster, **wish, progress=progress)
     if not wish.pop("spares", False):
         if stray := wish.keys() & {"target", "down_fraction"}:
             raise InputError(f"{min(stray)} goes with the wish spares")
@@ -43,103 +53,94 @@ def defrag(
     slots: int | None = None,
     jobs: Sequence[Job] | None = None,
     empty_drained: bool = False,
+    drain_racks: int | None = None,
     budget_gpu_s: float | None = None,
     assume_movable: bool = False,
+    exchanges: bool | None = None,
+    keep: Collection[str] = (),
+    by: float | None = None,
     time_limit_s: float | None = None,
     work_limit: float | None = None,
     seed: int = 0,
     progress: Callable[[Plan], object] | None = None,
 ) -> Plan:
-    """Plan moves for one wish: `slots` in all, room for `jobs`, no job on a drained node, or else the most slots.
+    """Plan moves for all the wishes given: no job on a drained node, the cheapest `drain_racks` racks emptied, room
+    for `jobs`, and `slots` slots besides. With none of them, plan for the most slots.
 
-    The greedy plan is always made, whatever the limits. With `work_limit` and no `time_limit_s`, the same arguments
-    give the same plan. `progress` is given each plan that is the best so far. If the wish is out of reach, the
-    plan is the best that can be had, and has `reached` false and a `reason`.
+    The jobs in `keep` are left alone, and those that end by the time `by` are waited for. `exchanges` is by default
+    as in the cluster's settings. The greedy plan is always made, whatever the limits. With `work_limit` and no
+    `time_limit_s`, the same arguments give the same plan. `progress` is given plans that are the best so far. If a
+    wish is missed, the plan is the best that was found, and has `reached` false and a `reason`.
     """
-    if (slots is not None) + (jobs is not None) + empty_drained > 1:
-        raise InputError("a plan has one wish: slots, jobs to fit, or emptying drained nodes")
-    size = cluster.settings.slice if slice is None else checks.whole("slice", slice, 1, MAX_NODES)
-    wanted = None if slots is None else checks.whole("slots", slots, 0, MAX_NODES)
     if budget_gpu_s is not None and not 0 <= budget_gpu_s <= 1e15:
         raise InputError(f"the budget must be from 0 to 1e15 GPU-seconds, not {budget_gpu_s}")
-    budget = math.inf if budget_gpu_s is None else budget_gpu_s
+    wishes = Wishes(
+        size=cluster.settings.slice if slice is None else checks.whole("slice", slice, 1, MAX_NODES),
+        slots=0 if slots is None else checks.whole("slots", slots, 0, MAX_NODES),
+        most_slots=slots is None and jobs is None and drain_racks is None and not empty_drained,
+        empty_drained=empty_drained,
+        drain_racks=0
+        if drain_racks is None
+        else checks.whole("drain_racks", drain_racks, 0, len(cluster.topology.racks)),
+        budget_gpu_s=math.inf if budget_gpu_s is None else budget_gpu_s,
+    )
     effort = effort_within(time_limit_s, work_limit, seed)
-
-    def plan_for(draft: Draft, effort: Effort, report: Callable[[Plan], object] | None) -> Plan:
-        if jobs is not None:
-            return fit_jobs(draft, jobs, budget, effort, report)
-        if empty_drained:
-            return empty_drained_nodes(draft, budget, effort)
-        return _more_slots(draft, wanted, budget, effort, report)
-
     with gc_paused():
-        plan = plan_for(Draft(cluster, size, assume_movable), effort, progress)
-        if plan.reached or "never fits this cluster" in plan.reason or plan.reason.startswith(NO_ROOM_FOR_ROLES):
-            return plan
-        if progress:
-            progress(plan)
-        cause = "The free nodes are too few, or too scattered to take the jobs that would have to move."
-        if any(record.held and (record.spec.takes_resources or record.spec.beside) for record in cluster.records):
-            cause += " No plan moves a job with roles, resources or beside, or one that another is beside."
-        unlimited, budget = budget < math.inf, math.inf
-        if unlimited and _gets_further(plan_for(Draft(cluster, size, assume_movable), Effort(0), None), plan):
-            cause = "The budget is the obstacle."
-        elif not assume_movable and any(record.held and not record.spec.movable for record in cluster.records):
-            freer = plan_for(Draft(cluster, size, True), Effort(0), None)
-            fixed = {record.id for record in cluster.records if not record.spec.movable}
-            if _gets_further(freer, plan) and (names := [step.job for step in freer.steps if step.job in fixed]):
-                more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-                cause = (
-                    f"Unmovable jobs are {'the' if freer.reached else 'one'} obstacle: {', '.join(names[:5])}{more}. "
-                    "--assume-movable shows what moving them would gain."
-                )
-    return dataclasses.replace(plan, reason=f"{plan.reason} {cause}")
+        start = Draft(cluster, wishes.size).state()
+        newcomers = specs_of(start, jobs or ())
+        refusals = _hopeless(start, newcomers)
+        wishes = dataclasses.replace(wishes, jobs={k: spec for k, spec in newcomers.items() if k not in refusals})
+        rules = Rules(
+            assume_movable=assume_movable,
+            exchanges=cluster.settings.planning.exchanges if exchanges is None else exchanges,
+            evicts=not (wishes.jobs and all(spec.borrow for spec in wishes.jobs.values())),
+            by=-math.inf if by is None else _checked_time(start, by),
+            keep=_known_ids(start, keep)
+            | {spec.beside.job for spec in wishes.jobs.values() if spec.beside and spec.beside.job in start.jobs},
+            keep_whole=kept_whole(start, wishes.jobs),
+        )
+        return _explained(start, Terms(cluster, wishes, rules), list(refusals.values()), effort, progress)
 
 
-def _gets_further(plan: Plan, than: Plan) -> bool:
-    return (
-        plan.reached or plan.slots_after_waiting > than.slots_after_waiting or len(plan.for_jobs) > len(than.for_jobs)
-    )
+def _known_ids(state: State, ids: Collection[str]) -> set[str]:
+    if isinstance(ids, str):
+        raise InputError(f"keep must be a list of job ids, not the text {quote(ids)}")
+    for job_id in ids:
+        if job_id not in state.jobs:
+            raise InputError(f"keep: there is no job {quote(job_id)}. {suggest(job_id, state.jobs)}".rstrip())
+    return set(ids)
 
 
-def _more_slots(
-    draft: Draft, wanted: int | None, budget: float, effort: Effort, report: Callable[[Plan], object] | None
+def _checked_time(state: State, by: float) -> float:
+    if not math.isfinite(by) or by < state.now:
+        raise InputError(f"by must be a time from the cluster's own, {worded(state.now)}, on")
+    return by
+
+
+def _hopeless(state: State, newcomers: dict[str, Spec]) -> dict[str, str]:
+    """A sentence for each job that no moves would let in."""
+    never = {spec: refusal(state, spec).reason for spec in set(newcomers.values()) if not could_ever_fit(state, spec)}
+    causes = {job_id: never[spec] for job_id, spec in newcomers.items() if spec in never}
+    causes |= over_limits(state, {job_id: spec for job_id, spec in newcomers.items() if job_id not in causes})
+    return {job_id: f"job {quote(job_id)} {cause.rstrip('.')}." for job_id, cause in causes.items()}
+
+
+def _explained(
+    start: State, terms: Terms, refusals: list[str], effort: Effort, progress: Callable[[Plan], object] | None
 ) -> Plan:
-    state = draft.state()
-    scene, most = draft.scene(state), state.topology.size // draft.size
-    uncounted = _slots_on_minority_types(state, draft) if len(state.topology.gpu_types) > 1 else 0
-    options = Options(
-        scene, Goal(draft.size, most if wanted is None else max(min(wanted, most) - uncounted, 0), budget=budget)
-    )
-    start = greedy(options)
-    first = start.outcome()
+    def worded_plan(found: Found, cause: str = "") -> Plan:
+        missed = what_is_missed(start, terms, found) if any(found.missed.counts) else ""
+        reason = " ".join(filter(None, [*refusals[:_MOST_REFUSALS], missed, cause]))
+        return dataclasses.replace(found.plan, reached=not reason, reason=reason)
 
-    named: list[tuple[Outcome, Plan]] = []  # the latest
+    def report(found: Found) -> None:
+        if progress:
+            progress(worded_plan(found))
 
-    def plan_of(result: Result) -> Plan:
-        if not named or named[0][0] is not result.outcome:
-            began = time.monotonic()
-            named[:] = [(result.outcome, draft.plus(scene, result.outcome).plan(state))]
-            effort.reserve(3 * (time.monotonic() - began))
-        plan = judged(named[0][1], result, first, scene)
-        if wanted is None or plan.slots_after_waiting >= wanted:
-            return plan
-        reason = f"{wanted:,} slots of {draft.size} are out of reach: the best found is {plan.slots_after_waiting:,}."
-        return dataclasses.replace(plan, reached=False, reason=reason)
-
-    def tell(result: Result) -> None:
-        if report:
-            report(plan_of(result))
-
-    plan_of(Result(first))
-    if not effort.spent:
-        tell(Result(first))
-    return plan_of(optimize(options, start, effort, tell))
-
-
-def _slots_on_minority_types(state: State, draft: Draft) -> int:
-    """In a rack of mixed GPU types, a goal counts only the commonest."""
-    options = Options(draft.scene(state), Goal(draft.size, 0))
-    rooms = zip(options.open, options.allowed, options.alone, strict=True)
-    counted = sum(max(min(is_open, allowed), 0) // draft.size for is_open, allowed, alone in rooms if not alone)
-    return int(slots_by_rack(state, draft.size).sum()) - counted
+    for_the_plan = effort.share(1 if terms.wishes.most_slots else 1 - _SHARE_FOR_OBSTACLES)
+    empty = Draft(terms.cluster, terms.wishes.size)
+    found = best_plan(empty, start, terms.wishes, terms.rules, for_the_plan, progress and report)
+    if not any(found.missed.counts):
+        return worded_plan(found)
+    report(found)
+    return worded_plan(found, obstacle(start, terms, found, effort))

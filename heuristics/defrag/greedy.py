@@ -1,127 +1,350 @@
-"""The greedy defragmenter: the cheapest rack first, and each of its pieces to the tightest hole."""
+"""The greedy planner: whatever needs room takes the tightest hole, or else the option that makes one most cheaply.
 
-import heapq
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
+The pieces that such an option sends away need room in turn. `depth` says for how many more turns room may be made
+for them, rather than found. The whole goal is tried at depth 0 first, so chains are a last resort.
+"""
 
-from rackfit.heuristics.defrag.board import Board
-from rackfit.heuristics.defrag.options import Option, Options
-from rackfit.heuristics.defrag.scene import TRIFLE
+from collections import Counter
 
+import numpy as np
 
-def greedy(options: Options) -> Board:
-    """With gangs it is run twice, charging a gang's restart to its first rack or to all alike, keeping the better."""
-    scene = options.scene
-    boards = [complete(Board(scene, options.goal), options)]
-    if any(option.gangs for option in options.all):
-        pieces = Counter(piece.job for piece in scene.pieces)
-        board = Board(scene, options.goal)
+from rackfit.cluster.arrays import Floats, run_lengths, run_starts
+from rackfit.heuristics.defrag.goal import Footprint
+from rackfit.heuristics.defrag.pieces import NO_GROUP, NOWHERE, Piece
+from rackfit.heuristics.defrag.problem import Problem
+from rackfit.heuristics.defrag.pruning import prune
+from rackfit.heuristics.defrag.solution import Grant, Seat, Solution
 
-        def shared_price(option: Option) -> float:
-            unpaid = (job for job in option.gangs if not board.paid[job])
-            return board.price(option) - sum(scene.cost[job] * (1 - 1 / pieces[job]) for job in unpaid)
-
-        boards.append(complete(board, options, shared_price))
-    return max(boards, key=lambda board: (board.progress, -board.cost))
+_DEPTHS = 3
+_HOMES_TRIED = 4
+_OPTIONS_TRIED = 2  # for each rack and amount of room
+_MOST_CHAINS = 3000  # options tried beyond depth 0. The solver is better at chains, and this keeps greed quick.
 
 
-def within_budget(board: Board, more: float = 0) -> bool:
-    """The trifles that are added to every move must not break a budget that is met exactly."""
-    return board.cost + more <= board.goal.budget + TRIFLE * (len(board.where) + 32)
+def greedy(problem: Problem) -> Solution:
+    """If the goal may take several racks of one gang, it is run again with that gang's restart shared among them."""
+    solutions = [complete(Solution(problem))]
+    seats = sum(
+        want.times * sum(part.pieces for part in want.ways[0].parts) for want in problem.goal.wants if want.ways
+    )
+    if seats > 1 and solutions[0].gone and any(len(own) > 1 for own in problem.pieces.of_job):
+        solutions.append(complete(Solution(problem), racks_sharing=seats))
+    return min(solutions, key=lambda solution: solution.score)
 
 
-def _affordable(board: Board, option: Option) -> bool:
-    return board.goal.budget == math.inf or within_budget(board, board.price(option))
+def complete(solution: Solution, racks_sharing: int = 1) -> Solution:
+    """Take it as far towards its goal as greed gets."""
+    planner = Greedy(solution, racks_sharing)
+    for depth in range(_DEPTHS):
+        if solution.short:
+            planner.meet_goal(depth)
+    prune(solution)
+    return solution
 
 
-def complete(board: Board, options: Options, price: Callable[[Option], float] | None = None) -> Board:
-    """Take a board as far towards its goal as greed gets."""
-    price = price or board.price
-    stuck = _cheapest_first(board, options, price)
-    if board.progress < board.goal.full:
-        _spend_free_slots(board, options, stuck)
-    trim(board)
-    return board
+class Greedy:
+    def __init__(self, solution: Solution, racks_sharing: int = 1) -> None:
+        self.solution, self.problem, self.pieces = solution, solution.problem, solution.pieces
+        self._racks_sharing = racks_sharing
+        self._busy: set[int] = set()  # racks in which room is being made. Sending a piece there could be a cycle.
+        self._chains_left = _MOST_CHAINS
+        self._prices: Floats | None = None
+        self._candidates: dict[tuple[int, int, bool], list[int]] = {}
+        self._failed: Counter[tuple[int, int, bool, int]] = Counter()  # how many of those, from the first, at a depth
+
+    def meet_goal(self, depth: int) -> None:
+        solution, pieces = self.solution, self.pieces
+        for job in sorted(solution.stuck, key=lambda job: self._bulk(pieces.must_leave[job]), reverse=True):
+            mark = solution.mark()
+            if not (self._send_away(pieces.must_leave[job], depth) and solution.is_within_budget):
+                solution.undo(mark)
+        for number, want in enumerate(self.problem.goal.wants):
+            while solution.granted[number] < want.times and self._grant(number, depth):
+                pass
+            if solution.granted[number] < want.times and want.times > 1 and not depth:
+                self._spend_free_room(number)
+
+    def _bulk(self, leavers: list[Piece]) -> tuple[bool, int, int]:
+        """Groups are hardest to find room for, and then large pieces."""
+        sizes = [0 if piece.shares else piece.size for piece in leavers]
+        return leavers[0].group != NO_GROUP, max(sizes), sum(sizes)
+
+    # What the goal wants
+
+    def grant_free_slots(self, number: int) -> None:
+        """For a want of single slots: all that need no move."""
+        for way in self.problem.goal.wants[number].ways:
+            while self._seat(number, way, way.racks, -1):
+                pass
+
+    def grant_by(self, option: int, number: int) -> bool:
+        """For a want of single slots that has one way: the slot that this option makes, if its pieces find holes."""
+        solution, (way,) = self.solution, self.problem.goal.wants[number].ways
+        ((needs, size, _),), mark, one = way.parts, solution.mark(), self.problem.options.bin.item(option)
+        if not self._clear(option, size, 0):
+            solution.undo(mark)
+            return False
+        solution.take(one, size)
+        solution.grant(Grant(number, way, way.racks, (Seat(one, self.pieces.reach(needs, way.racks), size),)))
+        return True
+
+    def _grant(self, number: int, depth: int) -> bool:
+        """Room for one more, in the cheapest of the likeliest homes."""
+        solution, want = self.solution, self.problem.goal.wants[number]
+        places = [(way, home) for way in want.ways for home in self.pieces.homes(way.level, way.racks)]
+        if len(places) > 1:
+            places = self._likeliest(places, depth + 1)
+        if len(places) > 1:
+            costs = {}
+            for index, (way, home) in enumerate(places):
+                mark, failed = solution.mark(), self._failed.copy()
+                if self._seat(number, way, home, depth):
+                    costs[index] = solution.cost
+                solution.undo(mark)
+                self._failed = failed
+            places = [places[min(costs, key=costs.__getitem__)]] if costs else []
+        mark, most = solution.mark(), solution.cost + want.worth_gpu_s
+        if places and self._seat(number, *places[0], depth) and solution.cost <= most:
+            return True
+        solution.undo(mark)
+        return False
+
+    def _seat(self, number: int, way: Footprint, home: range, depth: int) -> bool:
+        solution, seats = self.solution, []
+        for needs, size, count in way.parts:
+            reach = self.pieces.reach(needs, home)
+            for _ in range(count):
+                if (one := self._room_for(reach, size, None, depth + 1)) is None:
+                    return False
+                solution.take(one, size)
+                seats.append(Seat(one, reach, size))
+        solution.grant(Grant(number, way, home, tuple(seats)))
+        return True
+
+    def _likeliest(self, places: list[tuple[Footprint, range]], depth: int) -> list[tuple[Footprint, range]]:
+        """By the price of the options that the largest pieces would take, if all who leave found room."""
+        prices = {}
+        for index, (way, home) in enumerate(places):
+            price = 0.0
+            for needs, size, count in way.parts[:1]:
+                reach = self.pieces.reach(needs, home)
+                by_room = self.solution.holes.by_reach[reach]
+                holes = sum(len(bins) * (room // size) for room, bins in enumerate(by_room[size:], size))
+                price = (
+                    holes * 1e-9
+                    if holes >= count
+                    else self._price_of_more(reach, size, count - holes)
+                    if depth
+                    else np.inf
+                )
+            if price < np.inf:
+                prices[index] = price
+        return [
+            places[index]
+            for index in sorted(prices, key=prices.__getitem__)[
+                : 1 if min(prices.values(), default=0) < 1e-4 and len(places[0][0].parts) == 1 else _HOMES_TRIED
+            ]
+        ]
+
+    def _price_of_more(self, reach: int, size: int, count: int) -> float:
+        options, seats_in, price = self.problem.options, dict[int, int](), 0.0
+        for option in self._options_for(reach, size, False):
+            rack, one = options.rack.item(option), options.bin.item(option)
+            had = seats_in.get(rack, max(self.solution.room(one), 0) // size)
+            if (more := (options.room.item(option) - self.solution.taken[one]) // size - had) > 0:
+                assert self._prices is not None
+                seats_in[rack], count, price = had + more, count - more, price + self._prices.item(option)
+                if count <= 0:
+                    return price + 1
+        return np.inf
+
+    def _spend_free_room(self, number: int) -> None:
+        """One free slot, given up, may hold the pieces of several racks. Whatever does not pay is undone."""
+        solution, options, want = self.solution, self.problem.options, self.problem.goal.wants[number]
+        touched, bins = {piece.rack for piece in solution.gone.values()}, self.problem.bins.all
+        free = [
+            key
+            for key, grant in solution.grants.items()
+            if grant.want == number and len(grant.seats) == 1 and bins[grant.seats[0].bin].rack not in touched
+        ]
+        best, best_mark = solution.granted[number], solution.mark()
+        for reach, size in dict.fromkeys(solution.grants[key].seats[0][1:] for key in free):
+            own = [key for key in free if solution.grants[key].seats[0].reach == reach]
+            like = solution.grants[own[0]]
+            for option in self._options_for(reach, size, True):
+                one, mark = options.bin.item(option), solution.mark()
+                if solution.granted[number] == want.times or options.room.item(option) - solution.taken[one] < size:
+                    continue
+                if not (cleared := self._may_find_a_hole(option) and self._clear(option, size, 0)):
+                    solution.undo(mark)
+                    if own and sum(0 if piece.shares else piece.size for piece in options.pieces_of(option)) < size:
+                        solution.revoke(own[-1])
+                        if cleared := self._clear(option, size, 0) and solution.is_within_budget:
+                            own.pop()
+                if not (cleared and solution.is_within_budget):
+                    solution.undo(mark)
+                    continue
+                solution.take(one, size)
+                solution.grant(like._replace(seats=(Seat(one, reach, size),)))
+                if solution.granted[number] > best:
+                    best, best_mark = solution.granted[number], solution.mark()
+            solution.undo(best_mark)
+
+    # Finding and making room
+
+    def _room_for(self, reach: int, size: int, piece: Piece | None, depth: int) -> int | None:
+        """A bin that now has the room."""
+        one = self.solution.hole_for(reach, size, piece, self._busy)
+        return self._make_room(reach, size, piece, depth) if one is None and depth else one
+
+    def _make_room(self, reach: int, size: int, piece: Piece | None, depth: int) -> int | None:
+        """An option that has failed is not tried again at that depth, as room only gets scarcer."""
+        only_smaller = piece is not None  # or a chain would get nowhere
+        solution, options, key = self.solution, self.problem.options, (reach, size, only_smaller, depth)
+        candidates, is_chain = self._options_for(reach, size, only_smaller), depth > 1 or bool(self._busy)
+        for index in range(self._failed[key], len(candidates)):
+            option = candidates[index]
+            rack = options.rack.item(option)
+            if rack in self._busy or (piece and not solution.may_enter(piece, rack)):
+                continue
+            if is_chain and self._chains_left <= 0:
+                break
+            if depth > 1 or self._may_find_a_hole(option):
+                self._chains_left -= is_chain
+                mark = solution.mark()
+                if self._clear(option, size, depth - 1) and solution.is_within_budget:
+                    return options.bin.item(option)
+                solution.undo(mark)
+            self._failed[key] += index == self._failed[key]
+        return None
+
+    def _may_find_a_hole(self, option: int) -> bool:
+        """For its largest piece. This quick look spares most of the trials that would fail."""
+        piece = self._largest[self._largest_in[option]]
+        return (
+            piece is None
+            or piece.number in self.solution.gone
+            or any(self.solution.holes.by_reach[piece.reach][piece.size :])
+        )
+
+    def _clear(self, option: int, size: int, depth: int) -> bool:
+        solution, options = self.solution, self.problem.options
+        one, rack = options.bin.item(option), options.rack.item(option)
+        if solution.used_bin.get(rack, one) != one:
+            return False
+        leavers = [piece for piece in options.pieces_of(option) if piece.number not in solution.gone]
+        for piece in leavers:
+            solution.leave(piece)
+        if solution.room(one) < size:
+            return False
+        self._busy.add(rack)
+        done = all(self._settle(piece, depth) for piece in sorted(leavers, key=_largest_first))
+        self._busy.remove(rack)
+        return done and solution.room(one) >= size
+
+    def _send_away(self, leavers: list[Piece], depth: int) -> bool:
+        """A piece that has lost only some nodes stays in its rack if it can."""
+        solution = self.solution
+        leavers = sorted((piece for piece in leavers if piece.number not in solution.gone), key=_largest_first)
+        for piece in leavers:
+            solution.leave(piece)
+        for piece in leavers:
+            for one in self.problem.bins.in_rack[piece.rack] if piece.size and not piece.shares else ():
+                fits = piece.reach in self.problem.bins.all[one].serves and solution.room(one) >= piece.size
+                if fits and piece.number not in solution.bin_of and solution.may_enter(piece, piece.rack):
+                    solution.enter(piece, one)
+        return all(self._settle(piece, depth) for piece in leavers)
+
+    def _settle(self, piece: Piece, depth: int) -> bool:
+        """Find a place for a piece that has left: where it may go now, with its group elsewhere, or nowhere."""
+        solution = self.solution
+        if piece.reach == NOWHERE or piece.number in solution.bin_of:
+            return True
+        if not solution.dropped_of_job[piece.job]:
+            if self._move(piece, depth):
+                return True
+            if piece.group != NO_GROUP and piece.group not in solution.homes and self._move_group(piece.group, depth):
+                return True
+        if may_drop := solution.may_drop(piece):
+            solution.drop(piece)
+        return may_drop
+
+    def _move(self, piece: Piece, depth: int) -> bool:
+        solution = self.solution
+        if not piece.size:
+            return True
+        if piece.shares and (node := solution.node_for(piece, self._busy)) is not None:
+            solution.join(piece, node)
+            return True
+        if (one := self._room_for(solution.reach_of(piece), 1 if piece.shares else piece.size, piece, depth)) is None:
+            return False
+        if piece.shares:
+            solution.join(piece, solution.new_node(one))
+        else:
+            solution.enter(piece, one)
+        return True
+
+    def _move_group(self, number: int, depth: int) -> bool:
+        solution, group = self.solution, self.pieces.groups[number]
+        way, here = group.footprint, group.pieces[0].rack
+        places = [(way, home) for home in self.pieces.homes(way.level, way.racks) if here not in home]
+        if self._busy and (self._chains_left <= 0 or not places):
+            return False
+        self._chains_left -= bool(self._busy) * (1 + len(places) // 16)
+        for _, home in self._likeliest(places, depth):
+            mark = solution.mark()
+            for piece in group.pieces:
+                (solution.unsettle if piece.number in solution.gone else solution.leave)(piece)
+            solution.set_home(number, home)
+            if all(self._move(piece, depth) for piece in sorted(group.pieces, key=_largest_first)):
+                return True
+            solution.undo(mark)
+        return False
+
+    # Prices
+
+    def _options_for(self, reach: int, size: int, only_smaller: bool) -> list[int]:
+        """Those that give room for more pieces of this sort, by their price for each."""
+        if (reach, size, only_smaller) not in self._candidates:
+            options, bins = self.problem.options, self.problem.bins
+            if self._prices is None:
+                self._prices = self._price_options()
+            span = options.in_racks(self.pieces.reaches[reach].racks)
+            in_bins, index = np.unique(options.bin[span], return_inverse=True)
+            serves = np.array([reach in bins.all[one].serves for one in in_bins.tolist()], np.bool_)
+            gain = options.room[span] // size
+            useful = serves[index] & (gain > 0) & ((self._largest_size[span] < size) | (not only_smaller))
+            found = useful.nonzero()[0] + span.start
+            gain, price = gain[useful], self._prices[found] + 1e-6 * options.room[found]
+            order = np.lexsort((price, gain, options.bin[found]))
+            starts = run_starts((options.bin[found] * 4096 + gain)[order])
+            order = order[np.arange(len(order)) - starts.repeat(run_lengths(starts, len(order))) < _OPTIONS_TRIED]
+            self._candidates[reach, size, only_smaller] = found[
+                order[(price / gain)[order].argsort(kind="stable")]
+            ].tolist()
+        return self._candidates[reach, size, only_smaller]
+
+    def _price_options(self) -> Floats:
+        """What each would add to the cost as the solution stands, if all its pieces found holes."""
+        solution, pieces, bundles, options = self.solution, self.pieces, self.problem.bundles, self.problem.options
+        shares = np.minimum([len(own) for own in pieces.of_job], self._racks_sharing)
+        costs = np.array(pieces.costs) / shares
+        costs[[job for job, gone in solution.gone_of_job.items() if gone]] = 0
+        of_piece, jobs = np.array(bundles.of_piece, np.int64), np.array([piece.job for piece in pieces.all], np.int64)
+        # For `_may_find_a_hole`: the pieces that have no way out but a hole, the largest last, after a None.
+        plain = [
+            p for p in pieces.all if p.size and not p.shares and p.group == NO_GROUP and p.number not in pieces.drops
+        ]
+        self._largest: list[Piece | None] = [None, *sorted(plain, key=lambda piece: piece.size)]
+        by_bundle = np.zeros(len(bundles.pieces), np.int64)
+        by_bundle[of_piece[[piece.number for piece in self._largest if piece]]] = range(1, len(self._largest))
+        self._largest_in: list[int] = options.most_of(by_bundle).tolist()
+        by_bundle = np.zeros(len(bundles.pieces), np.int64)
+        np.maximum.at(by_bundle, of_piece, [0 if piece.shares else piece.size for piece in pieces.all])
+        self._largest_size = options.most_of(by_bundle)
+        prices: Floats = options.leaves @ np.bincount(of_piece, costs[jobs], len(bundles.pieces))
+        return prices
 
 
-def _cheapest_first(board: Board, options: Options, price: Callable[[Option], float]) -> list[Option]:
-    """Returns the options for whose pieces there was no room, cheapest first."""
-    everything, stuck = options.all, dict[int, Option]()
-    with_gang = defaultdict(list)
-    for number, option in enumerate(everything):
-        for job in option.gangs:
-            with_gang[job].append(number)
-
-    def entry(number: int) -> tuple[float, int, int]:
-        option = everything[number]
-        gain = board.gain(option)
-        return (price(option) / gain if gain > 0 else math.inf, option.bin - gain, number)
-
-    heap = list(map(entry, range(len(everything))))
-    heapq.heapify(heap)
-    while heap and board.progress < board.goal.full:
-        key, _, number = heapq.heappop(heap)
-        option, now = everything[number], entry(number)
-        if now[0] == math.inf:
-            continue
-        if now[0] > key + 1e-9:
-            heapq.heappush(heap, now)
-            continue
-        unpaid = [job for job in option.gangs if not board.paid[job]]
-        if not _affordable(board, option):
-            continue
-        if not board.switch(option.rack, option):
-            stuck[number] = option
-        for job in unpaid if board.chosen.get(option.rack) is option else ():  # its other racks are cheaper now
-            for other in with_gang[job]:
-                heapq.heappush(heap, entry(other))
-    return list(stuck.values())
-
-
-def _spend_free_slots(board: Board, options: Options, stuck: list[Option]) -> None:
-    """One free slot, given up, may hold the pieces of several racks. Whatever does not pay is undone."""
-    free = [rack for rack, option in board.chosen.items() if not option.pieces]
-    history: list[tuple[int, Option | None]] = []
-    best, kept, size = board.progress, 0, board.goal.size
-
-    def switch(rack: int, option: Option | None) -> bool:
-        old = board.chosen.get(rack)
-        if done := board.switch(rack, option):
-            history.append((rack, old))
-        return done
-
-    for option in stuck:
-        if board.progress >= board.goal.full:
-            break
-        if board.gain(option) <= 0 or not _affordable(board, option):
-            continue
-        if (
-            not (history and switch(option.rack, option))
-            and free
-            and _nodes_needed(board, option) < option.slots * size
-        ):
-            switch(free[-1], None)
-            if switch(option.rack, option):
-                free.pop()
-            else:
-                board.switch(*history.pop())
-        if board.progress > best:
-            best, kept = board.progress, len(history)
-    for rack, old in reversed(history[kept:]):
-        board.switch(rack, old)
-
-
-def _nodes_needed(board: Board, option: Option) -> float:
-    return sum([piece.share / board.scene.topology.most_gpus or piece.nodes for piece in option.pieces])
-
-
-def trim(board: Board) -> None:
-    """Drop the dearest options that the goal does not need, or the budget does not cover."""
-    if board.slots <= board.goal.slots and board.odd <= 1 and within_budget(board):
-        return
-    cost = board.scene.cost
-    for option in sorted(board.chosen.values(), key=lambda o: -o.cost - sum(cost[j] / board.paid[j] for j in o.gangs)):
-        needless = board.goal.progress(board.slots - option.slots, board.odd - option.odd) == board.progress
-        if needless or not within_budget(board):
-            board.switch(option.rack, None)
+def _largest_first(piece: Piece) -> tuple[bool, int]:
+    return piece.shares, -piece.size

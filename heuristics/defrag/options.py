@@ -1,221 +1,182 @@
-"""Each rack's few ways to give slots: which pieces leave, and how much room is then left for others to arrive."""
+"""Each rack's options: which of its bundles leave, which of its bins is used, and how much room that bin then has.
 
-import math
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+Any set of bundles may leave. Of bundles that are alike but for their cost, the cheapest leave first. To take no
+option is to use the rack's first bin as it is. There are about 200,000 options for a million GPUs, so they are arrays.
+"""
+
+from collections import Counter, defaultdict
+from functools import lru_cache
+from itertools import product
+from math import prod
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from rackfit.cluster.arrays import Bools, Ints
-from rackfit.cluster.capacity import of_type, requests_for, suited
-from rackfit.cluster.holds import FOR_STANDBY
-from rackfit.cluster.job import Spec
-from rackfit.cluster.kernel.tables import IDLE
-from rackfit.heuristics.defrag.scene import Piece, Scene
+from rackfit.cluster.arrays import Bools, Floats, Int64s, ranges
+from rackfit.heuristics.defrag.bins import Bins
+from rackfit.heuristics.defrag.bundles import Bundles
+from rackfit.heuristics.defrag.pieces import Piece, Pieces
 
-_MAX_TRIES = 256  # sets of pieces looked at for one rack and amount of room
-
-
-class Goal(NamedTuple):
-    size: int
-    slots: int
-    rest: int = 0  # a smaller slot that is wanted as well
-    budget: float = math.inf
-    spec: Spec | None = None  # of the job that the slots are for
-    gpu_type: str = ""  # with `spec`
-    racks: range | None = None
-
-    @property
-    def full(self) -> int:
-        return self.slots + (self.rest > 0)
-
-    def progress(self, slots: int, odd: int) -> int:
-        return min(slots, self.slots) + min(odd, 1)
-
-
-class Option(NamedTuple):
-    rack: int
-    slots: int
-    odd: int  # 1 if it gives the smaller slot too
-    bin: int  # nodes that may arrive
-    pieces: tuple[Piece, ...]
-    cost: float  # of the jobs that are one piece
-    gangs: tuple[int, ...]  # the other jobs
-    closes: tuple[int, ...]  # the bins of the shared nodes that it empties
-
-
-class _Bundle(NamedTuple):
-    """Pieces that must all leave for their nodes to be free."""
-
-    cost: float
-    opens: int  # nodes that it frees for the goal
-    firm: int  # nodes that then stop counting against the spares
-    pieces: tuple[Piece, ...]
-    gangs: tuple[int, ...]
-    closes: tuple[int, ...]
+_MOST_OPTIONS = 4_000_000  # if every rack had as many as it may
+_MOST_FOR_A_BIN = 4096
 
 
 class Options:
-    def __init__(self, scene: Scene, goal: Goal) -> None:
-        self.scene, self.goal = scene, goal
-        self.complete = True  # false if some rack had too many ways to list
-        key = (goal.spec, goal.gpu_type)
-        if key not in scene.cache:
-            scene.cache[key] = _counts(scene, goal)
-        self.good, usable, self.all_good, self.open, self.allowed, self.alone = cast(_Counts, scene.cache[key])
-        home = range(scene.racks) if goal.racks is None else goal.racks
-        racks = (usable[home.start : home.stop] >= (goal.rest or goal.size)).nonzero()[0] + home.start
-        self._levels: dict[int, list[tuple[int, int, int]]] = {}
-        self.all = [option for rack in racks.tolist() for option in self._of(rack)]
+    """By option, rack after rack: `bin`, `rack`, `room`, and `leaves`, a matrix with a 1 for each bundle that does."""
 
-    def _levels_up_to(self, room: int) -> list[tuple[int, int, int]]:
-        """The amounts of room worth having: slots, the odd one, and their nodes."""
-        if room not in self._levels:
-            goal = self.goal
-            limit = (goal.spec and goal.spec.max_slices_per_rack) or goal.full
-            self._levels[room] = [
-                (slots, odd, nodes)
-                for slots in range(min(room // goal.size, goal.slots) + 1)
-                for odd in range(1 + (goal.rest > 0))
-                if 0 < (nodes := slots * goal.size + odd * goal.rest) <= room and slots + odd <= limit
-            ]
-        return self._levels[room]
+    def __init__(self, pieces: Pieces, bundles: Bundles, bins: Bins, least_room: int, exchanges: bool) -> None:
+        """Less than `least_room` is of no use to anybody."""
+        self._pieces, self._bundles = pieces, bundles
+        self.are_all = True  # false if some rack had too many to list
+        self._racks = np.array([one.rack for one in bins.all], np.int64)
+        self._first_room = np.array([one.room for one in bins.all[: len(pieces.everywhere)]], np.int64)
+        forced = {piece.number for leavers in pieces.must_leave.values() for piece in leavers}
+        # Such a bundle may have to leave though its room is of no use.
+        has_cause = np.zeros(len(bundles.pieces), np.bool_)
+        has_cause[[bundles.of_piece[n] for n in (*forced, *(p.number for g in pieces.groups for p in g.pieces))]] = True
+        self.bin, self.room, self.leaves = self._all(bins, self._kinds(forced))
+        self.rack: Int64s = self._racks[self.bin]
+        gains = (self.room >= least_room) & ((self.room > self._first_room[self.rack]) | (self.bin != self.rack))
+        serves = np.array([bool(one.serves) for one in bins.all], np.bool_)
+        useful = ((gains & serves[self.bin]) | (self.leaves @ has_cause.astype(np.int64) > 0)).nonzero()[0]
+        self._keep(useful[self.rack[useful].argsort(kind="stable")])
+        if not exchanges:
+            self._keep(self._within_reach_of_chains(forced).nonzero()[0])
 
-    def _of(self, rack: int) -> Iterator[Option]:
-        scene = self.scene
-        bundles = self._bundles(rack)
-        opens, firm, free = self.open[rack], self.allowed[rack], scene.capacity[rack]
-        for bundle in bundles:
-            opens, firm = opens + bundle.opens, firm + bundle.firm
-        if self.alone[rack]:
-            if sum(piece.nodes for piece in scene.pieces_in[rack]) != scene.claims[rack]:
-                return
-            for slots, odd, _ in self._levels_up_to(min(opens, firm)):
-                yield _option(rack, slots, odd, 0, bundles)
-            return
-        for slots, odd, nodes in self._levels_up_to(min(opens, firm)):
-            spare_opens, spare_firm = opens - nodes, firm - nodes
-            must = [b for b in bundles if b.opens > spare_opens or b.firm > spare_firm]
-            if len(must) == len(bundles):
-                yield _option(rack, slots, odd, min(spare_opens, spare_firm, free), must)
-                continue
-            may = [b for b in bundles if b.opens <= spare_opens and b.firm <= spare_firm]
-            for leaving, room in self._choices(may, spare_opens, spare_firm, free):
-                yield _option(rack, slots, odd, room, must + leaving)
+    def __len__(self) -> int:
+        return len(self.bin)
 
-    def _choices(self, bundles: list[_Bundle], opens: int, firm: int, free: int) -> list[tuple[list[_Bundle], int]]:
-        """Sets of leavers in which each has a use, with the room for arrivals. Of like bundles, the cheapest leave."""
-        if len(bundles) == 1:
-            room, kept = min(opens, firm, free), min(opens - bundles[0].opens, firm - bundles[0].firm, free)
-            return [([], kept), (bundles, room)] if kept < room else [([], kept)]
-        alike: dict[object, list[_Bundle]] = {}
-        for bundle in sorted(bundles, key=lambda bundle: -bundle.cost / (bundle.opens or 1)):
-            shape = tuple((piece.reach, piece.size, piece.share) for piece in bundle.pieces)
-            picky = any(piece.job in self.scene.shut for piece in bundle.pieces) and bundle.pieces[0].number + 1
-            alike.setdefault((bundle.opens, bundle.firm, shape, bundle.gangs, picky), []).append(bundle)
-        groups = list(alike.values())
-        found: list[tuple[list[_Bundle], int]] = []
-        stack: list[tuple[int, int, int, list[_Bundle]]] = [(0, opens, firm, [])]
-        tries = 0
-        while stack and tries < _MAX_TRIES:
-            index, opens, firm, leaving = stack.pop()
-            if index < len(groups):
-                group = groups[index]
-                for staying in range(len(group) + 1):
-                    left = (opens - staying * group[0].opens, firm - staying * group[0].firm)
-                    if min(left) >= 0:
-                        stack.append((index + 1, *left, leaving + group[staying:]))
-                continue
-            tries, room = tries + 1, min(opens, firm, free)
-            if all(min(opens - bundle.opens, firm - bundle.firm) < room for bundle in leaving):
-                found.append((leaving, room))
-        self.complete &= not stack
+    def _keep(self, numbers: Int64s) -> None:
+        self.bin, self.rack, self.room, self.leaves = (
+            self.bin[numbers],
+            self.rack[numbers],
+            self.room[numbers],
+            self.leaves[numbers],
+        )
+
+    def bundles_of(self, option: int) -> list[int]:
+        leaves = self.leaves
+        found: list[int] = leaves.indices[leaves.indptr.item(option) : leaves.indptr.item(option + 1)].tolist()
         return found
 
-    def _bundles(self, rack: int) -> list[_Bundle]:
-        scene, bundles, sharing = self.scene, [], []
-        for piece in scene.pieces_in[rack]:
-            job = piece.job
-            spec = scene.records[job].spec
-            if spec.gpus_per_node:
-                sharing.append(piece)
-                continue
-            opens = firm = piece.nodes
-            if not self.all_good[rack]:
-                nodes = scene.nodes_of(piece)
-                opens, firm = int(self.good[nodes].sum()), int(scene.whole[nodes].sum())
-            cost, gangs = (0.0, (job,)) if scene.gang[job] else (scene.cost[job], ())
-            bundles.append(_Bundle(cost, opens, 0 if spec.borrow else firm, (piece,), gangs, ()))
-        return bundles + list(self._shared_bundles(sharing)) if sharing else bundles
+    def pieces_of(self, option: int) -> list[Piece]:
+        return [piece for bundle in self.bundles_of(option) for piece in self._bundles.pieces[bundle]]
 
-    def _shared_bundles(self, pieces: list[Piece]) -> Iterator[_Bundle]:
-        scene = self.scene
-        claims, guaranteed = scene.claims_with_gpus, scene.state.column("guaranteed_claims")
-        on: dict[int, list[Piece]] = {}
-        for piece in pieces:
-            for node in scene.nodes_of(piece).tolist():
-                on.setdefault(node, []).append(piece)
-        seen: set[int] = set()
-        for start in on:
-            if start in seen:
-                continue
-            nodes, members = [start], dict[int, Piece]()
-            seen.add(start)
-            for node in nodes:  # it grows, to all the nodes that these pieces tie together
-                for piece in on[node]:
-                    members[piece.number] = piece
-                    nodes += (more := [other for other in scene.nodes_of(piece).tolist() if other not in seen])
-                    seen.update(more)
-            emptied = [node for node in nodes if claims[node] == len(on[node]) and scene.whole[node]]
-            jobs = dict.fromkeys(piece.job for piece in members.values())
-            yield _Bundle(
-                sum(scene.cost[job] for job in jobs if not scene.gang[job]),
-                int(self.good[emptied].sum()),
-                int(np.count_nonzero(guaranteed[emptied])),
-                tuple(members.values()),
-                tuple(job for job in jobs if scene.gang[job]),
-                tuple(scene.bin_of_node[node] for node in emptied if node in scene.bin_of_node),
+    def in_racks(self, racks: range) -> slice:
+        return slice(*self.rack.searchsorted((racks.start, racks.stop)).tolist())
+
+    def most_of(self, by_bundle: Int64s) -> Int64s:
+        """By option: the greatest value among its bundles, or 0."""
+        most, starts = np.zeros(len(self), np.int64), self.leaves.indptr[:-1]
+        has_any = starts < self.leaves.indptr[1:]
+        if has_any.any():
+            most[has_any] = np.maximum.reduceat(by_bundle[self.leaves.indices], starts[has_any])
+        return most
+
+    def _kinds(self, forced: set[int]) -> Int64s:
+        """By bundle: a number that is the same for those which are alike but for their cost."""
+        pieces, numbers = self._pieces, dict[object, int]()
+
+        def kind_of(piece: Piece) -> object:
+            job = piece.job
+            if len(pieces.of_job[job]) == 1 and not pieces.is_picky(job):
+                return piece.reach, piece.size, piece.shares, piece.number in forced
+            return (
+                piece.reach,
+                piece.size,
+                piece.number in forced,
+                job,
+                piece.group,
+                piece.slices,
+                pieces.drops.get(piece.number),
             )
 
+        keys = (
+            kind_of(one[0]) if len(one) == 1 else frozenset(Counter(map(kind_of, one)).items())
+            for one in self._bundles.pieces
+        )
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
 
-def _option(rack: int, slots: int, odd: int, room: int, bundles: list[_Bundle]) -> Option:
-    cost = 0.0
-    pieces: tuple[Piece, ...] = ()
-    gangs: tuple[int, ...] = ()
-    closes: tuple[int, ...] = ()
-    for bundle in bundles:
-        cost, pieces, gangs, closes = cost + bundle[0], pieces + bundle[3], gangs + bundle[4], closes + bundle[5]
-    return Option(rack, slots, odd, room, pieces, cost, tuple(dict.fromkeys(gangs)) if gangs else (), closes)
+    def _all(self, bins: Bins, kinds: Int64s) -> tuple[Int64s, Int64s, csr_array]:
+        """The bin, the room and the leavers of every option. Bins with like runs of like bundles are done at once."""
+        first = np.array(self._bundles.first, np.int64)
+        counts = np.diff(first)[self._racks]
+        # An entry for each bundle of each bin's rack, sorted so that like bundles are a run, the cheapest first.
+        of_bin, bundle = np.arange(len(counts)).repeat(counts), ranges(first[self._racks], counts)
+        frees = np.array([nodes for one in bins.all for nodes in one.frees], np.int64)
+        allows = np.array([nodes for one in bins.all for nodes in one.allows], np.int64)
+        keys = np.stack((of_bin, kinds[bundle], frees, allows))
+        order = np.lexsort((costs_of(self._pieces, self._bundles)[bundle], *keys[::-1]))
+        bundle, frees, allows = bundle[order], frees[order], allows[order]
+        starts = np.flatnonzero(np.diff(keys[:, order], prepend=-1).any(axis=0))
+        runs_of: list[list[int]] = [[] for _ in counts]
+        for one, length in zip(of_bin[starts].tolist(), np.diff(starts, append=len(bundle)).tolist(), strict=True):
+            runs_of[one].append(length)
+        alike = defaultdict(list)
+        for one, runs in enumerate(runs_of):
+            alike[tuple(runs)].append(one)
+
+        most = min(max(_MOST_OPTIONS // max(len(counts), 1), 64), _MOST_FOR_A_BIN)
+        free, allowed, cap = (
+            np.array([(one.free, one.allowed, one.most) for one in bins.all], np.int64).reshape(-1, 3).T
+        )
+        entry = counts.cumsum() - counts
+        parts: list[list[Int64s]] = [[np.empty(0, np.int64)] for _ in range(4)]
+        for pattern, numbers in alike.items():
+            sets, these = _sets_of(pattern, most), np.array(numbers)
+            self.are_all &= prod(length + 1 for length in pattern) <= most
+            entries = entry[these, None] + np.arange(sets.shape[1])
+            room = np.minimum(
+                free[these, None] + frees[entries] @ sets.T, allowed[these, None] + allows[entries] @ sets.T
+            )
+            found = (
+                these.repeat(len(sets)),
+                room.clip(0, cap[these, None]).ravel(),
+                np.tile(sets.sum(axis=1), len(these)),
+                bundle[entries][:, sets.nonzero()[1]].ravel(),
+            )
+            for part, values in zip(parts, found, strict=True):
+                part.append(values)
+        of_option, room, sizes, leavers = map(np.concatenate, parts)
+        matrix = np.ones(len(leavers)), leavers, np.concatenate(([0], sizes.cumsum()))
+        return of_option, room, csr_array(matrix, shape=(len(room), len(self._bundles.pieces)))
+
+    def _within_reach_of_chains(self, forced: set[int]) -> Bools:
+        """Without exchanges, a job moves only once smaller ones have made a hole for it. Which options could happen?
+
+        A job that can use its own nodes again is not held to this.
+        """
+        of_job = self._pieces.of_job
+        sizes = [
+            max(p.size if len(of_job[p.job]) == 1 and not p.shares and p.number not in forced else 0 for p in together)
+            for together in self._bundles.pieces
+        ]
+        largest, hole = self.most_of(np.array(sizes, np.int64)), int(self._first_room.max(initial=0))
+        while (wider := int(self.room[largest <= hole].max(initial=0))) > hole:
+            hole = wider
+        return largest <= hole
 
 
-_Counts = tuple[Bools, Ints, list[bool], list[int], list[int], list[bool]]
+def costs_of(pieces: Pieces, bundles: Bundles) -> Floats:
+    """By bundle: the cost of its jobs that are one piece. A gang's restart is shared with other bundles."""
+    costs = np.array([cost if len(own) == 1 else 0 for cost, own in zip(pieces.costs, pieces.of_job, strict=True)])
+    jobs = np.array([piece.job for piece in pieces.all], np.int64)
+    return np.bincount(np.array(bundles.of_piece, np.int64), costs[jobs], len(bundles.pieces)).astype(np.float64)
 
 
-def _counts(scene: Scene, goal: Goal) -> _Counts:
-    """The good nodes; and by rack, how many, whether all, how many are free, the policy's allowance, and whether
-    it must be emptied to be of use."""
-    good, width, spec = _good_nodes(scene, goal), scene.topology.width, goal.spec
-    usable, is_open = scene.by_rack(good), scene.by_rack(good & scene.free)
-    allowed, alone = (
-        width if spec and spec.borrow else scene.allowed,
-        scene.has_exclusive | bool(spec and spec.exclusive),
-    )
-    return good, usable, (usable == width).tolist(), is_open.tolist(), allowed.tolist(), alone.tolist()
+@lru_cache(1024)
+def _sets_of(runs: tuple[int, ...], most: int) -> Int64s:
+    """A row of 0s and 1s for each way to take the first few of each run.
 
-
-def _good_nodes(scene: Scene, goal: Goal) -> Bools:
-    """The nodes that a slot can be made of. Without a job to go by: those of each rack's commonest GPU type."""
-    state, topology = scene.state, scene.topology
-    good: Bools = scene.whole & (state.health == 0) & (state.column("holds") & FOR_STANDBY == 0)
-    if goal.spec:
-        nodes, good = good.nonzero()[0], np.zeros_like(good)
-        for request in requests_for(state, goal.spec, types=[topology.type_codes[goal.gpu_type]]):
-            fits = suited(state, request, nodes)
-            for resource in request.amounts.nonzero()[0].tolist():  # no job that moves gives any back
-                fits &= state.fleet.amounts[IDLE, resource, nodes] >= request.amounts[resource]
-            good[nodes] = fits
-    elif len(topology.gpu_types) > 1:
-        counts = [scene.by_rack(good & of_type(state, gpu_type)) for gpu_type in topology.gpu_types]
-        codes = np.array([topology.type_codes[gpu_type] for gpu_type in topology.gpu_types])
-        good &= topology.type_of == codes[np.argmax(counts, axis=0)][topology.rack_of]
-    return good
+    If those are over `most`: the ways that take least, those that take most, and a sample of the rest.
+    """
+    lengths = np.array(runs, np.int64)
+    if prod(length + 1 for length in runs) <= most:
+        taken = np.array(list(product(*(range(length + 1) for length in runs))), np.int64)
+    else:
+        few = np.concatenate((np.zeros((1, len(runs)), np.int64), np.eye(len(runs), dtype=np.int64), np.diag(lengths)))
+        random = np.random.default_rng(0)
+        sample = random.binomial(lengths, random.random((most, 1)))
+        taken = np.unique(np.concatenate((few, lengths - few, sample)), axis=0)
+    place_in_run = ranges(np.zeros_like(lengths), lengths)
+    return (place_in_run < taken.repeat(lengths, axis=1)).astype(np.int64)

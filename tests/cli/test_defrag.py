@@ -36,6 +36,18 @@ def test_a_wish_out_of_reach_exits_with_1_and_the_best_there_is(rackfit, write):
     assert "out of reach" in result.stderr
 
 
+def test_wishes_combine_and_the_plan_is_written_as_a_page(rackfit, write, tmp_path):
+    jobs = {"a": {"movable": True}, "b": {"borrow": True}, "c": {"movable": True}, "e": {"duration_s": 3000}}
+    cluster, page = write(snapshot("ab..", "c...", "xx..", "e...", jobs=jobs)), tmp_path / "page.html"
+    flags = "--slots", 1, "--drain-racks", 1, "--keep", "c,x", "--by", 3000, "--exchanges", "--report", page
+    shown = rackfit("defrag", cluster, *flags).stdout
+    assert all(part in shown for part in ("evicted from r0n1", "empties", "wait for  e", "the least possible"))
+    assert "Moves by tenant" in page.read_text()
+    missed = rackfit("defrag", cluster, "--slots", 3, exits=1).stdout
+    assert "the wish is not met" in missed and "least possible" not in missed
+    assert "name the same file" in rackfit("defrag", cluster, "--plan", page, "--report", page, exits=2).stderr
+
+
 def test_the_json_of_a_plan_for_jobs_starts_on_a_server(rackfit, write, serve):
     client = serve(FRAGMENTED)
     server = f"grpc://{client.address}"
@@ -79,7 +91,7 @@ def test_a_plan_cut_off_anywhere_or_edited_is_refused(tmp_path, name):
             f'"slices": ["{plan.steps[1].slices[0]}"]', '"slices": ["r0n00"]'
         ): r"line \d+: step 1 .* was edited",
         text[: text.index(f'"job": "{plan.steps[1].job}"')]: "cut off.* step 1",
-        text.replace(": 1", ": 2", 1): "Use a newer rackfit",
+        text.replace(": 1", ": 99", 1): "Use a newer rackfit",
     }
     for edited, message in edits.items():
         path.write_text(edited)

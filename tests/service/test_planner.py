@@ -32,8 +32,8 @@ def test_a_client_plans_applies_declines_and_cancels(serve):
     client.place(Job(id="y", nodes=2))
     with pytest.raises(InputError, match='step 0 .*"r1n2" is not free'):
         client.apply_plan(plan)
-    with pytest.raises(InputError, match="one wish"):
-        client.plan(slots=1, empty_drained=True)
+    with pytest.raises(InputError, match='keep: there is no job "nobody"'):
+        client.plan(slots=1, drain_racks=1, exchanges=True, keep=["nobody"])
 
 
 def test_by_default_a_blocked_job_brings_advice_and_nothing_moves(serve):

@@ -7,6 +7,7 @@ from support.pictures import snapshot
 
 from rackfit.cluster import Job
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.hostlist import expand
 from rackfit.cluster.invariants import check
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
@@ -60,20 +61,24 @@ def test_a_shared_node_is_emptied_though_a_pod_with_no_gpu_stays():
 
 
 @pytest.mark.parametrize(
-    "fixed",
+    "job",
     [
-        [pods("x", ["r0n0"], gpus=1, per_node=3)],
-        [{"id": "x", "slices": ["r0n0"], "resources": {"cpu": 1}}],
-        [{"id": "x", "slices": ["r0n0"], "beside": {"job": "b", "level": "block"}}],
-        [{"id": "x", "slices": ["r0n0"]}, pods("y", ["r0n0"], beside={"job": "x", "level": "rack"})],
+        pods("x", ["r0n0"], gpus=1, per_node=3),
+        {"id": "x", "slices": ["r0n0"], "resources": {"cpu": 8}},
+        {"id": "x", "slices": ["r0n0"], "beside": {"job": "b", "level": "block"}},
     ],
 )
-def test_some_jobs_never_move(fixed):
-    steps, plan = moves(cluster("....", "bb..", jobs={"b": {"restart_s": 900}}, more=fixed), slots=1)
-    assert list(steps) == ([] if "beside" in fixed[0] else ["b"])
-    assert plan.reached or "No plan moves a job with roles, resources or beside" in plan.reason
-    steps, plan = moves(cluster("-...", "bb..", more=fixed), empty_drained=True)
-    assert not steps and 'stay on drained nodes: "x"' in plan.reason
+def test_jobs_with_roles_resources_or_a_companion_move_too(job):
+    steps, _ = moves(cluster("....", "bb2.", jobs={"b": {"restart_s": 900}}, more=[job]), slots=1)
+    assert list(steps) == ["x"] and set(expand(steps["x"])) == {"r1n3" if "resources" in job else "r1n2"}
+    steps, plan = moves(cluster("-...", "bb..", more=[job]), empty_drained=True)
+    assert (list(steps), plan.reached) == (["x"], True)
+
+
+def test_a_job_that_another_is_beside_stays():
+    pair = [{"id": "x", "slices": ["r0n0"]}, pods("y", ["r0n1"], beside={"job": "x", "level": "rack"})]
+    steps, plan = moves(cluster("-...", "bb..", more=pair), empty_drained=True)
+    assert (steps, plan.reason) == ({}, 'These jobs stay on drained nodes: "x" (job "y" must be beside it).')
 
 
 def test_room_is_made_where_a_job_has_its_resources_and_its_companion():
@@ -114,8 +119,7 @@ def test_every_plan_can_be_carried_out_and_wins_what_it_set_out_to(seed):
         assert plan.reached or not plan.steps
 
 
-def test_a_job_with_roles_must_fit_as_it_is():
-    jobs = [Job(id=f"x{pods}", roles=[{"name": "p", "pods": pods, "gpus": 4, "within": "rack"}]) for pods in (4, 3)]
-    steps, plan = moves(cluster("a...", "bb.."), jobs=jobs)
-    assert (steps, plan.for_jobs) == ({}, ["x3"])
-    assert plan.reason == 'Plans make no room for a job with roles, and job "x4" does not fit now.'
+def test_room_is_made_for_a_job_with_roles():
+    roles = [{"name": "lead", "pods": 1, "gpus": 0}, {"name": "p", "pods": 8, "gpus": 2, "within": "rack"}]
+    steps, plan = moves(cluster("a...", "bb.."), jobs=[Job(id="x", roles=roles)])
+    assert (steps, plan.for_jobs, plan.reached) == ({"a": ["r1n2"]}, ["x"], True)

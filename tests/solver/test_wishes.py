@@ -83,7 +83,7 @@ def test_unmovable_jobs_are_named_when_they_are_the_obstacle():
         ({"slots": 1, "budget_gpu_s": 1199}, "The budget is the obstacle"),
         ({"slots": 2}, "the best found is 1. The free nodes are too few"),
         ({"jobs": [Job(id="x", nodes=12)]}, 'job "x" never fits this cluster'),
-        ({"jobs": [Job(id="x", nodes=8)]}, "at best 1 of its 2 slices"),
+        ({"jobs": [Job(id="x", nodes=8)]}, "it takes 32 GPUs, and at most 20 can be freed"),
     ],
 )
 def test_a_wish_out_of_reach_has_its_cause(wish, cause):
@@ -92,9 +92,96 @@ def test_a_wish_out_of_reach_has_its_cause(wish, cause):
     assert cause in plan.reason
 
 
-def test_two_wishes_are_bad_input():
-    with pytest.raises(InputError, match="one wish"):
-        defrag(generate(2), slots=1, empty_drained=True)
+def test_jobs_swap_places_only_with_exchanges():
+    engine = racks("aaa.", "xbb.", defaults=MOVABLE, jobs={"x": {"movable": False}})
+    plan = defrag(engine.snapshot(), slice=2, slots=1)
+    assert (plan.reached, plan.steps) == (False, [])
+    assert "1 slot of 2 is out of reach" in plan.reason and "The ban on exchanges is the obstacle" in plan.reason
+    plan = carried_out(engine, slice=2, slots=1, exchanges=True)
+    assert ([step.exchange for step in plan.steps], picture(engine)[1]) == ([1, 1], "xaaa")
+
+
+def test_a_borrower_is_evicted_though_it_is_not_movable():
+    engine = racks("ab..", "xxx.", jobs={"a": MOVABLE, "b": {"borrow": True}})
+    plan = carried_out(engine, jobs=[Job(id="new", nodes=4)])
+    assert {step.job: list(step.slices) for step in plan.steps} == {"a": ["r1n3"], "b": []}
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings", "shrinks"),
+    [({}, {}, True), ({"priority": 5}, {}, False), ({"tenant": "t"}, {"tenants": {"t": {"quota_gpus": 16}}}, False)],
+)
+def test_an_elastic_job_shrinks_unless_it_outranks_the_newcomer_or_is_within_quota(fields, settings, shrinks):
+    elastic = MOVABLE | {"slice": 2, "min_nodes": 2} | fields
+    engine = racks("ee..", "eexx", jobs={"e": elastic}, **settings)
+    engine.place(Job(id="n", nodes=4, slice=4), queue=True)
+    plan = carried_out(engine, jobs=[Job(id="n")])
+    assert (plan.reached, picture(engine)[0]) == (shrinks, "nnnn" if shrinks else "ee..")
+
+
+def test_a_gang_goes_whole_to_another_block():
+    gang = MOVABLE | {"within": "block"}
+    engine = racks("gggg", "gggg", "|", "....", "b...", "c...", defaults=MOVABLE, jobs={"g": gang}, drained="r0n[0-3]")
+    plan = carried_out(engine, empty_drained=True)
+    assert (plan.reached, picture(engine).count("gggg"), picture(engine)[:2]) == (True, 2, ["----", "...."])
+    assert plan.bound == plan.cost
+
+
+def test_no_room_is_made_for_a_job_that_its_tenants_limit_keeps_out():
+    cluster = racks("a...", "bb..", defaults=MOVABLE, tenants={"t": {"limit_gpus": 8}}).snapshot()
+    plan = defrag(cluster, jobs=[Job(id="x", nodes=4, tenant="t")])
+    assert (plan.steps, plan.reason) == ([], 'job "x" would take tenant "t" past its limit of 8 GPUs.')
+
+
+def test_a_job_that_ends_by_the_given_time_is_waited_for():
+    cluster = racks("a...", "bb..", defaults=MOVABLE, jobs={"a": {"duration_s": 3000}}).snapshot()
+    assert len(defrag(cluster, slots=1, by=cluster.now + 2999).steps) == 1
+    plan = defrag(cluster, slots=1, by=cluster.now + 3000)
+    assert (plan.reached, plan.steps, plan.waits_for) == (True, [], ["a"])
+
+
+def test_kept_jobs_are_left_alone_and_named_if_they_are_the_obstacle():
+    cluster = racks("a...", "bb..", defaults=MOVABLE).snapshot()
+    assert [step.job for step in defrag(cluster, slots=1, keep=["a"]).steps] == ["b"]
+    assert defrag(cluster, slots=1, keep=["a", "b"]).reason.endswith("Kept jobs are the obstacle: a.")
+
+
+def test_the_cheapest_racks_are_emptied():
+    cluster = racks("aaa.", "b...", "cc..", "d...", defaults=MOVABLE, jobs={"d": {"restart_s": 9000}}).snapshot()
+    plan = defrag(cluster, drain_racks=2)
+    assert ([path[-1] for path in plan.empties], plan.cost, plan.bound) == (["r1", "r2"], 3600, 3600)
+    assert set(plan.empties) <= set(plan.keeps)
+
+
+def test_wishes_combine_and_none_uses_the_room_of_another():
+    rows = ("a...", "b...", "c...", "d...", "ee..", "f...")
+    cluster = racks(*rows, defaults=MOVABLE, drained="r4n[0-3]").snapshot()
+    wishes = {"empty_drained": True, "drain_racks": 1, "jobs": [Job(id="x", nodes=4)]}
+    plan = defrag(cluster, **wishes, slots=1)
+    assert (plan.reached, plan.slots_after, len(plan.steps), plan.bound) == (True, 3, 4, plan.cost)
+    plan = defrag(cluster, **wishes, slots=2)
+    assert (plan.for_jobs, len(plan.empties)) == (["x"], 1)
+    assert plan.reason.startswith("The wishes together are out of reach. No plan was found for 2 slots of 4")
+
+
+def test_out_of_reach_is_not_said_without_a_proof():
+    cluster = racks("aaa.", "xbb.", jobs={"a": MOVABLE, "b": MOVABLE}).snapshot()
+    reason = defrag(cluster, slice=2, slots=1, time_limit_s=0).reason
+    assert reason.startswith("No plan was found for 1 slot of 2") and "out of reach" not in reason
+
+
+@pytest.mark.parametrize(
+    ("wish", "cause"),
+    [
+        ({"keep": ["bb"]}, 'keep: there is no job "bb"'),
+        ({"keep": "b"}, "keep must be a list"),
+        ({"by": float("nan")}, "by must be a time"),
+        ({"drain_racks": 3}, "drain_racks must be"),
+    ],
+)
+def test_a_bad_wish_is_refused(wish, cause):
+    with pytest.raises(InputError, match=cause):
+        defrag(racks("a...", "bb..").snapshot(), **wish)
 
 
 def test_the_solver_beats_the_greedy_plan_and_repeats_under_a_work_limit():

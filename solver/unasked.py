@@ -1,0 +1,61 @@
+"""The plans that a server makes unasked. Nobody reads why one falls short, so no time goes on finding out."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+
+from rackfit.cluster import Cluster
+from rackfit.cluster.arrays import NO_NODES
+from rackfit.cluster.files import gc_paused
+from rackfit.cluster.plan import Plan
+from rackfit.heuristics.defrag.goal import Rules
+from rackfit.solver.draft import Draft
+from rackfit.solver.effort import Effort, effort_within
+from rackfit.solver.goals import Wishes
+from rackfit.solver.obstacles import Terms, what_is_missed
+from rackfit.solver.planning import Found, best_plan
+from rackfit.solver.tenancy import kept_whole, over_limits
+
+
+def plan_unasked(
+    cluster: Cluster,
+    *,
+    floor_slots: int = 0,
+    clear_by: float = -math.inf,
+    gains_gpu_s: Mapping[str, float] | None = None,
+    time_limit_s: float | None = None,
+    work_limit: float | None = None,
+    seed: int = 0,
+    progress: Callable[[Plan], object] | None = None,
+) -> Plan:
+    """The wishes are as in `Wish`."""
+    effort, gains = effort_within(time_limit_s, work_limit, seed), gains_gpu_s or {}
+    with gc_paused():
+        empty = Draft(cluster, cluster.settings.slice)
+        start = empty.state()
+        jobs = {job_id: record.spec for job_id in gains if (record := start.jobs.get(job_id)) and not record.held}
+        refused = over_limits(start, jobs)
+        jobs = {job_id: spec for job_id, spec in jobs.items() if job_id not in refused}
+        wishes = Wishes(size=empty.size, slots=floor_slots, jobs=jobs, gains_gpu_s=gains, clear_by=clear_by)
+        gathering = start.gathering if jobs else None
+        rules = Rules(
+            exchanges=cluster.settings.planning.exchanges,
+            evicts=not floor_slots,
+            keep={spec.beside.job for spec in jobs.values() if spec.beside},
+            closed=NO_NODES if not gathering or gathering.job in jobs else gathering.nodes,
+            keep_whole=kept_whole(start, jobs) if jobs else start.jobs.keys(),
+        )
+
+        def plan_of(found: Found) -> Plan:
+            reason = what_is_missed(start, Terms(cluster, wishes, rules), found) if any(found.missed.counts) else ""
+            return dataclasses.replace(found.plan, reached=not reason, reason=reason)
+
+        if any(gains[job_id] < math.inf for job_id in jobs):
+            # The greedy planner picks the jobs that pay. The search, which weighs no gains, only makes that cheaper.
+            paying = best_plan(empty, start, wishes, rules, Effort(0), None).plan.for_jobs
+            paying = [*paying, *(job_id for job_id in jobs if gains[job_id] == math.inf)]
+            jobs = {job_id: spec for job_id, spec in jobs.items() if job_id in paying}
+            wishes = dataclasses.replace(wishes, jobs=jobs, budget_gpu_s=sum(gains[job_id] for job_id in jobs))
+        return plan_of(
+            best_plan(empty, start, wishes, rules, effort, progress and (lambda one: progress(plan_of(one))))
+        )
