@@ -1,10 +1,7 @@
-"""`rackfit spares CLUSTER`, `simulate` and `sweep`."""
+"""`rackfit spares CLUSTER` and `simulate`."""
 
 import dataclasses
-import math
 from collections import Counter
-from collections.abc import Callable
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +9,15 @@ from rackfit.cli import plans
 from rackfit.cli.output import count, note, print_json, print_table, some
 from rackfit.cli.plan_report import gpu_hours, print_steps
 from rackfit.cli.source import Source, check_output
-from rackfit.cluster import InputError, save, save_plan
-from rackfit.cluster.errors import quote
+from rackfit.cluster import save, save_plan
 from rackfit.cluster.formats.plan_file import document_of
-from rackfit.cluster.settings import DEFAULT_DOWN_FRACTION
 from rackfit.cluster.state import State
 from rackfit.heuristics.steps import rehearse
 from rackfit.service.planner_process import PlannerProcess
-from rackfit.sim import Outcome, Scenario, simulate, sweep
-from rackfit.sim.fault_model import USUAL_REPAIR_S
+from rackfit.sim import Outcome, Scenario, simulate
 from rackfit.sim.fault_traces import DAY_S
 from rackfit.sim.outcome import figures_of
 from rackfit.sim.result_files import RUN_FILES, refuse_to_replace
-from rackfit.sim.sweeps import MAX_RUNS
 from rackfit.solver.requests import Wish
 
 _SCENARIO = {field.name for field in dataclasses.fields(Scenario)}
@@ -105,49 +98,3 @@ def _faults_text(outcome: Outcome) -> str:
     replayed = ", ".join(count(number, f"{part} fault") for part, number in outcome.faults_replayed.items() if number)
     mtbf = "" if outcome.implied_mtbf_s is None else f", and a node's MTBF {outcome.implied_mtbf_s / DAY_S:,.1f} days"
     return f"{replayed or 'none'} replayed; the rate is {outcome.faults_a_day:,.2f} a day{mtbf}"
-
-
-def _listed(flag: str, text: str, kind: Callable[[str], Any]) -> list[Any]:
-    try:
-        return [kind(part.strip()) for part in text.split(",")]
-    except ValueError:
-        raise InputError(f"--{flag} must be numbers with commas between, not {quote(text)}") from None
-
-
-def _failure_rates(flags: dict[str, Any]) -> dict[str, list[Any]]:
-    """The values of `down_fraction` and `mtbf_s` to sweep."""
-    down_fractions = _listed("down-fraction", flags["down_fraction"] or "0", float)
-    mtbfs_s = _listed("mtbf-s", flags["mtbf_s"], float) if flags["mtbf_s"] else [None]
-    if not (flags["faults"] or flags["down_fraction"] or flags["mtbf_s"]):
-        if flags["repair_s"]:  # the usual failure rate stays, so that faster repairs don't mean more faults
-            mtbfs_s = [round(USUAL_REPAIR_S * (1 - DEFAULT_DOWN_FRACTION) / DEFAULT_DOWN_FRACTION)]
-        else:
-            down_fractions = [DEFAULT_DOWN_FRACTION]
-    return {"down_fraction": down_fractions, "mtbf_s": mtbfs_s}
-
-
-def sweep_all(source: Source, flags: dict[str, Any], as_json: bool) -> None:
-    settings = {
-        "jobs": flags["jobs"] or ["mixed"],
-        **_failure_rates(flags),
-        "gang_slices": _listed("gang-slices", flags["gang_slices"], int) if flags["gang_slices"] else [None],
-        "policy": _listed("policy", flags["policy"], str),
-        "seed": list(range(1, flags["seeds"] + 1)),
-    }
-    switches = product(_listed("spares", flags["spares"], str), flags["lending"].values, flags["defrag"].values)
-    policies = [{"spares": spares, "lending": lending, "defrag": defrag} for spares, lending, defrag in switches]
-    policies += [{"spares": "per-rack:2", "lending": True, "defrag": False, "swap_only": True}] * flags["baseline"]
-    if (runs := math.prod(map(len, settings.values())) * len(policies)) > MAX_RUNS:
-        raise InputError(f"that is {runs:,} runs; the limit is {MAX_RUNS:,}")
-    fixed = {name: value for name, value in flags.items() if name in _SCENARIO}
-    cases = product(product(*settings.values()), policies)
-    scenarios = [Scenario(**fixed | dict(zip(settings, values, strict=True)) | policy) for values, policy in cases]
-    out = flags["out"]
-    rows = sweep(
-        source.read(), scenarios, out, workers=flags["workers"], dask=flags["dask"], warn=note,
-        progress=lambda done, total: note(f"{done:,} of {total:,} runs done"),
-    )  # fmt: skip
-    if as_json:
-        print_json({"runs": rows, "csv": str(out / "runs.csv"), "report": str(out / "report.html")})
-    else:
-        print(f"Wrote {out / 'runs.csv'} and {out / 'report.html'}.")

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -170,51 +170,78 @@ def simulate(
     research.simulate_one(Source(cluster, None, levels, topology), given, json)
 
 
+def _list_of(metavar: str, help: str) -> Any:
+    return Option(metavar=f"{metavar},{metavar}", help=help)
+
+
+Times = Annotated[str | None, _list_of("S", "As for simulate.")]
+Counts = Annotated[str | None, _list_of("N", "As for simulate.")]
+Names = Annotated[str | None, _list_of("NAME", "As for simulate.")]
+Traces = Annotated[list[str] | None, Option(metavar="TRACE", help="As for simulate. May be repeated.")]
+
+
 @app.command()
 def sweep(
     cluster: ClusterArg,
     out: Annotated[Path, Option(metavar="FOLDER", help="For runs.csv and report.html. Run again to resume.")],
-    spares: Annotated[str, Option(metavar="A,B", help="Policies.")] = "none,per-rack:1,per-rack:2,pooled",
-    jobs: Annotated[list[str] | None, Option(metavar="TRACE", help=f"{_JOBS} May be repeated.")] = None,
-    faults: Faults = None,
-    down_fraction: Annotated[
-        str | None, Option(metavar="P,P", help="Shares of nodes down. Default, without --faults or --mtbf-s: 0.0116.")
-    ] = None,
-    mtbf_s: Annotated[str | None, Option(metavar="S,S", help="A node's mean times from a repair to a fault.")] = None,
-    gang_slices: Annotated[str | None, Option(metavar="N,N", help="Sizes of the largest generated gang.")] = None,
-    seeds: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs of each case, with seeds from 1.")] = 3,
+    spares: Annotated[str, Option(metavar="A,B", help="Spare policies.")] = "none,per-rack:1,per-rack:2,pooled",
+    policy: Annotated[str, Option(metavar="A,B", help=f"Scheduling policies: {_POLICIES}")] = "rackfit",
     lending: Switch = Switch.both,
     defrag: Switch = Switch.on,
+    swap_only: Switch = Switch.off,
     baseline: Annotated[
-        bool, Option("--baseline", help="Add per-rack:2 with lending, --swap-only and no defrag.")
+        bool, Option("--baseline", help="Add per-rack:2 with lending, swap only and no defrag.")
     ] = False,
-    days: Days = None,
-    warmup_days: WarmupDays = 0.0,
-    load: Load = 1.2,
-    small_jobs: SmallJobs = None,
-    trace_servers: Servers = None,
+    seeds: Annotated[int, Option(metavar="N", min=1, max=10_000, help="Runs of each case, with seeds from 1.")] = 3,
+    precision: Annotated[
+        float | None, Option(metavar="POINTS", help="Add seeds until differences in value are known to ± this.")
+    ] = None,
+    max_seeds: Annotated[int, Option(metavar="N", help="The most that --precision goes to.")] = 100,
+    against: Annotated[
+        str | None, Option(metavar="POLICY", help="Compare the others with it. Default: per-rack:2, or else the best.")
+    ] = None,
+    price: Price = 11.0,
+    jobs: Annotated[list[str] | None, Option(metavar="TRACE", help=f"{_JOBS} May be repeated.")] = None,
+    days: Annotated[str | None, _list_of("DAYS", "Default: until a trace's last job ends, or 7.")] = None,
+    warmup_days: Annotated[str | None, _list_of("DAYS", "Simulated before --days, and left out.")] = None,
+    load: Annotated[str | None, _list_of("X", "Generated demand, as a multiple of the cluster.")] = None,
+    gang_slices: Counts = None,
+    small_jobs: Traces = None,
     columns: Columns = None,
-    repair_s: RepairS = None,
-    rack_mtbf_s: RackMtbfS = None,
-    rack_repair_s: RackRepairS = None,
-    switch_mtbf_s: SwitchMtbfS = None,
-    switch_repair_s: SwitchRepairS = None,
-    switch_level: SwitchLevel = None,
-    failure_distribution: Distribution = None,
-    repair_distribution: Distribution = None,
-    checkpoint_s: CheckpointS = 1800.0,
-    checkpoint_cost_s: CheckpointCostS = 0.0,
-    restart_s: RestartS = None,
-    swap_s: SwapS = None,
-    borrower_worth: BorrowerWorth = 0.5,
-    policy: Annotated[str, Option(metavar="A,B", help=f"Scheduling policies: {_POLICIES}")] = "rackfit",
+    faults: Traces = None,
+    trace_servers: Counts = None,
+    down_fraction: Annotated[
+        str | None, _list_of("P", "Shares of nodes down. Default, without --faults or --mtbf-s: 0.0116.")
+    ] = None,
+    mtbf_s: Times = None,
+    repair_s: Times = None,
+    rack_mtbf_s: Times = None,
+    rack_repair_s: Times = None,
+    switch_mtbf_s: Times = None,
+    switch_repair_s: Times = None,
+    switch_level: Names = None,
+    failure_distribution: Names = None,
+    repair_distribution: Names = None,
+    checkpoint_s: Times = None,
+    checkpoint_cost_s: Times = None,
+    restart_s: Times = None,
+    swap_s: Times = None,
+    borrower_worth: Annotated[str | None, _list_of("SHARE", "As for simulate.")] = None,
+    plan_every_s: Times = None,
+    plan_work: Annotated[str | None, _list_of("UNITS", "As for simulate.")] = None,
     workers: Annotated[int | None, Option(min=1, help="Local processes. Default: one for each core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")] = None,
+    levels: Levels = None,
+    topology: Topology = None,
     json: Json = False,
 ) -> None:
-    """Simulate every combination of policies, faults and seeds."""
-    given = dict(locals())
-    from rackfit.cli import research
-    from rackfit.cli.source import Source
+    """Compare policies by simulation, and say which is best and by how much.
 
-    research.sweep_all(Source(cluster), given, json)
+    Each setting of `rackfit simulate` takes a list here, in which `none` leaves it unset. Every combination is run
+    with the same seeds.
+    """
+    given = dict(locals())
+    from rackfit.cli.source import Source
+    from rackfit.cli.sweep import sweep_all
+
+    sweep_all(Source(cluster, None, levels, topology), given, json)

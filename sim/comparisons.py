@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from rackfit.sim.scenario import Scenario
 
 Row = Mapping[str, Any]  # a run of a sweep: its scenario's fields, and its results
 Case = tuple[tuple[str, Any], ...]  # the workload and the other settings that vary, each with its name
+Policies = dict[str, list[Row]]  # the runs of one case, by policy
 
 POLICY_FIELDS = ("spares", "swap_only", "lending", "defrag", "policy")
 CASE_FIELDS = tuple(f.name for f in dataclasses.fields(Scenario) if f.name not in (*POLICY_FIELDS, "seed"))
+_USUAL_REFERENCE = "per-rack:2"
+_LEAST_SEEDS = 5  # before an interval is believed to be narrow: fewer too often agree by chance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,9 +41,7 @@ def compare(rows: Iterable[Row], measure: str = "value", *, against: str | None 
     if rows and measure not in rows[0]:
         raise InputError(f"the runs have no measure {quote(measure)}. {suggest(measure, rows[0])}")
     for case, policies in grouped(rows).items():
-        base = against or ranked(policies, measure)[0]
-        if base not in policies:
-            raise InputError(f"no run has the policy {quote(base)}. They are {'; '.join(policies)}.")
+        base = (against and reference_of(policies, against)) or ranked(policies, measure)[0]
         for policy, runs in policies.items():
             if policy != base and (gaps := paired(runs, policies[base], measure)):
                 mean, half = interval(gaps)
@@ -56,7 +58,7 @@ def interval(values: Sequence[float]) -> tuple[float, float]:
     from scipy.special import stdtrit
 
     if len(values) < 2:
-        return values[0], math.nan
+        return values[0] if values else math.nan, math.nan
     return float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / len(values) ** 0.5)
 
 
@@ -66,9 +68,13 @@ def paired(runs: Iterable[Row], others: Iterable[Row], measure: str) -> list[flo
     return [run[measure] - by_seed[run["seed"]] for run in runs if run["seed"] in by_seed]
 
 
-def ranked(policies: Mapping[str, Sequence[Row]], measure: str) -> list[str]:
+def mean_of(runs: Iterable[Row], measure: str) -> float:
+    return float(np.mean([run[measure] for run in runs]))
+
+
+def ranked(policies: Policies, measure: str) -> list[str]:
     """The highest mean first."""
-    return sorted(policies, key=lambda policy: -float(np.mean([run[measure] for run in policies[policy]])))
+    return sorted(policies, key=lambda policy: -mean_of(policies[policy], measure))
 
 
 def policy_name(row: Row) -> str:
@@ -77,10 +83,52 @@ def policy_name(row: Row) -> str:
     return ", ".join([row["spares"], *(note for note, holds in notes.items() if holds)])
 
 
-def grouped(rows: Sequence[Row]) -> dict[Case, dict[str, list[Row]]]:
-    """The runs of all seeds, by case and then by policy."""
-    varying = [name for name in CASE_FIELDS if name == "jobs" or len({row[name] for row in rows}) > 1]
-    groups: dict[Case, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+def settings_text(settings: Iterable[tuple[str, Any]]) -> str:
+    return ", ".join(f"{name}: {setting_text(value)}" for name, value in settings)
+
+
+def setting_text(value: object) -> str:
+    return f"{value:,.10g}" if isinstance(value, float) else "none" if value is None else str(value)
+
+
+def grouped(rows: Sequence[Row]) -> dict[Case, Policies]:
+    """The runs of all seeds, by case and then by policy.
+
+    If all have one policy, it is the other settings that are being compared, and so those stand in for policies.
+    """
+    varying = [name for name in CASE_FIELDS if name != "jobs" and len({row[name] for row in rows}) > 1]
+    by_settings = bool(varying) and len(set(map(policy_name, rows))) == 1
+    groups: dict[Case, Policies] = defaultdict(dict)
     for row in rows:
-        groups[tuple((name, row[name]) for name in varying)][policy_name(row)].append(row)
+        jobs, settings = ("jobs", row["jobs"]), [(name, row[name]) for name in varying]
+        case, policy = ((jobs,), settings_text(settings)) if by_settings else ((jobs, *settings), policy_name(row))
+        groups[case].setdefault(policy, []).append(row)
     return groups
+
+
+def reference_of(policies: Policies, against: str | None) -> str | None:
+    """The policy named `against`; by default two spares a rack, if that was run. Its notes may be left out."""
+    wanted = against or _USUAL_REFERENCE
+    alike = [wanted] if wanted in policies else [policy for policy in policies if policy.startswith(f"{wanted}, ")]
+    if against and len(alike) != 1:
+        raise InputError(f"no run has the policy {quote(against)}. They are {'; '.join(policies)}.")
+    return alike[0] if alike else None
+
+
+def shared_seeds(policies: Policies) -> set[int]:
+    return set.intersection(*({run["seed"] for run in runs} for runs in policies.values()))
+
+
+def widest_interval(policies: Policies) -> float:
+    """The greatest half-width of a difference in value between two policies; or for a lone one, that of its value."""
+    if len(shared_seeds(policies)) < 2:
+        return math.inf
+    samples = [paired(runs, others, "value") for runs, others in combinations(policies.values(), 2)]
+    return max(interval(one)[1] for one in samples or [[run["value"] for run in runs] for runs in policies.values()])
+
+
+def seeds_wanted(seeds: int, half_width: float, precision: float) -> int:
+    """An interval narrows as the root of the seeds. Few seeds say little of its width, so they at most double."""
+    if seeds < _LEAST_SEEDS or half_width <= precision:
+        return max(seeds, _LEAST_SEEDS)
+    return min(math.ceil(seeds * (half_width / precision) ** 2), 2 * seeds)

@@ -18,7 +18,7 @@ from rackfit.sim.fault_model import Rates, drawn
 from rackfit.sim.fault_traces import DAY_S, FaultTrace, Outage, check_count, read_faults
 from rackfit.sim.scenario import Part, Scenario, chosen_columns, distribution, fault_rates
 
-_ENOUGH_TO_JUDGE = 30  # faults. So many vary by a fifth from seed to seed.
+ENOUGH_TO_JUDGE = 30  # faults. So many vary by a fifth from seed to seed.
 _STREAMS: dict[Part, int] = {"node": 2, "rack": 5, "switch": 6}  # of random numbers
 
 Warn = Callable[[str], object]
@@ -52,15 +52,15 @@ class Faults:
         """Faults at one instant are one piece of evidence."""
         for part, count in self.replayed(until_s).items():
             instants = len(set(self._counted(part, until_s)))
-            if instants >= _ENOUGH_TO_JUDGE:
+            if instants >= ENOUGH_TO_JUDGE:
                 continue
             together = f", at {counted(instants, 'instant')}" if instants < count else ""
             message = (
                 f"the run replayed {counted(count, f'{part} fault')}{together}. That is too few to judge a spare "
-                f"policy by, which takes {_ENOUGH_TO_JUDGE} or more"
+                f"policy by, which takes {ENOUGH_TO_JUDGE} or more"
             )
             if a_day := self.expected_a_day.get(part):
-                message += f": on average, {counted(math.ceil(_ENOUGH_TO_JUDGE / a_day), 'day')} of this cluster"
+                message += f": on average, {counted(math.ceil(ENOUGH_TO_JUDGE / a_day), 'day')} of this cluster"
             warn(message)
 
 

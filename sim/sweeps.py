@@ -1,42 +1,33 @@
-"""Many simulations, on local processes or a Dask cluster. Each result is kept as it comes, so a sweep can resume."""
+"""Many simulations, compared. Each result is kept as it comes, so a sweep can resume."""
 
 import dataclasses
 import hashlib
-import importlib
 import json
-import multiprocessing
-import operator
 import os
-import pickle
-import tempfile
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
-from functools import partial
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from rackfit.cluster import Cluster, InputError
+from rackfit.cluster import Cluster, InputError, checks
 from rackfit.cluster.errors import counted, inside
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
-from rackfit.cluster.formats.text import read_text, write_text
-from rackfit.sim.outcome import figures_of, outcome_of
+from rackfit.cluster.formats.text import read_text
+from rackfit.sim.answers import USUAL_PRICE
+from rackfit.sim.comparisons import grouped, reference_of, seeds_wanted, settings_text, shared_seeds, widest_interval
 from rackfit.sim.policies import fingerprint
-from rackfit.sim.result_files import make_folder, write_csv
+from rackfit.sim.result_files import make_folder, refuse_to_replace, write_csv
+from rackfit.sim.run_log import RunLog
 from rackfit.sim.scenario import Scenario, checked, traces_of
-from rackfit.sim.simulation import replayed
+from rackfit.sim.workers import Task, locally, on_dask
 
-VERSION = 2  # of runs.jsonl. Version 1 has no warnings, and its runs had another model of faults and notices.
 MAX_RUNS = 100_000
+_OLD_FILES = ("runs.csv", "report.html", "goodput.svg")  # those that a sweep of version 1 wrote
 
 Row = dict[str, Any]
-_Task = tuple[str, Scenario, dict[str, str]]  # its key, and the text of its traces by field
-
-
-class _Result(NamedTuple):
-    outcome: Row
-    warnings: list[str]
 
 
 def sweep(
@@ -44,6 +35,10 @@ def sweep(
     scenarios: Iterable[Scenario],
     out: str | os.PathLike[str],
     *,
+    precision: float | None = None,
+    max_seeds: int = 100,
+    against: str | None = None,
+    price: float = USUAL_PRICE,
     workers: int | None = None,
     dask: str | None = None,
     progress: Callable[[int, int], object] | None = None,
@@ -51,145 +46,142 @@ def sweep(
 ) -> list[Row]:
     """Run the scenarios that the folder `out` has no result for, and write `runs.csv` and `report.html` there.
 
+    With `precision`, in percentage points, each case gets more seeds, up to `max_seeds`, until the differences in value
+    between its policies are known that closely. The report compares them `against` one, at `price` dollars a GPU-hour.
+
     `dask` is the address of a scheduler, whose workers need rackfit but not the traces. Without it, `workers` local
     processes are spawned, so a script must call this under `if __name__ == "__main__"`. Returns the rows of the CSV.
     """
-    from rackfit.sim.report import write_report
+    from rackfit.sim.report import REPORT_FILES, write_report
 
-    tasks, folder = _tasks(cluster, list(map(checked, scenarios))), Path(out)
+    planned, folder = list(dict.fromkeys(map(checked, scenarios))), Path(out)
+    _check_size(planned, precision, max_seeds)
+    if checks.finite("price", price) < 0:
+        raise InputError(f"price must be 0 or more, not {price}")
+    inputs = _Inputs(cluster, planned)
+    for policies in grouped(list(map(inputs.settings_of, planned))).values():
+        reference_of(policies, against)  # so that a wrong name is refused before the runs
+    refuse_to_replace(inputs.names, folder, ("runs.csv", "runs.jsonl", *REPORT_FILES))
     make_folder(folder)
-    done, outdated = _earlier_runs(folder / "runs.jsonl")
-    waiting, warned = [task for task in tasks if task[0] not in done], set[str]()
-    if outdated and not done:
-        warn(
-            f"{folder / 'runs.jsonl'} has {counted(outdated, 'run')} from a rackfit that modelled faults and notices "
-            "otherwise. They stay in the file, but can't be compared with new runs, so all are run again."
-        )
+    log, warned = RunLog(folder / "runs.jsonl"), set[str]()
+    _keep_outdated(log, warn)
 
-    def warn_once(notes: list[str]) -> None:
+    def tell(notes: list[str], done: int, total: int) -> None:
         for note in sorted(set(notes) - warned):
             warn(note)
         warned.update(notes)
-
-    warn_once([note for key, _, _ in tasks if key in done for note in done[key].warnings])
-    if progress:
-        progress(len(tasks) - len(waiting), len(tasks))
-    results = (_on_dask(cluster, waiting, dask) if dask else _locally(cluster, waiting, workers)) if waiting else ()
-    for count, (key, outcome, notes) in enumerate(results, len(tasks) - len(waiting) + 1):
-        done[key] = _Result(outcome, notes)
-        with (folder / "runs.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"version": VERSION, "key": key, "outcome": outcome, "warnings": notes}) + "\n")
-        warn_once(notes)
         if progress:
-            progress(count, len(tasks))
-    rows = [_row(cluster, scenario, done[key].outcome) for key, scenario, _ in tasks]
-    write_csv(folder / "runs.csv", rows[0], rows)
-    write_report(rows, cluster.topology.total_gpus, folder)
-    return rows
+            progress(done, total)
+
+    while True:
+        in_order = list(map(inputs.task_of, planned))
+        tasks = {task.key: task for task in in_order}
+        waiting = [task for key, task in tasks.items() if key not in log.results]
+        earlier = [note for key in tasks if key in log.results for note in log.results[key].warnings]
+        tell(earlier, len(tasks) - len(waiting), len(tasks))
+        if waiting:
+            with closing(on_dask(cluster, waiting, dask) if dask else locally(cluster, waiting, workers)) as results:
+                for done, (key, result) in enumerate(results, len(tasks) - len(waiting) + 1):
+                    log.add(key, inputs.settings_of(tasks[key].scenario), result)
+                    tell(result.warnings, done, len(tasks))
+        rows = [inputs.settings_of(task.scenario) | _columns(log.results[task.key].outcome) for task in in_order]
+        more, too_wide = _more_seeds(planned, rows, precision, max_seeds) if precision else ([], [])
+        write_csv(folder / "runs.csv", rows[0], rows)
+        of_runs = Counter(note for task in in_order for note in log.results[task.key].warnings)
+        write_report(rows, of_runs, too_wide, folder, against, price)
+        if not more:
+            for note in too_wide:
+                warn(note)
+            return rows
+        planned += more
 
 
-def _tasks(cluster: Cluster, scenarios: list[Scenario]) -> list[_Task]:
-    """A key covers all that a result depends on: the release, the cluster, the settings and the traces' content."""
+def _check_size(scenarios: list[Scenario], precision: float | None, max_seeds: int) -> None:
     if not 1 <= len(scenarios) <= MAX_RUNS:
         raise InputError(f"a sweep has 1 to {MAX_RUNS:,} runs, not {len(scenarios):,}")
-    texts = {}
-    for path in {path for scenario in scenarios for path in traces_of(scenario).values()}:
-        with inside(path):
-            texts[path] = read_text(Path(path))
-    digests = {path: hashlib.sha256(text.encode()).hexdigest() for path, text in texts.items()}
-    base, tasks = hashlib.sha256(json.dumps([version("rackfit"), snapshot_of(cluster)]).encode()).hexdigest(), {}
-    policies = {one: fingerprint(one) for one in {scenario.policy for scenario in scenarios} - {Scenario.policy}}
-    for scenario in scenarios:
+    if precision is None:
+        return
+    if not 1e-6 <= checks.finite("precision", precision) <= 100:
+        raise InputError(f"precision must be from 0.000001 to 100 percentage points, not {precision}")
+    each_seed = len({dataclasses.replace(scenario, seed=0) for scenario in scenarios})
+    if each_seed * checks.whole("max_seeds", max_seeds, 2, MAX_RUNS) > MAX_RUNS:
+        raise InputError(
+            f"that could come to {each_seed:,} × {max_seeds:,} seeds = {each_seed * max_seeds:,} runs; "
+            f"the limit is {MAX_RUNS:,}. Lower max_seeds."
+        )
+
+
+class _Inputs:
+    """What the runs depend on besides their settings: the release, the cluster, the traces and the policies' code."""
+
+    def __init__(self, cluster: Cluster, scenarios: list[Scenario]) -> None:
+        self._spares, self._texts = str(cluster.settings.spares), dict[str, str]()
+        self._base = _digest(json.dumps([version("rackfit"), snapshot_of(cluster)]))
+        self._policies = {policy: fingerprint(policy) for policy in {scenario.policy for scenario in scenarios}}
+        for path in {path for scenario in scenarios for path in traces_of(scenario).values()}:
+            with inside(path):
+                self._texts[path] = read_text(Path(path))
+        self._digests = {path: _digest(text) for path, text in self._texts.items()}
+        uses = Counter(Path(path).name for path in self._texts)
+        self.names = {path: Path(path).name if uses[Path(path).name] == 1 else path for path in self._texts}
+
+    def task_of(self, scenario: Scenario) -> Task:
+        """Its key leaves out settings at their defaults, so that a new setting does not outdate the runs."""
         traces = traces_of(scenario)
         fields = {name: value for name, value in vars(scenario).items() if value != getattr(Scenario, name)}
-        fields |= {field: digests[path] for field, path in traces.items()}
-        fields |= {"policy": policies[scenario.policy]} if "policy" in fields else {}
-        key = hashlib.sha256(json.dumps([base, fields]).encode()).hexdigest()[:24]
-        tasks[key] = (key, scenario, {field: texts[path] for field, path in traces.items()})
-    return list(tasks.values())
+        fields |= {field: self._digests[path] for field, path in traces.items()}
+        if "policy" in fields:
+            fields["policy"] = self._policies[scenario.policy]
+        key = _digest(json.dumps([self._base, fields]))[:24]
+        return Task(key, scenario, {field: self._texts[path] for field, path in traces.items()})
+
+    def settings_of(self, scenario: Scenario) -> Row:
+        traces = {field: self.names[path] for field, path in traces_of(scenario).items()}
+        return vars(scenario) | traces | {"spares": scenario.spares or self._spares}
 
 
-def _earlier_runs(path: Path) -> tuple[dict[str, _Result], int]:
-    """By key, and how many more are of an earlier version. A last line that was cut off by a crash is dropped."""
-    text = path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
-    whole, done, outdated = text[: text.rfind("\n") + 1], {}, 0
-    for number, line in enumerate(whole.splitlines(), 1):
-        try:
-            entry = json.loads(line)
-            if entry["version"] > VERSION:
-                raise InputError(f"{path}: line {number} is of version {entry['version']}. Use a newer rackfit.")
-            if entry["version"] == VERSION:
-                done[entry["key"]] = _Result(entry["outcome"], entry["warnings"])
-            else:
-                outdated += 1
-        except (json.JSONDecodeError, KeyError, TypeError):
-            raise InputError(f"{path}: line {number} is damaged. Delete that line to run it again.") from None
-    if whole != text:
-        write_text(path, whole)
-    return done, outdated
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _run(cluster: Cluster, task: _Task) -> tuple[str, Row, list[str]]:
-    key, scenario, texts = task
-    notes: list[str] = []
-    with tempfile.TemporaryDirectory() as folder:
-        copies: dict[str, Any] = {field: str(Path(folder, field)) for field in texts}
-        for field, text in texts.items():
-            Path(copies[field]).write_text(text, encoding="utf-8")
-
-        def by_own_name(message: object) -> str:
-            text = str(message)
-            for field, copy in copies.items():
-                text = text.replace(copy, os.fspath(getattr(scenario, field)))
-            return text
-
-        try:
-            replay = replayed(cluster, dataclasses.replace(scenario, **copies), notes.append)
-        except InputError as error:
-            raise InputError(by_own_name(error)) from None
-    return key, figures_of(outcome_of(replay, scenario.borrower_worth)), list(map(by_own_name, notes))
+def _keep_outdated(log: RunLog, warn: Callable[[str], object]) -> None:
+    """Version 1 has the settings of its runs only in runs.csv, which is about to be written anew."""
+    if not log.outdated or log.results:
+        return
+    kept = log.path.parent / "version-1"
+    for name in _OLD_FILES:
+        if (log.path.parent / name).exists() and not (kept / name).exists():
+            make_folder(kept)
+            (log.path.parent / name).rename(kept / name)
+    warn(
+        f"{log.path} has {counted(log.outdated, 'run')} from a rackfit that modelled faults and notices otherwise. "
+        "They stay in the file, but can't be compared with new runs, so all are run again."
+        + (f" Their table and report are now in {kept}." if kept.exists() else "")
+    )
 
 
-def _locally(cluster: Cluster, tasks: list[_Task], workers: int | None) -> Iterator[tuple[str, Row, list[str]]]:
-    pool = ProcessPoolExecutor(min(workers or os.cpu_count() or 1, len(tasks)), multiprocessing.get_context("spawn"))
-    try:
-        yield from (future.result() for future in as_completed([pool.submit(_run, cluster, task) for task in tasks]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _on_dask(cluster: Cluster, tasks: list[_Task], address: str) -> Iterator[tuple[str, Row, list[str]]]:
-    try:
-        distributed: Any = importlib.import_module("distributed")
-    except ImportError:
-        raise InputError('a Dask sweep needs an extra: pip install ".[dask]" in the checkout') from None
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
-    with client:
-        futures = [_submit(client, task[0], partial(_run, cluster, task)) for task in tasks]
-        try:
-            yield from (future.result() for future in distributed.as_completed(futures, loop=client.loop))
-        except ImportError as error:
-            raise InputError(
-                f"a Dask worker can't run rackfit: {error}. Install this release of it on every worker."
-            ) from None
-        except (distributed.KilledWorker, CancelledError) as error:
-            raise InputError(f"Dask gave up a run: {error}. The same command resumes the sweep.") from None
-
-
-def _submit(client: Any, key: str, run: Callable[[], object]) -> Any:
-    """Dask's scheduler unpickles each task, so it gets the run as bytes that only a worker opens."""
-    opened = client.submit(pickle.loads, pickle.dumps(run), key=f"rackfit-open-{key}")
-    return client.submit(operator.call, opened, key=f"rackfit-{key}")
-
-
-def _row(cluster: Cluster, scenario: Scenario, outcome: Row) -> Row:
-    settings = vars(scenario) | {field: Path(path).name for field, path in traces_of(scenario).items()}
-    settings["spares"] = scenario.spares or str(cluster.settings.spares)
+def _columns(outcome: Row) -> Row:
     figures = {name: value for name, value in outcome.items() if not isinstance(value, dict)}
     figures["jobs_submitted"], figures["days_simulated"] = figures.pop("jobs"), figures.pop("days")
     groups = ("gpu_hours", "repairs", "faults_replayed")
-    nested = {f"{name}_{key}": value for name in groups for key, value in outcome[name].items()}
-    return settings | figures | nested
+    return figures | {f"{name}_{key}": value for name in groups for key, value in outcome[name].items()}
+
+
+def _more_seeds(
+    scenarios: list[Scenario], rows: list[Row], precision: float, max_seeds: int
+) -> tuple[list[Scenario], list[str]]:
+    """The scenarios to run next, and a warning for each case that is not yet as precise as asked."""
+    more, too_wide = list[Scenario](), list[str]()
+    rows = [row | {"scenario": scenario} for row, scenario in zip(rows, scenarios, strict=True)]
+    for case, policies in grouped(rows).items():
+        seeds, widest = len(shared_seeds(policies)), 100 * widest_interval(policies)
+        first = max(run["seed"] for runs in policies.values() for run in runs) + 1
+        added = range(first, first + min(seeds_wanted(seeds, widest, precision), max_seeds) - seeds)
+        more += (dataclasses.replace(runs[0]["scenario"], seed=seed) for seed in added for runs in policies.values())
+        if seeds > 1 and widest > precision:
+            needed = seeds * (widest / precision) ** 2 + 1
+            too_wide.append(
+                f"{settings_text(case)}: after {seeds:,} seeds the widest interval is ± {widest:.2f} points, not "
+                f"± {precision:g}. That would take about {needed:,.0f} seeds, or more days."
+            )
+    return more, too_wide

@@ -6,8 +6,11 @@ from typer.main import get_command
 
 from rackfit.cli import jobs
 from rackfit.cli.app import app
+from rackfit.cli.research_commands import Switch
 from rackfit.cli.source import Source
+from rackfit.cli.sweep import scenarios_of
 from rackfit.cluster import InputError, Job
+from rackfit.sim import Scenario
 
 GANG = snapshot("aaaa", "aaaa", "b...", "xxx.", jobs={"b": {"movable": True}})
 
@@ -53,6 +56,26 @@ def test_a_sweep_keeps_its_usual_failure_rate_when_only_the_repair_time_is_given
     get_command(app).main(["sweep", str(write(GANG)), "--out", str(tmp_path), *flags], standalone_mode=False)
     (run,) = json.loads(capsys.readouterr().out)["runs"]
     assert run["implied_mtbf_s"] == pytest.approx(86400 * (1 - 0.0116) / 0.0116)
+
+
+def swept(*flags):
+    command = get_command(app).commands["sweep"]
+    flags = command.make_context("sweep", ["cluster.yaml", "--out", "x", "--seeds", "1", *flags]).params
+    return scenarios_of(flags | {name: Switch(flags[name]) for name in ("lending", "defrag", "swap_only")})
+
+
+def test_a_sweep_varies_any_setting():
+    one = ("--spares", "none", "--lending", "on")
+    varied = swept(*one, "--checkpoint-s", "900, 1800", "--rack-mtbf-s", "none,1e7", "--swap-only", "both")
+    assert len(set(varied)) == 8
+    assert {(s.checkpoint_s, s.rack_mtbf_s) for s in varied} == {(900, None), (900, 1e7), (1800, None), (1800, 1e7)}
+    assert [s.repair_distribution for s in swept(*one, "--repair-distribution", "fixed,weibull:2")] == [
+        "fixed",
+        "weibull:2",
+    ]
+    assert swept(*one) == [Scenario(spares="none", down_fraction=0.0116, seed=1)]
+    with pytest.raises(InputError, match='--gang-slices must be whole numbers with commas between, not "1.5"'):
+        swept("--gang-slices", "1.5")
 
 
 def test_a_pooling_plan_on_a_file(rackfit, write):
