@@ -31,6 +31,7 @@ def _as_json(event: Event) -> dict[str, Any]:
         "job": event.job and output.job_json(event.job),
         "repair": event.repair and output.repair_json(event.repair),
         "detail": event.detail,
+        "score": event.score and event.score._asdict(),
     } | {name: output.as_hostlist(getattr(event, name)) for name in _LISTS}
 
 

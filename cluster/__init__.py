@@ -4,7 +4,7 @@ from rackfit.cluster.errors import InputError, JobExistsError, UnknownJobError
 from rackfit.cluster.files import load, load_jobs, load_plan, save, save_plan
 from rackfit.cluster.generate import generate
 from rackfit.cluster.job import Job
-from rackfit.cluster.plan import Plan, Reserve, Step
+from rackfit.cluster.plan import Plan, Reserve, Score, Step
 from rackfit.cluster.racks import Nodes
 from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.roles import Beside, Layer, Role
@@ -22,6 +22,7 @@ __all__ = [
     "Reservation",
     "Reserve",
     "Role",
+    "Score",
     "Step",
     "UnknownJobError",
     "generate",

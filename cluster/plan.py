@@ -66,7 +66,7 @@ class Plan:
     slots_after_waiting: int = 0
     for_jobs: Sequence[str] = ()  # the jobs that the room is for
     keeps: Sequence[Path] = ()  # racks that take no other job until the plan is over
-    empties: Sequence[Path] = ()  # the racks that it chose to drain, which are in `keeps` too
+    empties: Sequence[Path] = ()  # racks that are drained once it has run its course. They are in `keeps` too.
     # For a pooling plan: what is held back from its end on, and the cost of that. `greedy_cost` and `bound` include it.
     reserves: Sequence[Reserve] | None = None
     held_cost: float = 0
@@ -88,9 +88,11 @@ class Score(NamedTuple):
     timed_out: int = 0
     dropped: int = 0
     # The rest are set when it ends.
-    slots_after: int | None = None
+    slots_after: int | None = None  # before any rack is drained
     ended_at: float | None = None
     ending: str = ""  # finished, partly done, nothing moved, or what stopped it
+    racks_drained: int = 0
+    racks_emptied: int = 0  # those of them in which no job is left
 
     def counting(self, ending: StepEnding) -> "Score":
         return self._replace(**{ending: getattr(self, ending) + 1})
@@ -101,7 +103,10 @@ class Score(NamedTuple):
         steps += [f"{count:,} {words}" for words, count in failed.items() if count]
         figures = {"before": self.slots_before, "promised": self.slots_promised, "in the end": self.slots_after}
         slots = [f"{count:,} {words}" for words, count in figures.items() if count is not None]
-        return f"{self.ending or 'under way'}: {', '.join(steps)}; slots of {self.slice:,}: {', '.join(slots)}"
+        said = f"{self.ending or 'under way'}: {', '.join(steps)}; slots of {self.slice:,}: {', '.join(slots)}"
+        if self.racks_drained:
+            return f"{said}; {counted(self.racks_drained, 'rack')} drained, {self.racks_emptied:,} empty"
+        return said
 
 
 class Applying(NamedTuple):
@@ -116,3 +121,4 @@ class Applying(NamedTuple):
     score: Score | None = None  # None if an earlier release started it
     opened: Mapping[Path, int] = {}  # racks that it has cleared and opened to the queue, with the slots that they had
     waiting: Mapping[str, float] = {}  # since when a job's next step, or the exchange that it opens, awaits checkpoints
+    empties: tuple[Path, ...] = ()

@@ -11,6 +11,7 @@ from rackfit.cluster.allocation import LOST, NO_GPU, Allocation
 from rackfit.cluster.arrays import Ints, run_starts
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
+from rackfit.cluster.plan import Score
 from rackfit.cluster.record import Handover, Record, Status
 from rackfit.cluster.topology import Topology
 from rackfit.engine.events import (
@@ -141,6 +142,7 @@ class Event:
     nodes: Sequence[str] = ()  # added, changed or removed
     detail: str = ""
     abridged: bool = False  # only from a server: the lists of nodes were too long to send
+    score: Score | None = None  # with `plan_ended`, if the plan had steps
 
 
 def names_of(topology: Topology, nodes: Ints) -> list[str]:
@@ -359,7 +361,7 @@ def event_of(change: Change) -> Event:
     elif isinstance(change, ReservationChanged):
         event.kind, event.detail = change.kind, change.reservation.id
     elif isinstance(change, PlanChanged):
-        event.kind, event.detail = change.kind, change.detail
+        event.kind, event.detail, event.score = change.kind, change.detail, change.score
     else:
         event.kind, event.detail = "gathering", change.gathering.job if change.gathering else ""
     return event

@@ -8,7 +8,6 @@ step_starts.py and step_endings.py see to the steps, and this to the whole.
 import dataclasses
 import math
 from collections import Counter
-from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -17,10 +16,11 @@ from rackfit.cluster import checks, new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
 from rackfit.cluster.plan import Applying, Plan, Reserve, Score, units_of
+from rackfit.cluster.racks import Path
 from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
-from rackfit.engine import pools, step_endings
+from rackfit.engine import nodes, pools, step_endings
 from rackfit.engine.admission import start_on_planned_room
 from rackfit.engine.events import PlanChanged
 from rackfit.engine.ledger import Ledger
@@ -49,21 +49,30 @@ def advise(ledger: Ledger, detail: str) -> None:
 
 def start(ledger: Ledger, plan: Plan) -> None:
     end(ledger, "replaced by another")
-    state, keeps = ledger.state, tuple(plan.keeps)
-    if not all(step.moves for step in plan.steps):  # or those that it evicts and shrinks would come straight back
-        keeps = tuple(dict.fromkeys(map(tuple, chain(keeps, *(step.clears for step in plan.steps)))))
+    state = ledger.state
     size = plan.slice or state.settings.slice
     slots, promised = int(slots_by_rack(state, size).sum()), plan.slots_after if plan.slice else None
     applying = Applying(
         pending=tuple(plan.steps),
         for_jobs=tuple(plan.for_jobs),
         waits_for=tuple(plan.waits_for),
-        keeps=keeps,
+        keeps=_racks_to_keep(ledger, plan),
         reserves=None if plan.reserves is None else tuple(plan.reserves),
         score=Score(len(plan.steps), size, slots, state.now, promised) if plan.steps else None,
+        empties=tuple(dict.fromkeys(map(tuple, plan.empties))),
     )
     detail = f"{len(plan.steps):,} steps, from {plan.slots_before:,} slots to {plan.slots_after:,}"
     ledger.commit([PlanChanged(ledger.generation, state.now, "plan_started", detail, applying)])
+
+
+def _racks_to_keep(ledger: Ledger, plan: Plan) -> tuple[Path, ...]:
+    """A job that is evicted or shrunk would come straight back, or take the room that another step is to have."""
+    paths = [*plan.keeps, *plan.empties]
+    if not all(step.moves for step in plan.steps):
+        paths += (path for step in plan.steps for path in step.clears)
+        used = {rack for step in plan.steps for rack in ledger.footprints.of(step).enters}
+        paths += (ledger.state.topology.racks[rack].path for rack in sorted(used))
+    return tuple(dict.fromkeys(map(tuple, paths)))
 
 
 def end(ledger: Ledger, why: str = "") -> bool:
@@ -89,11 +98,14 @@ def _final_score(state: State, applying: Applying, why: str) -> Score | None:
         if (rack := state.topology.rack_at(path)) is not None:
             slots[rack] = max(slots[rack], then)
     result = "finished" if score.moved == score.steps else "partly done" if score.moved else "nothing moved"
+    drained = [] if why else state.topology.racks_at(applying.empties).tolist()
     return score._replace(
         dropped=score.dropped + len(applying.pending) + len(applying.moving),
         slots_after=int(slots.sum()),
         ended_at=state.now,
         ending=why or result,
+        racks_drained=len(drained),
+        racks_emptied=sum(not state.jobs_on(state.topology.nodes_of(rack), leavers_too=True) for rack in drained),
     )
 
 
@@ -105,13 +117,20 @@ def carry_on(ledger: Ledger) -> None:
         step_endings.review(ledger, unit)
     start_ready_steps(ledger)
     if not state.applying.pending and not state.applying.moving and not _waits(ledger, state.applying):
-        for_jobs, reserves = state.applying.for_jobs, state.applying.reserves
-        end(ledger)
-        if reserves is not None:
-            _hold_back(ledger, reserves)
-        for record in filter(None, map(state.jobs.get, for_jobs)):  # before anybody else sees the room
-            if record.status == "queued":
-                start_on_planned_room(ledger, record)
+        _finish(ledger, state.applying)
+
+
+def _finish(ledger: Ledger, applying: Applying) -> None:
+    """The room goes to what it was made for, before anybody else sees it."""
+    state, topology = ledger.state, ledger.state.topology
+    end(ledger)
+    drained = topology.nodes_in(topology.racks_at(applying.empties))
+    nodes.report(ledger, down=(), drained=topology.names[drained].tolist(), up=())
+    if applying.reserves is not None:
+        _hold_back(ledger, applying.reserves)
+    for record in filter(None, map(state.jobs.get, applying.for_jobs)):
+        if record.status == "queued":
+            start_on_planned_room(ledger, record)
 
 
 def _hold_back(ledger: Ledger, reserves: tuple[Reserve, ...]) -> None:

@@ -54,6 +54,8 @@ def _look_once(ledger: Ledger) -> bool:
                     ends += ends_of(unit, place, [unit[error.index].job], f"stale: {error.cause}")
                     continue
             else:
+                if 0 < state.settings.planning.cost_per_hour_gpu_s < sum(effect.cost for effect in effects):
+                    ends += ends_of(unit, place, [step.job for step in unit], "it costs more than cost_per_hour_gpu_s")
                 if ends:
                     break
                 if _begin_to_wait(ledger, applying, unit):

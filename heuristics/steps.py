@@ -132,6 +132,9 @@ def _effect_of(state: State, step: Step, assume_movable: bool) -> Effect:
 def rehearse(state: State, plan: Plan, *, assume_movable: bool = False) -> None:
     """Carry out the plan on a scratch state, or raise InputError that names the first step which can't be."""
     check_exchanges(plan.steps)
+    for i, path in enumerate(plan.empties):
+        if state.topology.rack_at(path) is None:
+            raise InputError(f"empties[{i}]: there is no rack {quote('/'.join(path))}", "empties", i)
     for start, unit in units_of(plan.steps):
         try:
             effects = effects_of(state, unit, assume_movable=assume_movable)

@@ -685,7 +685,7 @@ class WatchRequest(_message.Message):
     def __init__(self, after_revision: _Optional[int] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("revision", "at", "kind", "job", "repair", "down", "drained", "up", "nodes", "detail", "abridged")
+    __slots__ = ("revision", "at", "kind", "job", "repair", "down", "drained", "up", "nodes", "detail", "abridged", "score")
     REVISION_FIELD_NUMBER: _ClassVar[int]
     AT_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -697,6 +697,7 @@ class Event(_message.Message):
     NODES_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     ABRIDGED_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
     revision: int
     at: float
     kind: str
@@ -708,7 +709,40 @@ class Event(_message.Message):
     nodes: _containers.RepeatedScalarFieldContainer[str]
     detail: str
     abridged: bool
-    def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ...) -> None: ...
+    score: Score
+    def __init__(self, revision: _Optional[int] = ..., at: _Optional[float] = ..., kind: _Optional[str] = ..., job: _Optional[_Union[JobState, _Mapping]] = ..., repair: _Optional[_Union[Repair, _Mapping]] = ..., down: _Optional[_Iterable[str]] = ..., drained: _Optional[_Iterable[str]] = ..., up: _Optional[_Iterable[str]] = ..., nodes: _Optional[_Iterable[str]] = ..., detail: _Optional[str] = ..., abridged: _Optional[bool] = ..., score: _Optional[_Union[Score, _Mapping]] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("steps", "moved", "declined", "timed_out", "dropped", "slice", "slots_before", "slots_promised", "slots_after", "started_at", "ended_at", "ending", "racks_drained", "racks_emptied")
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
+    TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_PROMISED_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_AFTER_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDING_FIELD_NUMBER: _ClassVar[int]
+    RACKS_DRAINED_FIELD_NUMBER: _ClassVar[int]
+    RACKS_EMPTIED_FIELD_NUMBER: _ClassVar[int]
+    steps: int
+    moved: int
+    declined: int
+    timed_out: int
+    dropped: int
+    slice: int
+    slots_before: int
+    slots_promised: int
+    slots_after: int
+    started_at: float
+    ended_at: float
+    ending: str
+    racks_drained: int
+    racks_emptied: int
+    def __init__(self, steps: _Optional[int] = ..., moved: _Optional[int] = ..., declined: _Optional[int] = ..., timed_out: _Optional[int] = ..., dropped: _Optional[int] = ..., slice: _Optional[int] = ..., slots_before: _Optional[int] = ..., slots_promised: _Optional[int] = ..., slots_after: _Optional[int] = ..., started_at: _Optional[float] = ..., ended_at: _Optional[float] = ..., ending: _Optional[str] = ..., racks_drained: _Optional[int] = ..., racks_emptied: _Optional[int] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ("slice", "slots", "jobs", "empty_drained", "budget_gpu_s", "assume_movable", "time_limit_s", "advised", "spares", "target", "down_fraction", "exchanges", "keep", "by", "drain_racks")

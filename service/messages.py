@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
-from rackfit.cluster import Plan, Reserve, Step
+from rackfit.cluster import Plan, Reserve, Score, Step
 from rackfit.cluster.record import Status
 from rackfit.engine import Event, JobState, NodeState, Notice, Occupant, Repair, Slice
 from rackfit.engine.answers import LazySlices
@@ -138,7 +138,13 @@ def event(message: pb.Event) -> Event:
         nodes=message.nodes[:],
         detail=message.detail,
         abridged=message.abridged,
+        score=_score(message.score) if message.HasField("score") else None,
     )
+
+
+def _score(message: pb.Score) -> Score:
+    stated = {field.name: value for field, value in message.ListFields()}
+    return Score(steps=0, slice=0, slots_before=0, started_at=0.0)._replace(**stated)
 
 
 def milestone(message: pb.Milestone) -> Milestone:

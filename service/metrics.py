@@ -3,15 +3,17 @@
 import collections
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from rackfit.cluster import Cluster, Plan
+from rackfit.cluster.plan import StepEnding
 from rackfit.cluster.settings import REMEDIES
 from rackfit.cluster.summary import RoomFigures, room_figures
 from rackfit.engine import Engine
-from rackfit.engine.events import Change, JobChanged
+from rackfit.engine.events import Change, JobChanged, PlanChanged
 from rackfit.engine.tallies import Tally
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.refusals import RefusedError
@@ -39,12 +41,15 @@ class Metrics:
             "rackfit_reload_failed", "1 if these files were refused when last read.", ["files"], registry=registry
         )
         self._repairs = Counter("rackfit_repairs", "Damaged slices, by remedy.", ["remedy"], registry=registry)
+        self._steps = Counter("rackfit_plan_steps", "Steps of plans, by how they ended.", ["ending"], registry=registry)
         self._gap = Gauge(
             "rackfit_planner_gap_ratio", "The last plan's cost over its bound, less 1.", registry=registry
         )
         self._gap.set(float("nan"))
         for remedy in (*REMEDIES, "degraded"):
             self._repairs.labels(remedy)
+        for ending in get_args(StepEnding):
+            self._steps.labels(ending)
         ProcessCollector(registry=registry)
         registry.register(self)
         keeper.listeners.append(self._follow)
@@ -57,6 +62,8 @@ class Metrics:
         for event in events:
             if type(event) is JobChanged and event.remedy:
                 self._repairs.labels(event.remedy).inc()
+            elif type(event) is PlanChanged and event.kind == "step_ended":
+                self._steps.labels(event.ending).inc()
 
     def planned(self, plan: Plan) -> None:
         if plan.bound is not None and (plan.bound or not plan.cost + plan.held_cost):

@@ -226,7 +226,8 @@ def event(happened: Event) -> bytes:
     plain: dict[str, Any] = {"revision": happened.revision, "at": happened.at, "kind": happened.kind}
     if happened.job is None:
         lists = {name: getattr(happened, name) for name in ("down", "drained", "up", "nodes")}
-        encoded = pb.Event(**plain, **lists, detail=happened.detail).SerializeToString()
+        score = pb.Score(**happened.score._asdict()) if happened.score else None
+        encoded = pb.Event(**plain, **lists, detail=happened.detail, score=score).SerializeToString()
         return encoded if len(encoded) <= MAX_MESSAGE_BYTES else pb.Event(**plain, abridged=True).SerializeToString()
     if happened.repair is None:
         return pb.Event(**plain).SerializeToString() + field(pb.Event.JOB_FIELD_NUMBER, bounded_job(happened.job))

@@ -37,7 +37,8 @@ def _reserve_entries(reserves: Sequence[Reserve] | None) -> list[dict[str, Any]]
 
 
 def score_entry(score: Score | None) -> dict[str, Any] | None:
-    return score and {key: value for key, value in score._asdict().items() if value not in (None, "")}
+    usual = Score._field_defaults
+    return score and {key: value for key, value in score._asdict().items() if value != usual.get(key)}
 
 
 def score_of(entry: ScoreEntry | None) -> Score | None:
@@ -49,6 +50,7 @@ def applying_entry(applying: Applying) -> dict[str, Any]:
         "score": score_entry(applying.score),
         "opened": [[list(path), slots] for path, slots in applying.opened.items()],
         "waiting": list(map(list, applying.waiting.items())),
+        "empties": list(map(list, applying.empties)),
     }
     return {
         "pending": list(map(step_entry, applying.pending)),
@@ -71,6 +73,7 @@ def applying_of(entry: ApplyingEntry) -> Applying:
         score_of(entry.get("score")),
         dict(entry.get("opened", ())),
         dict(entry.get("waiting", ())),
+        tuple(entry.get("empties", ())),
     )
 
 

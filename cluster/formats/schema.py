@@ -321,6 +321,8 @@ class ScoreEntry(TypedDict, total=False):
     slots_after: int
     ended_at: float
     ending: str
+    racks_drained: int
+    racks_emptied: int
 
 
 @strict_keys
@@ -328,6 +330,7 @@ class ApplyingEntry(TypedDict, total=False):
     score: ScoreEntry
     opened: list[tuple[tuple[str, ...], int]]
     waiting: list[tuple[str, float]]
+    empties: list[tuple[str, ...]]
     reserves: list[ReserveEntry]
     pending: list[StepEntry]
     moving: list[StepEntry]

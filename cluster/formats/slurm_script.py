@@ -140,7 +140,7 @@ def plan_script(plan: Plan, topology: Topology | None, warn: Warn) -> str:
             nodes = hostlist.expand(step.slices)
             if topology:
                 topology.nodes_named(nodes)  # refuses the plan of another cluster
-            moves += [f"\n# Step {index}: from {slurm_hostlist(hostlist.expand(step.before))}", _move(step, nodes)]
+            moves.append(f"\n# Step {index}: from {slurm_hostlist(hostlist.expand(step.before))}\n{_move(step, nodes)}")
         if blocks is None:
             checks.append(f"find_job {step.job}")
             continue
@@ -151,12 +151,32 @@ def plan_script(plan: Plan, topology: Topology | None, warn: Warn) -> str:
                 f"step {index}: Slurm gives job {step.job} its new nodes only if it was submitted with one of these "
                 f"as --segment: {', '.join(map(str, segments))}. The script checks that before it requeues any job."
             )
+    if plan.empties:
+        before_step, command = _drain(plan, topology)
+        moves.insert(before_step, command)
     parts = [_START]
     if blocks:
         parts.append(_CHECK_SEGMENT)
     elif topology is None and any(len(step.slices) > 1 for step in plan.steps):
         parts.append(_CHECK_NO_BLOCKS)
     return "".join(parts) + "\n".join(["", *checks, *moves, ""])
+
+
+def _drain(plan: Plan, topology: Topology | None) -> tuple[int, str]:
+    """The command, and how many steps come before it: as few as can, or Slurm would fill the racks again."""
+    if topology is None:
+        raise InputError("the plan drains racks, so the script needs their nodes. Give --cluster SNAPSHOT.")
+    names = list[str]()
+    for path in plan.empties:
+        if (rack := topology.rack_at(path)) is None:
+            raise InputError(f"there is no rack {quote('/'.join(path))}")
+        names += topology.racks[rack].names
+    drained = set(names)
+    passing_through = (
+        i for i, step in enumerate(plan.steps, 1) if not drained.isdisjoint(hostlist.expand(step.slices))
+    )
+    command = ["scontrol", "update", f"NodeName={slurm_hostlist(names)}", "State=DRAIN", "Reason=emptied by rackfit"]
+    return max(passing_through, default=0), f"\n# The racks that the plan empties\n{shlex.join(command)}"
 
 
 def _check_id(job: str) -> None:

@@ -142,7 +142,7 @@ class Frames:
             return {"words": recent.plan_words or (f"Ended: {last.in_words()}" if last else "")}
         left = len(plan.pending) + len(plan.moving)
         steps = [
-            {"job": step.job, "moving": i < len(plan.moving), "moves": self._moves(step)}
+            {"job": step.job, "moving": i < len(plan.moving), "moves": self._moves(step), "words": _about(step)}
             for i, step in enumerate(islice(plan.moving + plan.pending, _STEPS_DRAWN))
         ]
         if not plan.score:
@@ -172,3 +172,10 @@ class Frames:
 
     def node(self, name: str) -> bytes:
         return json.dumps(about_node(self.state, name)).encode()
+
+
+def _about(step: Step) -> str:
+    """What its arrows don't show."""
+    if step.exchange:
+        return f"exchange {step.exchange}"
+    return "" if step.moves else "shrinks" if step.slices else "is evicted"

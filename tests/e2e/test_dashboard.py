@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import INSTALL, chromium, find_chromium
 from support.havoc import Process
-from support.pictures import snapshot
+from support.pictures import move, snapshot
 from support.programs import eventually, free_port, missing
 
-from rackfit.cluster import Job, Nodes, generate, save
+from rackfit.cluster import Job, Nodes, Plan, generate, save
 from rackfit.service import Client
 
 expect.set_options(timeout=30_000)
@@ -186,6 +186,18 @@ def test_a_plan_is_drawn_with_its_progress(served):
         expect(page.locator("#progress")).to_have_text(progress)
         shows(page, step.before[0], "free", FREE)
     expect(page.locator("#plan")).to_contain_text("Ended: finished: ")
+
+
+def test_an_exchange_and_an_eviction_are_listed_and_a_declined_step_is_not_counted_as_done(served):
+    _, client, page = served(snapshot("ab", "c.", defaults={"movable": True}, jobs={"c": {"borrow": True}}))
+    exchange = [move("a", "r0n0", "r0n1", exchange=1), move("b", "r0n1", "r0n0", exchange=1)]
+    client.apply_plan(Plan(steps=[*exchange, move("c", "r1n0", [])]))
+    expect(page.locator("#plan li")).to_have_text(
+        ["a r0n0 → r0n1, exchange 1", "b r0n1 → r0n0, exchange 1", "c is evicted"]
+    )
+    client.decline_step("a", client.job("a").generation)
+    expect(page.locator("#plan")).to_contain_text("0 of 3 steps moved, 1 declined, 1 dropped")
+    expect(page.locator("#progress")).to_have_text("0 of 3 steps")
 
 
 def test_it_says_when_it_is_stale_and_comes_back_by_itself(served, tmp_path):

@@ -22,7 +22,7 @@ from support.kubernetes import (
 )
 from support.programs import eventually, missing
 
-from rackfit.cluster import Job, load
+from rackfit.cluster import Job, Plan, Step, load
 from rackfit.service import Client
 from rackfit.service.kube.informer import Informer
 from rackfit.service.kube.objects import slim_node, slim_pod
@@ -269,6 +269,25 @@ def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
     allow()
     scene.client.apply_plan(plan)
     eventually(lambda: scene.nodes("small") == ["r1n2"])
+
+
+def test_gangs_exchange_nodes_or_under_a_budget_both_start_again_where_they_were(scene):
+    scene.start(1)
+    for name in "ab":
+        scene.stateful_set(name, 2, {"rackfit/movable": "true"})
+    a, b = ([",".join(scene.runs(name, 2))] for name in "ab")
+    steps = [
+        Step(job=f"kube/default/group/{n}", cost=0, before=x, slices=y, exchange=1)
+        for n, x, y in (("a", a, b), ("b", b, a))
+    ]
+    allow, events = scene.forbid_evictions("b"), scene.client.watch()
+    for (moved, declined), places in (((0, 1), a + b), ((2, 0), b + a)):
+        scene.client.apply_plan(Plan(steps=steps))
+        score = next(event.score for event in events if event.score)
+        assert (score.moved, score.declined) == (moved, declined)
+        eventually(lambda places=places: [",".join(scene.nodes(name)) for name in "ab"] == places)
+        if declined:
+            allow()
 
 
 def test_the_controller_picks_up_after_being_killed(scene):

@@ -141,6 +141,13 @@ def test_a_plans_script_moves_a_batch_job_and_leaves_it_free_for_later_requeues(
     eventually(lambda: show(slurm, job)[0] == "RUNNING", 90)
 
 
+def test_a_script_drains_the_racks_that_its_plan_empties(slurm, rackfit, script, tmp_path):
+    path = snapshot(slurm, rackfit)["nodes"][0]["path"]
+    save_plan(Plan(empties=[path]), tmp_path / "plan.json")
+    assert script(flags=["--cluster", "live.json"]).wait(60) == 0
+    assert snapshot(slurm, rackfit)["drained"] == "r0n[00-03]"
+
+
 @pytest.mark.parametrize("suffix", ["_2", ""], ids=["by its name", "by its bare number"])
 def test_moving_the_last_task_of_an_array_leaves_the_others_running(slurm, rackfit, script, suffix):
     array = start(slurm, "--array=1-2", parts=2)

@@ -15,6 +15,7 @@ from support.havoc import CLUSTER, Process
 from support.pictures import racks, snapshot
 from support.programs import eventually
 from support.sharing import SharingStory
+from support.step_story import StepStory
 from support.story import Story
 
 from rackfit.cluster import InputError, Job, Nodes, generate, save
@@ -77,9 +78,12 @@ def journalled(store, story, steps, history):
     return sent, replica.job_history
 
 
-@pytest.mark.parametrize("seed", range(14))
-def test_whatever_happens_is_read_back_exactly(seed, tmp_path):
-    story = (Story if seed < 12 else SharingStory)(seed, plans=True, pooled=seed % 2 == 1)
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [*((Story, seed) for seed in range(11)), (SharingStory, 12), (SharingStory, 13), (StepStory, 2)],
+)
+def test_whatever_happens_is_read_back_exactly(kind, seed, tmp_path):
+    story = kind(seed, plans=True, pooled=seed % 2 == 1)
     first = story.engine.revision
     with store_at(str(tmp_path), serving=True) as store:
         sent, job_history = journalled(store, story, 50, 10_000)

@@ -6,8 +6,9 @@ engine, a capital is a node under notice or promised, and "+" is a node that is 
 
 import numpy as np
 
-from rackfit.cluster import Job
+from rackfit.cluster import Job, Step
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
 from rackfit.engine import Engine
 
@@ -61,6 +62,23 @@ def place(engine, id, nodes=None, *, queue=False, dry_run=False, **fields):
 def obey(engine, *ids):
     for job_id in ids:
         engine.vacate(job_id, engine.job(job_id).generation)
+
+
+def move(job, before, after, **more):
+    """A step. Each place is the job's one slice, or a list of them."""
+    before, after = ([place] if isinstance(place, str) else place for place in (before, after))
+    return Step(job=job, cost=0, before=before, slices=after, **more)
+
+
+def scores(engine):
+    """A list that gets the score of each plan that ends from now on."""
+    ended = []
+    engine.subscribe(lambda event: event.score and ended.append(event.score))
+    return ended
+
+
+def reloaded(engine):
+    return Engine(read_snapshot(snapshot_of(engine.snapshot())))
 
 
 def names(job):

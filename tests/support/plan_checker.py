@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from fractions import Fraction
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from rackfit.cluster.hostlist import expand
@@ -95,9 +95,8 @@ class Checker:
 
     def counted(self):
         """The nodes that count against their racks' spares."""
-        ordinary = (pods for job_id, pods in self.pods.items() if not self.jobs[job_id].get("borrow"))
         odd = {name for name, node in self.node.items() if not node["gpus"] or node["used"].get("gpus")}
-        return {pod.node for pods in ordinary for pod in pods if pod.gpus} | odd | self.standbys
+        return {pod.node for job, pod in self.everyone() if pod.gpus and not job.get("borrow")} | odd | self.standbys
 
     def charged(self):
         """GPUs by tenant, with those of the tenants under it."""
@@ -109,7 +108,7 @@ class Checker:
                 gpus[tenant] += shut if job.get("exclusive") else len(gpus_of(pods))
         return gpus
 
-    def take(self, *steps):
+    def take(self, *steps, costs=True):
         """One step, or all those of an exchange."""
         assert len({step.job for step in steps}) == len(steps)
         before, counted, charged = dict(self.pods), self.counted(), self.charged()
@@ -130,7 +129,7 @@ class Checker:
             else:
                 assert job.get("movable"), "it is not movable"
                 new = self.moved(job, old, step)
-            assert math.isclose(step.cost, cost, abs_tol=1e-6), f"{step} costs {cost}"
+            assert not costs or math.isclose(step.cost, cost, abs_tol=1e-6), f"{step} costs {cost}"
             self.put(job, new, step)
         for step in steps:
             if len(step.slices) == len(step.before):
@@ -145,6 +144,8 @@ class Checker:
 
     def check_is_undisturbed(self, job):
         assert not job.keys() & {"notice", "degraded_until", "lost_ranks", "awaiting"}, "it is not just running"
+        promised = set(gpus_of(self.pods[job["id"]])) & set(gpus_of(chain(*self.leaving.values())))
+        assert not promised, "it waits for others to leave"
         assert all(other.get("beside", {}).get("job") != job["id"] for other in self.known.values()), "one is beside it"
 
     def lost_s(self, job):
@@ -196,6 +197,8 @@ class Checker:
     def check_shape(self, job, old):
         pods = self.pods[job["id"]]
         assert self.in_one(pods, job.get("within")), "it leaves its domain"
+        if (level := job.get("beside", {}).get("level")) != "node":
+            assert self.in_one(pods, level), "it is beside the other in two domains"
         for name in {pod.role for pod in pods if pod.gpus}:
             assert len({self.node[pod.node]["gpu_type"] for pod in pods + old if pod.role == name}) == 1
         if not job.get("roles"):

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import reduce
 
 from rackfit.cluster import InputError
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
@@ -19,6 +20,7 @@ class RoleStory(Story):
         super().__init__(seed, **options)
         self.commands |= {self.resize: 2, self.change_nodes: 1.5}
         self.site, self.heard = Site(self.engine, self.nodes), []
+        self.exchanging = {}  # by job: the event of its notice, which says where its pods are until the exchange ends
         self.running, self.leavers = Counter(), []  # pods, as of the last check
         self.engine.subscribe(self.heard.append)
 
@@ -130,24 +132,33 @@ class RoleStory(Story):
         for event in self.heard:
             if event.kind == "nodes":
                 self.site = self.site.with_nodes(self.nodes)
-            before, self.site = self.site, self.site.after(event)
-            if event.job and event.job.slices:
-                self.check_event(before, event)
+            self.follow(event)
         self.heard.clear()
-        heard, self.site = self.site, Site(self.engine, self.nodes)
+        heard, self.site = self.site, reduce(Site.after, self.exchanging.values(), Site(self.engine, self.nodes))
         assert (Counter(heard.pods), heard.unhealthy) == (Counter(self.site.pods), self.site.unhealthy)
         self.check_occupants()
         down = {node.name for node in self.engine.nodes(unhealthy=True) if node.down}
         for told in self.site.jobs.values():
             if told.slices:
                 self.site.check_shape(told)
-            if told.notice and told.notice.moves_to:
-                assert not (told.request.roles or told.request.resources or told.request.beside), "a plan moves it"
             if not (self.state.settings.tenants or self.pooled or self.state.plan_holds.needs):
                 self.check_nothing_left_for(told, down)
 
-    def check_event(self, before, event):
-        told, site = event.job, self.site
+    def follow(self, event):
+        told, stopped = event.job, ()
+        if told and told.notice and told.notice.exchange:
+            self.exchanging[told.id] = event
+        elif told and told.id in self.exchanging:
+            if told.status == "preempting":
+                return
+            number = self.exchanging.pop(told.id).job.notice.exchange
+            stopped = [job_id for job_id, notice in self.exchanging.items() if notice.job.notice.exchange == number]
+        before, self.site = self.site, self.site.after(event)
+        if told and told.slices:
+            self.check_event(before.without(stopped), self.site.without(stopped), event)
+
+    def check_event(self, before, site, event):
+        told = event.job
         had = [pod for pod in before.pods if pod.job == told.id]
         new = list((Counter(site.pods_of(told)) - Counter(had)).elements())
         if not new:
@@ -176,7 +187,7 @@ class RoleStory(Story):
             if told.notice and told.request.roles:
                 roles, gpus = told.notice.roles, told.notice.role_gpus
                 named = site.pods_of(told, {role: zip(roles[role], gpus[role], strict=True) for role in roles})
-                assert Counter(named) == Counter(pod for pod in leaving if pod.job == told.id), "its notice"
+                assert Counter(named) == Counter(pod for pod in pods["leaving"] if pod.job == told.id), "its notice"
         left, running = site.left(pods["held"] + pods["leaving"]), Counter(pods["held"] + pods["leaving"])
         for pod in running - self.running:
             for other in (one for one in leaving if one.node == pod.node and one.job != pod.job):

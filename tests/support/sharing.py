@@ -132,7 +132,7 @@ class Rules:
 def settle(engine, state, most_notices=200):
     """Answer one notice at a time, with no other input, until there is none."""
     for answered in range(most_notices):
-        if not (record := next((record for record in state.jobs.values() if record.handover), None)):
+        if not (record := next((record for record in state.jobs.values() if record.status == "vacating"), None)):
             return answered
         engine.vacate(record.id, record.generation)
     raise AssertionError("evictions do not end")

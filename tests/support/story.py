@@ -34,7 +34,9 @@ class Story:
         self.engine.advance(self.engine.now)
         self.pooled = pooled
         self.replica, self.events = State(self.engine.snapshot()), []
+        self.batches = []
         self.engine.view.listen(self.events.extend)
+        self.engine.view.listen(self.batches.append)
         self.generations, self.seen, self.submitted = {}, Counter(), 0
         self.commands = {
             self.place: 10, self.release: 4, self.vacate: 5, self.fail: 3, self.recover: 3, self.wait: 3,
@@ -275,25 +277,33 @@ class Story:
 
     def check_events(self):
         """The events alone rebuild the state, and say truly what changed."""
-        for event in self.events:
-            if record := getattr(event, "record", None):
-                before = self.replica.jobs.get(record.id)
-                self.seen[event.mended.action if event.mended else event.kind] += 1
-                assert record.generation >= self.generations.get(record.id, 0)
-                if before and event.kind != "released" and before.held is not record.held:
-                    same = before.held and record.held and before.held.nodes.tolist() == record.held.nodes.tolist()
-                    assert same or record.generation > before.generation
-                if event.mended and before is not record:
-                    self.check_repairs(
-                        before.held,
-                        record,
-                        [one.mended for one in self.events if getattr(one, "record", None) is record],
-                    )
-                self.generations[record.id] = record.generation
-            elif kind := getattr(event, "kind", None):
-                self.seen[event.detail.split(": ")[1] if kind == "step_ended" else kind] += 1
-            apply(self.replica, [event])
+        for batch in self.batches:
+            # Any other batch is also valid an event at a time.
+            may_end_an_exchange = getattr(batch[0], "kind", "") == "placed" and self.replica.applying
+            for events in [batch] if may_end_an_exchange else ([event] for event in batch):
+                for event in events:
+                    self.check_told_truly(event)
+                apply(self.replica, events)
         self.events.clear()
+        self.batches.clear()
         self.replica.set_time(self.state.now)
         assert snapshot_of(self.replica.frozen()) == snapshot_of(self.engine.snapshot())
         check(self.replica)
+
+    def check_told_truly(self, event):
+        if record := getattr(event, "record", None):
+            before = self.replica.jobs.get(record.id)
+            self.seen[event.mended.action if event.mended else event.kind] += 1
+            assert record.generation >= self.generations.get(record.id, 0)
+            if before and event.kind != "released" and before.held is not record.held:
+                same = before.held and record.held and before.held.nodes.tolist() == record.held.nodes.tolist()
+                assert same or record.generation > before.generation
+            if event.mended and before is not record:
+                self.check_repairs(
+                    before.held,
+                    record,
+                    [one.mended for one in self.events if getattr(one, "record", None) is record],
+                )
+            self.generations[record.id] = record.generation
+        elif kind := getattr(event, "kind", None):
+            self.seen[event.detail.split(": ")[1] if kind == "step_ended" else kind] += 1

@@ -77,7 +77,8 @@ function showPlan(plan) {
   byId("progress").textContent = plan.steps ? `${number(plan.done)} of ${counted(plan.total, "step")}` : "";
   fill("plan", plan, () => {
     if (!plan.steps) return [dim(plan.words || "None is under way.")];
-    const rows = plan.steps.slice(0, 4).map((step) => make("li", {}, jobLink(step.job), " ", dim(step.moves.map((move) => move.words).join(", "))));
+    const about = (step) => [...step.moves, step].map((one) => one.words).filter(Boolean).join(", ");
+    const rows = plan.steps.slice(0, 4).map((step) => make("li", {}, jobLink(step.job), " ", dim(about(step))));
     return [make("progress", { max: plan.total, value: plan.done }), make("p", {}, dim(plan.words)), make("ul", {}, ...rows)];
   });
 }
