@@ -1,0 +1,66 @@
+"""How often nodes fail and how long repairs take, judged by each node's last failure and by those that are down."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from rackfit.cluster.kernel.tables import DOWN
+from rackfit.cluster.state import State
+
+DAY_S = 86_400.0
+_REMEMBERED_S = 14 * DAY_S
+_TOGETHER_S = 300.0  # failures in one such stretch come too fast for any pool to be refilled in between
+# What is assumed until the cluster has shown otherwise: the InfiniteHBD trace, for a node of 4 GPUs.
+_USUAL_MTBF_S, _USUAL_REPAIR_S = 478 * DAY_S, 5.6 * DAY_S
+_USUAL_WEIGHT = 3  # as many faults seen count as much as that assumption
+
+
+class Episode(NamedTuple):
+    """Failures that come together, and how often."""
+
+    size: int
+    per_s: float
+
+
+class FaultsSeen(NamedTuple):
+    failures: int  # of nodes, those in the outages of racks too
+    span_s: float
+    mtbf_s: float  # of a node
+    repair_s: float
+    of_nodes: list[Episode]
+    of_racks: list[Episode]  # outages of more than half of a rack
+
+
+def faults_seen(state: State) -> FaultsSeen:
+    """The oldest failures only show when watching began: a first report lists nodes that went down long before."""
+    topology = state.topology
+    nodes = topology.members[topology.gpus[topology.members] > 0]
+    failed_at, down = state.failed_at[nodes], int(np.count_nonzero(state.health[nodes] & DOWN))
+    since = max(failed_at[np.isfinite(failed_at)].min(initial=state.now), state.now - _REMEMBERED_S)
+    is_seen = failed_at > since
+    # Only a node's last failure is known, so it counts as watched from then on.
+    watched_s = float((state.now - failed_at.clip(since, state.now)).sum())
+    usual_mtbf_s = min(_USUAL_MTBF_S, _USUAL_REPAIR_S * max(len(nodes), 1) / max(down, 1e-9))
+    node_time_s = watched_s + _USUAL_WEIGHT * usual_mtbf_s
+
+    stretches = ((failed_at[is_seen] - since) // _TOGETHER_S).tolist()
+    lone, outages = Counter[float](), Counter[float]()
+    for (stretch, rack), count in Counter(zip(stretches, topology.rack_of[nodes[is_seen]].tolist(), strict=True)).items():
+        if count > max(topology.width[rack] / 2, 1):
+            outages[stretch] += 1
+        else:
+            lone[stretch] += count
+
+    def episodes(sizes: list[int]) -> list[Episode]:
+        return [Episode(size, times * len(nodes) / node_time_s) for size, times in sorted(Counter(sizes).items())]
+
+    mtbf_s = node_time_s / (len(stretches) + _USUAL_WEIGHT)
+    return FaultsSeen(
+        failures=len(stretches),
+        span_s=float(state.now - since),
+        mtbf_s=mtbf_s,
+        repair_s=(down + _USUAL_WEIGHT) / (len(nodes) / mtbf_s + _USUAL_WEIGHT / _USUAL_REPAIR_S),  # Little's law
+        of_nodes=episodes([*lone.values(), *[1] * _USUAL_WEIGHT]),
+        of_racks=episodes(list(outages.values())),
+    )
