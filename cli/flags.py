@@ -12,7 +12,8 @@ Out = Annotated[
     Path | None, Option(metavar="FILE", help="Write the resulting snapshot: JSON if it ends in .json, else YAML.")
 ]
 Spares = Annotated[
-    str | None, Option(metavar="POLICY", help="none, per-rack:N, pooled:N or pooled. Overrides the file's policy.")
+    str | None,
+    Option(metavar="POLICY", help="none, per-rack:N, pooled:N, pooled or auto. Overrides the file's policy."),
 ]
 Levels = Annotated[
     str | None,

@@ -13,6 +13,7 @@ DEFAULT_SLICE = 16
 DEFAULT_GPUS_PER_NODE = 4
 DEFAULT_TARGET = 0.9999
 DEFAULT_DOWN_FRACTION = 0.0116  # half of what the InfiniteHBD trace shows for servers of 8 GPUs
+DEFAULT_BORROWER_WORTH = 0.5
 REMEDIES = ("swap", "reclaim", "move", "preempt", "shrink")
 
 
@@ -24,19 +25,24 @@ class Spares:
     target: float = DEFAULT_TARGET
     down_fraction: float = DEFAULT_DOWN_FRACTION
     level: str | None = None  # each of its domains has a pool; None: one for the cluster
+    auto: bool = False  # plans size the pools, by what is expected to pay. The next two are for it alone.
+    borrower_worth: float = DEFAULT_BORROWER_WORTH  # of a borrower's work, against an ordinary job's
+    swap_s: float | None = None  # how long a hot swap stops a job; None: as long as its restart
 
     @classmethod
     def parse(cls, text: str) -> "Spares":
         policy, _, number = text.partition(":")
-        if text in ("none", "pooled"):
-            return cls(pooled=text == "pooled")
+        if text in ("none", "pooled", "auto"):
+            return cls(pooled=text == "pooled", auto=text == "auto")
         if policy in ("per-rack", "pooled") and number.isascii() and number.isdigit() and len(number) < 10:
             if policy == "pooled":
                 return cls(pooled=True, standby=int(number))
             return cls(checks.whole("spares", int(number), 0, MAX_RACK_NODES))
-        raise InputError(f"spares {quote(text)} is not a policy. Use none, per-rack:N, pooled:N or pooled.")
+        raise InputError(f"spares {quote(text)} is not a policy. Use none, per-rack:N, pooled:N, pooled or auto.")
 
     def __str__(self) -> str:
+        if self.auto:
+            return "auto"
         if self.pooled:
             return "pooled" if self.standby is None else f"pooled:{self.standby}"
         return f"per-rack:{self.per_rack}" if self.per_rack else "none"

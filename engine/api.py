@@ -6,12 +6,14 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from rackfit.cluster import checks
 from rackfit.cluster.formats.settings_reader import changed_settings
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel import compiling
-from rackfit.cluster.plan import Plan
+from rackfit.cluster.plan import Plan, Reserve
 from rackfit.cluster.racks import Nodes
 from rackfit.cluster.reservations import Reservation
 from rackfit.cluster.settings import Settings
@@ -29,6 +31,8 @@ from rackfit.engine.sharing.listing import TenantState, tenant_states
 from rackfit.engine.view import View
 from rackfit.heuristics.kernel.bounds import catch_up_on_bounds
 from rackfit.heuristics.policy import Policy
+from rackfit.solver.auto.plan import reserves_that_pay
+from rackfit.solver.effort import Effort
 
 
 class Engine:
@@ -275,6 +279,24 @@ def start_plan(engine: Engine, plan: Plan) -> None:
     schedule(engine._ledger)
 
 
+def set_reserves(engine: Engine, reserves: Sequence[Reserve]) -> None:
+    """As at the end of a pooling plan, but any plan that is being applied goes on."""
+    pools.hold_back(engine._ledger, reserves)
+    schedule(engine._ledger)
+
+
+def report_checkpoints(engine: Engine, saved_at: Mapping[str, float]) -> None:
+    """`update_job` with only `checkpoint_at`, for many known jobs at once and with no answers."""
+    ledger = engine._ledger
+    records = ((ledger.state.jobs[job_id], min(at, ledger.state.now)) for job_id, at in saved_at.items())
+    later = [
+        replace(one, checkpoint_at=at) for one, at in records if one.checkpoint_at is None or at > one.checkpoint_at
+    ]
+    if later:
+        ledger.write("updated", later)
+    schedule(ledger)
+
+
 def reconfigure(engine: Engine, settings: Settings) -> None:
     """Waiting jobs go on at the next command."""
     configuration.change(engine._ledger, settings)
@@ -291,11 +313,15 @@ def replace_reservations(engine: Engine, cancelled: Iterable[str], made: Iterabl
 
 
 def with_standbys(cluster: Cluster) -> Cluster:
-    """The cluster with its pools filled as an engine would first fill them, and nothing else changed."""
-    if not cluster.settings.spares.pooled or cluster.pools:
+    """The cluster with its pools filled as a server would first fill them, and nothing else changed."""
+    policy = cluster.settings.spares
+    if cluster.pools or not (policy.pooled or (policy.auto and cluster.records and not cluster.pools_planned)):
         return cluster
     ledger = Ledger(State(cluster), Policy())
-    pools.refill_pools(ledger)
+    if policy.pooled:
+        pools.refill_pools(ledger)
+    elif reserves := reserves_that_pay(ledger.state, Effort()):
+        pools.hold_back(ledger, reserves)
     return dataclasses.replace(ledger.state.frozen(), revision=cluster.revision)
 
 

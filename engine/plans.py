@@ -7,17 +7,14 @@ step_starts.py and step_endings.py see to the steps, and this to the whole.
 
 import dataclasses
 import math
-from collections import Counter
 
-import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import checks, new_input
 from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.limits import MAX_RACK_NODES
-from rackfit.cluster.plan import Applying, Plan, Reserve, Score, units_of
+from rackfit.cluster.plan import Applying, Plan, Score, units_of
 from rackfit.cluster.racks import Path
-from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import Cluster, State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine import nodes, pools, step_endings
@@ -127,19 +124,10 @@ def _finish(ledger: Ledger, applying: Applying) -> None:
     drained = topology.nodes_in(topology.racks_at(applying.empties))
     nodes.report(ledger, down=(), drained=topology.names[drained].tolist(), up=())
     if applying.reserves is not None:
-        _hold_back(ledger, applying.reserves)
+        pools.hold_back(ledger, applying.reserves)
     for record in filter(None, map(state.jobs.get, applying.for_jobs)):
         if record.status == "queued":
             start_on_planned_room(ledger, record)
-
-
-def _hold_back(ledger: Ledger, reserves: tuple[Reserve, ...]) -> None:
-    """Replace the pools with those of a pooling plan, and fill them in the racks that it chose."""
-    topology = ledger.state.topology
-    pools.resize(ledger, dict(Counter(Pool(one.pool, one.gpu_type, one.nodes) for one in reserves)), planned=True)
-    chosen = np.zeros(len(topology.racks), np.bool_)
-    chosen[topology.racks_at(one.path for one in reserves if one.pool != one.path)] = True
-    pools.refill_pools(ledger, chosen)
 
 
 def _waits(ledger: Ledger, applying: Applying) -> bool:

@@ -1,9 +1,13 @@
 """Keeping the pools of standbys full. They come after repairs and before the queue."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
+from rackfit.cluster.plan import Reserve
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.engine.events import PoolsSized, StandbysChanged
 from rackfit.engine.gathering import give_up_if_taken
@@ -25,6 +29,15 @@ def resize(ledger: Ledger, wanted: dict[Pool, int], *, planned: bool) -> None:
     if wanted != standbys.wanted or planned != standbys.planned:
         ledger.commit([PoolsSized(ledger.generation, ledger.state.now, wanted, planned)])
         ledger.pools_seen_at = -1
+
+
+def hold_back(ledger: Ledger, reserves: Sequence[Reserve]) -> None:
+    """Replace the pools with those of a pooling plan, and fill them in the racks that it chose."""
+    topology = ledger.state.topology
+    resize(ledger, dict(Counter(Pool(one.pool, one.gpu_type, one.nodes) for one in reserves)), planned=True)
+    chosen = np.zeros(len(topology.racks), np.bool_)
+    chosen[topology.racks_at(one.path for one in reserves if one.pool != one.path)] = True
+    refill_pools(ledger, chosen)
 
 
 def size_again(ledger: Ledger) -> None:

@@ -1,7 +1,8 @@
 """Telling the engine of checkpoints, from which it prices victims and times some moves.
 
 A report of each would be most of a long simulation's work. So a job reports only if that could change a decision, only
-just before the engine next acts, and only its latest checkpoint.
+just before the engine next acts, and only its latest checkpoint. Borrowers, who are many and can always be evicted,
+report together, ten times in each interval.
 """
 
 import heapq
@@ -12,6 +13,7 @@ from rackfit.cluster import Cluster, Job
 from rackfit.cluster.job import Spec
 from rackfit.sim.runs import Run
 
+_ROUNDS = 10
 _Due = list[tuple[float, str, int, Run]]  # a heap: when a job next has something to report, its id, and its stretch
 
 
@@ -48,5 +50,8 @@ class CheckpointReports:
                 _, job_id, stretch, run = heapq.heappop(heap)
                 if run.stretch == stretch:
                     last_s, next_s = run.checkpoints_around(now)
+                    if run.borrow and heap is self._of_victims:
+                        round_s = run.checkpoints.period_s / _ROUNDS
+                        next_s = math.ceil(next_s / round_s) * round_s
                     heapq.heappush(heap, (max(next_s, math.nextafter(now, math.inf)), job_id, stretch, run))
                     yield job_id, last_s

@@ -5,13 +5,12 @@ import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from rackfit.cluster import Cluster, Plan
 from rackfit.cluster.record import Handover, Record
 from rackfit.engine import Engine
-from rackfit.engine.api import enqueue, start_plan, vacate_all
+from rackfit.engine.api import enqueue, report_checkpoints, set_reserves, start_plan, vacate_all
 from rackfit.engine.events import Change, HealthChanged, JobChanged, PlanChanged
 from rackfit.engine.sharing.charges import gpus_per_node
 from rackfit.heuristics.policy import Policy
@@ -21,11 +20,13 @@ from rackfit.sim.faults import Faults
 from rackfit.sim.job_traces import Arrival
 from rackfit.sim.runs import Checkpoints, Run
 from rackfit.sim.timeline import Reading
+from rackfit.solver.auto.plan import reserves_that_pay
+from rackfit.solver.effort import Effort
 from rackfit.solver.requests import Wish
 
-# At one instant: notices are answered, jobs end, nodes return, nodes fail, faults of no length end, jobs arrive, and
-# a plan is made.
-_ANSWER, _END, _UP, _DOWN, _BLIP, _ARRIVE, _PLAN = range(7)
+# At one instant: notices are answered, jobs end, nodes return, nodes fail, faults of no length end, jobs arrive,
+# pools are sized, and a plan is made.
+_ANSWER, _END, _UP, _DOWN, _BLIP, _ARRIVE, _SIZE_POOLS, _PLAN = range(8)
 _SAVED_FIRST = {"plan", "resized"}  # notices that leave time for a checkpoint
 _HOT_SWAPS = {"swap", "reclaim"}  # remedies that only replace the failed nodes
 _INTERRUPTIONS = {"repaired", "degraded", "grown", "notice", "queued"}
@@ -88,6 +89,8 @@ class Replay:
         for start_s, end_s, node in self.faults.outages:
             self._at(max(start_s, 0.0), _DOWN, node)
             self._at(end_s, _UP if end_s > max(start_s, 0.0) else _BLIP, node)
+        if self._state.settings.spares.auto:
+            self._at(0.0, _SIZE_POOLS, None)
         if self._planner:
             self._at(self._plan_every_s, _PLAN, None)
         coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._state
@@ -158,6 +161,9 @@ class Replay:
                 self._call(engine.release, job_id)
         elif kind == _ARRIVE:
             self._arrive(what)
+        elif kind == _SIZE_POOLS:
+            self._call(lambda: set_reserves(engine, reserves_that_pay(self._state, Effort())))
+            self._at(self.now + self._plan_every_s, _SIZE_POOLS, None)
         elif kind == _PLAN:
             self._plan()
             self._at(self.now + self._plan_every_s, _PLAN, None)
@@ -187,8 +193,8 @@ class Replay:
         self._call(enqueue, self.engine, arrival.job.id, spec)
 
     def _report_checkpoints(self) -> None:
-        for job_id, at_s in self._reports.due(self.now):
-            self._call(partial(self.engine.update_job, job_id, checkpoint_at=at_s))
+        if saved_at := dict(self._reports.due(self.now)):
+            self._call(report_checkpoints, self.engine, saved_at)
 
     def _answer_due(self) -> None:
         """The engine hears of these a moment before `now`, when it would take their deadlines to have passed."""

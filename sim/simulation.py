@@ -142,6 +142,9 @@ def _settings(settings: Settings, scenario: Scenario) -> Settings:
     settings = dataclasses.replace(settings, defaults=defaults)
     if scenario.spares:
         settings = dataclasses.replace(settings, spares=Spares.parse(scenario.spares))
+    if scenario.spares == "auto":  # it weighs its choices as the outcome will be weighed
+        spares = Spares(auto=True, borrower_worth=scenario.borrower_worth, swap_s=scenario.swap_s)
+        settings = dataclasses.replace(settings, spares=spares)
     if scenario.swap_only:
         settings = dataclasses.replace(
             settings, remedies=REMEDIES[:2], timing=dataclasses.replace(settings.timing, degraded_s=0)

@@ -25,6 +25,7 @@ from rackfit.heuristics.defrag.options import costs_of
 from rackfit.heuristics.defrag.ordering import in_order
 from rackfit.heuristics.defrag.problem import Problem
 from rackfit.heuristics.defrag.solution import Solution
+from rackfit.solver.auto.plan import plan_auto
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.goals import slot_want
@@ -53,8 +54,11 @@ def plan_spares(
 
     By default the target is the policy's, and `down_fraction` the policy's or the share of nodes that are down now,
     whichever is more. The other arguments are as for `defrag`. Applying the plan replaces the cluster's pools.
+    Under the policy `auto`, if neither is given, the reserves are those that are expected to pay.
     """
     policy, effort = cluster.settings.spares, effort_within(time_limit_s, work_limit, seed)
+    if policy.auto and target is None and down_fraction is None:
+        return plan_auto(cluster, effort)
     target = checks.fraction("target", policy.target if target is None else target)
     if down_fraction is None:
         topology = cluster.topology

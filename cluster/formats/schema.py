@@ -176,12 +176,14 @@ class NodesEntry(TypedDict, total=False):
 
 @strict_keys
 class SparesEntry(TypedDict, total=False):
-    policy: Required[Literal["none", "per-rack", "pooled"]]
+    policy: Required[Literal["none", "per-rack", "pooled", "auto"]]
     per_rack: int
     standby: int
     target: float
     down_fraction: float
     level: str
+    borrower_worth: float
+    swap_s: float
 
 
 def _quota(value: object) -> object:

@@ -10,6 +10,7 @@ from rackfit.cluster.formats.schema import SettingsChange, Snapshot, SparesEntry
 from rackfit.cluster.job import Specs
 from rackfit.cluster.limits import MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.settings import (
+    DEFAULT_BORROWER_WORTH,
     DEFAULT_DOWN_FRACTION,
     DEFAULT_TARGET,
     REMEDIES,
@@ -97,6 +98,7 @@ def _spares(entry: SparesEntry, topology: Topology) -> Spares:
             "none": (),
             "per-rack": ("per_rack",),
             "pooled": ("per_rack", "standby", "target", "down_fraction", "level"),
+            "auto": ("borrower_worth", "swap_s"),
         }
         if stray := sorted(entry.keys() - {"policy", *keys[policy]}):
             raise InputError(f"{stray[0]} does not go with the policy {policy}", stray[0])
@@ -113,4 +115,9 @@ def _spares(entry: SparesEntry, topology: Topology) -> Spares:
             checks.fraction("target", entry.get("target", DEFAULT_TARGET)),
             checks.fraction("down_fraction", entry.get("down_fraction", DEFAULT_DOWN_FRACTION), closed=True),
             entry.get("level"),
+            auto=policy == "auto",
+            borrower_worth=checks.fraction(
+                "borrower_worth", entry.get("borrower_worth", DEFAULT_BORROWER_WORTH), closed=True
+            ),
+            swap_s=checks.seconds("swap_s", entry["swap_s"]) if "swap_s" in entry else None,
         )

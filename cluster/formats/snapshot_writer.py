@@ -91,6 +91,8 @@ def _document(cluster: Cluster) -> dict[str, Any]:
 
 
 def _spares(spares: Spares) -> dict[str, Any]:
+    if spares.auto:
+        return _present(policy="auto", borrower_worth=spares.borrower_worth, swap_s=spares.swap_s)
     if not spares.pooled:
         return {"policy": "per-rack", "per_rack": spares.per_rack} if spares.per_rack else {"policy": "none"}
     size = {"target": spares.target, "down_fraction": spares.down_fraction} if spares.standby is None else {}

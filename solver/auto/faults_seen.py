@@ -46,7 +46,9 @@ def faults_seen(state: State) -> FaultsSeen:
 
     stretches = ((failed_at[is_seen] - since) // _TOGETHER_S).tolist()
     lone, outages = Counter[float](), Counter[float]()
-    for (stretch, rack), count in Counter(zip(stretches, topology.rack_of[nodes[is_seen]].tolist(), strict=True)).items():
+    for (stretch, rack), count in Counter(
+        zip(stretches, topology.rack_of[nodes[is_seen]].tolist(), strict=True)
+    ).items():
         if count > max(topology.width[rack] / 2, 1):
             outages[stretch] += 1
         else:

@@ -98,7 +98,9 @@ def greedy_choice(problem: Problem) -> Choice:
     standbys, total = Counter[Pool](), 0.0
     for need in sorted(problem.covers, key=lambda pool: (-len(pool.path), -pool.nodes, pool)):
         steps, left = _steps(problem, need, racks)
-        cuts, costs = (np.cumsum([0, *(step.racks * getattr(step, name) for step in steps)]) for name in ("cut", "cost"))
+        cuts, costs = (
+            np.cumsum([0, *(step.racks * getattr(step, name) for step in steps)]) for name in ("cut", "cost")
+        )
         there = sum(standbys[pool] for pool in problem.serving(need))
         covers = [cover for cover in problem.covers[need] if cover.part == 1 or left - cover.part <= cuts[-1]]
         totals = np.interp([left - cover.part for cover in covers], cuts, costs) + [
@@ -184,7 +186,9 @@ class Model:
     def _least_held_back_and_lost(self) -> None:
         """Anything that is held costs a little, so that nothing is held for no gain."""
         problem = self.problem
-        terms = [count * max(round(pool.nodes * problem.node_cost * _CENTS), 1) for pool, count in self.standbys.items()]
+        terms = [
+            count * max(round(pool.nodes * problem.node_cost * _CENTS), 1) for pool, count in self.standbys.items()
+        ]
         for group, counts in zip(problem.groups, self.racks, strict=True):
             terms.append(self._sum(counts, [max(round(cost * _CENTS), kept) for kept, cost in enumerate(group.costs)]))
         for need, covers in problem.covers.items():

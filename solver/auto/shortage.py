@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc
 
 from rackfit.cluster.arrays import Floats
 from rackfit.solver.auto.faults_seen import Episode
@@ -30,6 +29,8 @@ def shortages(blows: Sequence[Blows], refills_per_s: Floats) -> Floats:
     `refills_per_s[n - 1]` is how fast slots come while n are short. They come one at a time, so in the long run the
     queue falls from n to n - 1 as often as it leaps from under n to n or more.
     """
+    from scipy.special import bdtrc
+
     cases, depth = len(blows[0].chances), len(refills_per_s)
     longest = min(max((one.size * kind.slots for kind in blows for one in kind.episodes), default=1), depth)
     leaps_per_s = np.zeros((cases, longest))  # by case and j: those of more than j

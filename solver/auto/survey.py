@@ -95,7 +95,9 @@ class Survey:
         )
         self.spares = self._spares_by_rack()
         slices_by_pool = defaultdict(list)
-        for index, (rack, size, home) in enumerate(zip(*(a.tolist() for a in (self._rack, self._size, homes)), strict=True)):
+        for index, (rack, size, home) in enumerate(
+            zip(*(a.tolist() for a in (self._rack, self._size, homes)), strict=True)
+        ):
             slices_by_pool[Pool(topology.racks[rack].path[: home + 1], gpu_type, size)].append(index)
         self.needs = [self._need(pool, np.array(slices)) for pool, slices in sorted(slices_by_pool.items())]
 
@@ -115,7 +117,9 @@ class Survey:
         stakes = np.bincount(need.gangs, need.stakes) / np.bincount(need.gangs)
         idle = idle_gpus(shortages(blows, need.refills_per_s), stakes, hits / (hits.sum() or 1))
         first = min(need.free_slots, idle.shape[1] - 1)
-        losses: Floats = idle[:, first : first + need.most_standbys + 1] + parts[:, None] * (moves_per_s @ need.moves_gpu_s)
+        losses: Floats = idle[:, first : first + need.most_standbys + 1] + parts[:, None] * (
+            moves_per_s @ need.moves_gpu_s
+        )
         return losses
 
     def _nodes_of(self, record: Record) -> float:
@@ -140,7 +144,11 @@ class Survey:
         in_slices = np.bincount(self._rack, self._size, racks).astype(np.int64)
         beside, free = (self._healthy - in_slices).clip(0) % sizes, self._open % sizes
         leftovers, may_swap = max(int(beside[in_slices > 0].sum()), 1), "swap" in self.state.settings.remedies
-        shut = {rack for rack, gang in zip(self._rack.tolist(), self._gang.tolist(), strict=True) if self._records[gang].spec.exclusive}
+        shut = {
+            rack
+            for rack, gang in zip(self._rack.tolist(), self._gang.tolist(), strict=True)
+            if self._records[gang].spec.exclusive
+        }
 
         @cache
         def spares(at_risk: int, beside: int, free: int, is_shut: bool) -> Spares:
