@@ -84,3 +84,16 @@ def whole_chance(racks: int, standbys: int, lost: Floats, weights: Floats) -> fl
     from scipy.special import bdtr
 
     return float(np.dot(weights, bdtr(standbys, racks + standbys, lost)))
+
+
+def slots_lost_odds(down_fraction: float, width: int, size: int, slots: int) -> Floats:
+    """For 0 to `slots`: the chance that a rack of `width` nodes, meant for `slots` slices, has lost just that many."""
+    at_least = [float(lost_chance(down_fraction, width, size * (slots - lost))) for lost in range(slots)]
+    return -np.diff([1.0, *at_least, 0.0])
+
+
+def odds_of_sum(odds: Floats, count: int) -> Floats:
+    """From the chances of 0, 1, 2 and so on, those of the sum of `count` independent draws."""
+    length = count * (len(odds) - 1) + 1
+    padded = 1 << length.bit_length()
+    return np.fft.irfft(np.fft.rfft(odds, padded) ** count, padded)[:length].clip(0)

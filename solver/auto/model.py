@@ -80,10 +80,10 @@ def _weights_by_rack(need: Need, risks: Floats) -> dict[int, float]:
 
 
 def _worthwhile_covers(losses: Floats, standby_cost: float) -> list[Cover]:
-    """No more standbys than save a hundredth of their cost, as others may share that; and no spares that save nothing."""
+    """Standbys that save a tenth of their cost, as other needs may share that; and spares that save anything."""
     covers = []
     for part, by_standbys in zip(_PARTS.tolist(), losses, strict=False):
-        useful = int(np.argmin(by_standbys + np.arange(len(by_standbys)) * max(standby_cost / 100, 1 / _CENTS)))
+        useful = int(np.argmin(by_standbys + np.arange(len(by_standbys)) * max(standby_cost / 10, 1 / _CENTS)))
         covers += [
             Cover(count, part, loss)
             for count, loss in enumerate(by_standbys[: useful + 1].tolist())

@@ -90,9 +90,9 @@ class Survey:
         self._ends_per_s = np.array([_ends_per_s(state, record) for record in self._records])  # by gang
         self._gang_nodes = np.bincount(self._gang, self._size)
         self._demand = self._nodes_by_piece()
-        self._coming_nodes = self._gang_nodes.max(initial=0) + sum(
-            self._nodes_of(record) for record in self._ordinary if not record.held
-        )
+        queued = [self._nodes_of(record) for record in self._ordinary if not record.held]
+        self._coming_nodes = self._gang_nodes.max(initial=0) + sum(queued)
+        self._gathered_gpus = max(queued, default=0) / 2 * self._node_gpus  # idle for the queue's head, on average
         self.spares = self._spares_by_rack()
         slices_by_pool = defaultdict(list)
         for index, (rack, size, home) in enumerate(
@@ -179,12 +179,15 @@ class Survey:
         gpus = np.array([state.held_gpus(record) for record in records])
         ways_out = np.array([self._way_out_gpu_s(record, size, home) for record in records])
         slower_s = [0.0 if swap_s is None else max(record.spec.restart_s - swap_s, 0) for record in records]
+        # Once it is evicted, it heads the queue. Its room is then gathered in place of another's, which goes to work.
+        evicted_share = math.exp(-state.settings.timing.degraded_s * refills_per_s[0])  # of its wait
+        idle = gpus - evicted_share * np.minimum(gpus, self._gathered_gpus)
         slots = int((self._healthy[home] // size).sum())
         return Need(
             pool=pool,
             racks=self._rack[slices],
             gangs=gangs,
-            stakes=np.minimum(gpus, ways_out * refills_per_s[0])[gangs],
+            stakes=np.minimum(idle, ways_out * refills_per_s[0])[gangs],
             moves_gpu_s=(gpus * slower_s)[gangs],
             refills_per_s=refills_per_s,
             free_slots=max(int((self._room[home] // size).sum() - self._coming_nodes // size), 0),
