@@ -19,6 +19,7 @@ def scenario(workload: str, policy: str, seed: int) -> Scenario:
         jobs=workload,
         spares=policy,
         seed=seed,
+        defrag=False,  # as on a server by default
         warmup_days=0.5,
         days=1,
         mtbf_s=478 * DAY_S,
@@ -44,9 +45,9 @@ def main() -> None:
         print(f"seed {seed}: {len(rows)} runs in all", flush=True)
         if seed >= flags.seeds:
             unsure = {}
-            for one in compare(rows, against="auto"):
+            for one in compare(rows, against="auto, no defrag"):
                 if not one.half_width <= PRECISION:
-                    unsure.setdefault(one.case["jobs"], []).append(one.policy)
+                    unsure.setdefault(one.case["jobs"], []).append(one.policy.partition(",")[0])
         if not unsure:
             break
 

@@ -9,7 +9,7 @@ from rackfit.cli import plans
 from rackfit.cli.output import count, note, print_json, print_table, some
 from rackfit.cli.plan_report import gpu_hours, print_steps
 from rackfit.cli.source import Source, check_output
-from rackfit.cluster import save, save_plan
+from rackfit.cluster import Cluster, Plan, save, save_plan
 from rackfit.cluster.formats.plan_file import document_of
 from rackfit.cluster.state import State
 from rackfit.heuristics.steps import rehearse
@@ -18,6 +18,7 @@ from rackfit.sim import Outcome, Scenario, simulate
 from rackfit.sim.fault_traces import DAY_S
 from rackfit.sim.outcome import figures_of
 from rackfit.sim.result_files import RUN_FILES, refuse_to_replace
+from rackfit.solver.auto.reasons import reasons
 from rackfit.solver.requests import Wish
 
 _SCENARIO = {field.name for field in dataclasses.fields(Scenario)}
@@ -37,24 +38,37 @@ def plan_pools(source: Source, wish: Wish, to: Path | None, price: float, as_jso
     if as_json:
         print_json(document_of(plan))
     else:
-        print_steps(plan)
-        reserves, total = plan.reserves or (), plan.cost + plan.held_cost
-        standbys = ["/".join(one.path) for one in reserves if one.nodes >= plan.slice]
-        spares = Counter(one.nodes for one in reserves if one.nodes < plan.slice)
-        share = sum(one.nodes for one in reserves) / max(cluster.topology.size, 1)
-        lines = {
-            "standbys": f"{len(standbys):,}" + f": {some(standbys, 8)}" * bool(standbys),
-            "spares": ", ".join(f"{n} in each of {count(racks, 'rack')}" for n, racks in sorted(spares.items()))
-            or "none",
-            "held back": f"{share:.2%} of nodes, ${plan.held_cost / 3600 * price * 365:,.0f} a year unless lent",
+        _print_pools(cluster, plan, price, is_auto=cluster.settings.spares.auto and plan.greedy_cost is None)
+    if not plan.reached:
+        note(plan.reason)
+    return int(not plan.reached)
+
+
+def _print_pools(cluster: Cluster, plan: Plan, price: float, *, is_auto: bool) -> None:
+    print_steps(plan)
+    reserves, total = plan.reserves or (), plan.cost + plan.held_cost
+    standbys, kept = list[str](), Counter[str]()
+    for one in reserves:
+        if one.nodes >= plan.slice or one.pool != one.path:
+            standbys.append("/".join(one.path))
+        else:
+            kept["/".join(one.path)] += one.nodes
+    spares = sorted(Counter(kept.values()).items())
+    share = sum(one.nodes for one in reserves) / max(cluster.topology.size, 1)
+    lines = {
+        "standbys": f"{len(standbys):,}" + f": {some(standbys, 8)}" * bool(standbys),
+        "spares": ", ".join(f"{n} in each of {count(racks, 'rack')}" for n, racks in spares) or "none",
+        "held back": f"{share:.2%} of nodes, ${plan.held_cost / 3600 * price * 365:,.0f} a year unless lent",
+    }
+    if is_auto:
+        lines["why"] = f"\n{'':11}".join(reasons(State(plans.settled(State(cluster), plan))))
+    else:
+        lines |= {
             "moves": f"{len(plan.steps):,}, which lose {gpu_hours(plan.cost)}",
             "cost": f"{gpu_hours(total)} for the moves and a day; the greedy plan, {gpu_hours(plan.greedy_cost or 0)}",
             "bound": "not known" if plan.bound is None else f"{gpu_hours(plan.bound)}, if {plan.assumes}",
         }
-        print("\n".join(f"{name:10} {text}" for name, text in lines.items()))
-    if not plan.reached:
-        note(plan.reason)
-    return int(not plan.reached)
+    print("\n".join(f"{name:10} {text}" for name, text in lines.items()))
 
 
 def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:

@@ -9,12 +9,14 @@ from rackfit.cluster import save
 from rackfit.cluster.plan import Score
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
+from rackfit.solver.auto.reasons import reasons
 
 
 def run(source: Source, size: int | None, all_racks: bool, as_json: bool) -> None:
     cluster = source.read()
     state = State(cluster)
     figures = summary(state, size)
+    figures["spares_why"] = reasons(state) if cluster.settings.spares.auto else []
     if source.out:
         save(cluster, source.out)
     if as_json:
@@ -57,6 +59,7 @@ def print_figures(figures: dict[str, Any]) -> None:
         ),
         "pool": f"{figures['standbys']:,} of {figures['standbys_wanted']:,} standbys"
         * (figures["standbys_wanted"] > 0),
+        "why": f"\n{'':8}".join(figures["spares_why"]),
         "out": ", ".join(out),
         "booked": count(figures["reservations"], "reservation") if figures["reservations"] else "",
         "jobs": ", ".join(f"{number:,} {status}" for status, number in figures["jobs"].items()) or "none",

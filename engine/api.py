@@ -313,15 +313,15 @@ def replace_reservations(engine: Engine, cancelled: Iterable[str], made: Iterabl
 
 
 def with_standbys(cluster: Cluster) -> Cluster:
-    """The cluster with its pools filled as a server would first fill them, and nothing else changed."""
+    """The cluster with its pools filled as a server would next fill them, and nothing else changed."""
     policy = cluster.settings.spares
-    if cluster.pools or not (policy.pooled or (policy.auto and cluster.records and not cluster.pools_planned)):
+    if not ((policy.pooled and not cluster.pools) or (policy.auto and (cluster.records or cluster.pools))):
         return cluster
     ledger = Ledger(State(cluster), Policy())
-    if policy.pooled:
+    if policy.auto:
+        pools.hold_back(ledger, reserves_that_pay(ledger.state, Effort()))
+    else:
         pools.refill_pools(ledger)
-    elif reserves := reserves_that_pay(ledger.state, Effort()):
-        pools.hold_back(ledger, reserves)
     return dataclasses.replace(ledger.state.frozen(), revision=cluster.revision)
 
 

@@ -955,20 +955,24 @@ class FairShare(_message.Message):
     def __init__(self, half_life_s: _Optional[float] = ...) -> None: ...
 
 class Spares(_message.Message):
-    __slots__ = ("policy", "per_rack", "standby", "target", "down_fraction", "level")
+    __slots__ = ("policy", "per_rack", "standby", "target", "down_fraction", "level", "borrower_worth", "swap_s")
     POLICY_FIELD_NUMBER: _ClassVar[int]
     PER_RACK_FIELD_NUMBER: _ClassVar[int]
     STANDBY_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     DOWN_FRACTION_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
+    BORROWER_WORTH_FIELD_NUMBER: _ClassVar[int]
+    SWAP_S_FIELD_NUMBER: _ClassVar[int]
     policy: str
     per_rack: int
     standby: int
     target: float
     down_fraction: float
     level: str
-    def __init__(self, policy: _Optional[str] = ..., per_rack: _Optional[int] = ..., standby: _Optional[int] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ..., level: _Optional[str] = ...) -> None: ...
+    borrower_worth: float
+    swap_s: float
+    def __init__(self, policy: _Optional[str] = ..., per_rack: _Optional[int] = ..., standby: _Optional[int] = ..., target: _Optional[float] = ..., down_fraction: _Optional[float] = ..., level: _Optional[str] = ..., borrower_worth: _Optional[float] = ..., swap_s: _Optional[float] = ...) -> None: ...
 
 class Timing(_message.Message):
     __slots__ = ("min_run_s", "borrower_grace_s", "kill_s", "degraded_s", "regrow_s", "flap_failures", "flap_window_s", "flap_hold_s")

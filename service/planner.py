@@ -11,7 +11,7 @@ from rackfit.cluster import Cluster, InputError, Plan, checks
 from rackfit.cluster.errors import quote
 from rackfit.cluster.settings import Planning, Spares
 from rackfit.engine import Engine
-from rackfit.engine.api import advise, start_plan
+from rackfit.engine.api import advise, set_reserves, start_plan
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.limits import one_of
 from rackfit.service.planner_process import PlannerError, PlannerProcess
@@ -77,19 +77,22 @@ class Planner:
         """
         tried: dict[str, tuple[float, int]] = {}  # by wish: when, and at which count of events
         looked, wishes, planned_by = None, list[Wish](), _planned_by(term.engine)
-        settings, _ = planned_by
+        settings, policy = planned_by
 
         def lasts() -> bool:
             return self._keeper.current is term and _planned_by(term.engine) == planned_by
 
-        while settings.mode != "off" and not self._stopped.wait(_LOOK_S) and lasts():
+        def is_rare(wish: str) -> bool:
+            return "spares" in wish and not policy.auto
+
+        while (settings.mode != "off" or policy.auto) and not self._stopped.wait(_LOOK_S) and lasts():
             moment = self._keeper.run(lambda engine: engine.revision) - self._advice
             if moment != looked or wishes:
                 looked, wishes = moment, self._keeper.run(self._wishes)
             tried = {
                 key: (at, seen)
                 for key, (at, seen) in tried.items()
-                if time.monotonic() < at + settings.pause_s * (20 if seen == moment or "spares" in key else 1)
+                if time.monotonic() < at + settings.pause_s * (20 if seen == moment or is_rare(key) else 1)
             }
             if wish := next((wish for wish in wishes if _key_of(wish) not in tried), None):
                 try:
@@ -102,17 +105,23 @@ class Planner:
 
     def _wishes(self, engine: Engine) -> list[Wish]:
         state = engine.view.state
-        if state.applying:
-            return []
-        policy, wishes = state.settings.spares, engine.view.wishes()
+        policy = state.settings.spares
+        sizing: list[Wish] = [{"spares": True}] if policy.auto and (state.jobs or state.standbys.wanted) else []
+        if state.applying or state.settings.planning.mode == "off":
+            return sizing
+        wishes = engine.view.wishes()
         if policy.pooled and policy.standby is None and state.jobs:
             wishes.append({"spares": True})
         if not wishes:
             self.advised = None
-        return wishes
+        return sizing + wishes
 
     def _offer(self, engine: Engine, plan: Plan, is_wanted: Callable[[], bool]) -> None:
         state = engine.view.state
+        if state.settings.spares.auto and plan.reserves is not None:  # it moves nobody, so it needs no leave
+            if not self._keeper.term.fault and is_wanted():
+                set_reserves(engine, plan.reserves)
+            return
         waiting = [record for record in map(state.jobs.get, plan.for_jobs) if record and not record.held]
         if not (plan.steps or plan.reserves) or state.applying or (plan.for_jobs and not waiting):
             return

@@ -1,10 +1,12 @@
 """How often nodes fail and how long repairs take, judged by each node's last failure and by those that are down."""
 
+import math
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
+from rackfit.cluster.arrays import Floats
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.state import State
 
@@ -36,12 +38,13 @@ def faults_seen(state: State) -> FaultsSeen:
     """The oldest failures only show when watching began: a first report lists nodes that went down long before."""
     topology = state.topology
     nodes = topology.members[topology.gpus[topology.members] > 0]
-    failed_at, down = state.failed_at[nodes], int(np.count_nonzero(state.health[nodes] & DOWN))
+    failed_at, is_down = state.failed_at[nodes], state.health[nodes] & DOWN != 0
     since = max(failed_at[np.isfinite(failed_at)].min(initial=state.now), state.now - _REMEMBERED_S)
     is_seen = failed_at > since
     # Only a node's last failure is known, so it counts as watched from then on.
     watched_s = float((state.now - failed_at.clip(since, state.now)).sum())
-    usual_mtbf_s = min(_USUAL_MTBF_S, _USUAL_REPAIR_S * max(len(nodes), 1) / max(down, 1e-9))
+    down_before = int(np.count_nonzero(is_down & ~is_seen))  # many such are a sign of more faults than usual
+    usual_mtbf_s = min(_USUAL_MTBF_S, _USUAL_REPAIR_S * len(nodes) / down_before if down_before else math.inf)
     node_time_s = watched_s + _USUAL_WEIGHT * usual_mtbf_s
 
     stretches = ((failed_at[is_seen] - since) // _TOGETHER_S).tolist()
@@ -62,7 +65,18 @@ def faults_seen(state: State) -> FaultsSeen:
         failures=len(stretches),
         span_s=float(state.now - since),
         mtbf_s=mtbf_s,
-        repair_s=(down + _USUAL_WEIGHT) / (len(nodes) / mtbf_s + _USUAL_WEIGHT / _USUAL_REPAIR_S),  # Little's law
+        repair_s=_repair_s(state.now - failed_at[is_seen], int(np.count_nonzero(is_down & is_seen))),
         of_nodes=episodes([*lone.values(), *[1] * _USUAL_WEIGHT]),
         of_racks=episodes(list(outages.values())),
     )
+
+
+def _repair_s(ages_s: Floats, still_down: int) -> float:
+    """The mean repair time by which just that many would still be down, of the nodes that failed so long ago."""
+    ages_s = np.append(ages_s, [_USUAL_REPAIR_S] * _USUAL_WEIGHT)
+    short, long = 60.0, 365 * DAY_S
+    for _ in range(24):
+        middle = math.sqrt(short * long)
+        is_too_long = np.exp(-ages_s / middle).sum() > still_down + _USUAL_WEIGHT / math.e
+        short, long = (short, middle) if is_too_long else (middle, long)
+    return long

@@ -5,14 +5,13 @@ standbys with a part of the need's risk, and the model picks one. Each rule is a
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from rackfit.cluster.arrays import Floats
 from rackfit.cluster.standbys import Pool
-from rackfit.solver.auto.survey import Need, Survey
+from rackfit.solver.auto.survey import Need, Survey, serves
 from rackfit.solver.effort import Effort
 
 _PARTS = np.array([1, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2, 0.14, 0.1, 0.07, 0.05, 0.035, 0.02, 0.01, 0.003, 0.001])
@@ -42,7 +41,7 @@ class Problem(NamedTuple):
 
     def serving(self, need: Pool) -> list[Pool]:
         """The pools whose standbys its slices can use."""
-        return [pool for pool in self.covers if pool.path[: len(need.path)] == need.path and pool.nodes >= need.nodes]
+        return [pool for pool in self.covers if serves(pool, need)]
 
 
 class Choice(NamedTuple):
@@ -51,12 +50,19 @@ class Choice(NamedTuple):
     total: float  # the cost and the loss
 
 
-def problem_of(survey: Survey, settled: Mapping[int, int] | None = None) -> Problem:
-    """If the racks' spares are `settled`, only standbys are left to choose."""
+def standbys_problem(survey: Survey) -> Problem:
+    """For the racks as they are now."""
+    losses = {need.pool: survey.losses(need, survey.risks_now(need), _PARTS[:1]) for need in survey.needs}
+    covers = {pool: _worthwhile_covers(one, pool.nodes * survey.node_cost) for pool, one in losses.items()}
+    return Problem([], covers, survey.node_cost)
+
+
+def whole_problem(survey: Survey) -> Problem:
+    """Spares and standbys together, for the long run."""
     covers, weights = {}, defaultdict[int, dict[Pool, float]](dict)
     for need in survey.needs:
-        risks = survey.risks(need, settled or {})
-        may_keep = settled is None and any(len(survey.spares[rack].risks) > 1 for rack in need.racks.tolist())
+        risks = survey.risks(need, {})
+        may_keep = any(len(survey.spares[rack].risks) > 1 for rack in need.racks.tolist())
         losses = survey.losses(need, risks, _PARTS if may_keep else _PARTS[:1])
         covers[need.pool] = _worthwhile_covers(losses, need.pool.nodes * survey.node_cost)
         if any(cover.part < 1 for cover in covers[need.pool]):
@@ -64,7 +70,7 @@ def problem_of(survey: Survey, settled: Mapping[int, int] | None = None) -> Prob
                 weights[rack][need.pool] = weight
     alike = defaultdict(list)
     for rack, by_need in weights.items():
-        alike[survey.spares[rack], tuple(by_need.items())].append(rack)
+        alike[survey.spares[rack]._replace(risk_now=0), tuple(by_need.items())].append(rack)
     groups = [
         Alike(racks, spares.costs, {pool: tuple(weight * risk for risk in spares.risks) for pool, weight in by_need})
         for (spares, by_need), racks in alike.items()
@@ -98,9 +104,8 @@ def greedy_choice(problem: Problem) -> Choice:
     standbys, total = Counter[Pool](), 0.0
     for need in sorted(problem.covers, key=lambda pool: (-len(pool.path), -pool.nodes, pool)):
         steps, left = _steps(problem, need, racks)
-        cuts, costs = (
-            np.cumsum([0, *(step.racks * getattr(step, name) for step in steps)]) for name in ("cut", "cost")
-        )
+        cuts = np.cumsum([0, *(step.racks * step.cut for step in steps)])
+        costs = np.cumsum([0, *(step.racks * step.cost for step in steps)])
         there = sum(standbys[pool] for pool in problem.serving(need))
         covers = [cover for cover in problem.covers[need] if cover.part == 1 or left - cover.part <= cuts[-1]]
         totals = np.interp([left - cover.part for cover in covers], cuts, costs) + [

@@ -9,7 +9,7 @@ from rackfit.cluster.standbys import Pool
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.solver.auto.faults_seen import DAY_S, faults_seen
-from rackfit.solver.auto.model import best_choice, problem_of, spares_of
+from rackfit.solver.auto.model import best_choice, spares_of, standbys_problem, whole_problem
 from rackfit.solver.auto.survey import Survey
 from rackfit.solver.effort import Effort
 
@@ -34,12 +34,10 @@ def reserves_that_pay(state: State, effort: Effort) -> list[Reserve]:
     seen, racks, reserves = faults_seen(state), state.topology.racks, []
     for index, gpu_type in enumerate(state.topology.gpu_types):
         survey, share = Survey(state, gpu_type, seen), effort.share(1 / (len(state.topology.gpu_types) - index))
-        problem = problem_of(survey)
-        choice = best_choice(problem, share.share(0.5))
-        if kept := spares_of(problem, choice):
-            # A spare that a job still runs on is no help yet, so the standbys are chosen for those that are free.
-            ready = {rack: min(count, survey.spares[rack].free) for rack, count in kept.items()}
-            choice = best_choice(problem_of(survey, ready), share)
+        problem = whole_problem(survey)
+        kept = spares_of(problem, best_choice(problem, share.share(0.5))) if problem.groups else {}
+        # A spare that a job still runs on is no help yet, so the standbys are chosen again, for the present.
+        choice = best_choice(standbys_problem(survey), share)
         for pool, count in sorted(choice.standbys.items()):
             reserves += [
                 Reserve(path=racks[rack].path, nodes=pool.nodes, gpu_type=gpu_type, pool=pool.path)

@@ -4,7 +4,7 @@ Losses and costs are in GPUs, as a mean over time: one GPU is 24 GPU-hours a day
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 from statistics import median
@@ -15,6 +15,7 @@ import numpy as np
 from rackfit.cluster.allocation import LOST
 from rackfit.cluster.arrays import Floats, Int64s
 from rackfit.cluster.capacity import capacity_of, of_type, plain_request
+from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.kernel.capacity import PREEMPTING, Outlook
 from rackfit.cluster.record import Record
 from rackfit.cluster.standbys import Pool
@@ -31,9 +32,9 @@ _DEEPEST_SHORTAGE = 1024  # slots
 class Spares(NamedTuple):
     """What one rack can keep. Both tuples are indexed by the number kept."""
 
-    risks: tuple[float, ...]  # that a node which fails there finds no stand-in
+    risks: tuple[float, ...]  # that a node which fails there finds no stand-in, as small jobs come and go
     costs: tuple[float, ...]
-    free: int  # the nodes that it could keep now; others only as their jobs end
+    risk_now: float  # with the nodes that are free or lent now, kept or not
     stranded: int  # the free nodes that no ordinary job could use
 
 
@@ -48,6 +49,11 @@ class Need(NamedTuple):
     refills_per_s: Floats  # see `shortages`
     free_slots: int  # that nobody is likely to take
     most_standbys: int
+
+
+def serves(pool: Pool, need: Pool) -> bool:
+    """Whether the slices of a need can use a pool's standbys."""
+    return pool.path[: len(need.path)] == need.path and pool.nodes >= need.nodes
 
 
 def _gangs(state: State) -> Iterator[tuple[Record, list[Slice]]]:
@@ -89,7 +95,6 @@ class Survey:
         self._gang, self._rack, self._size, homes = np.array(rows, np.int64).reshape(-1, 4).T  # by slice
         self._ends_per_s = np.array([_ends_per_s(state, record) for record in self._records])  # by gang
         self._gang_nodes = np.bincount(self._gang, self._size)
-        self._demand = self._nodes_by_piece()
         queued = [self._nodes_of(record) for record in self._ordinary if not record.held]
         self._coming_nodes = self._gang_nodes.max(initial=0) + sum(queued)
         self._gathered_gpus = max(queued, default=0) / 2 * self._node_gpus  # idle for the queue's head, on average
@@ -103,7 +108,15 @@ class Survey:
 
     def risks(self, need: Need, kept: Mapping[int, int]) -> Floats:
         """By slice, if each rack has `kept` spares."""
-        return np.array([self.spares[rack].risks[kept.get(rack, 0)] for rack in need.racks.tolist()])
+        by_rack = ((self.spares[rack].risks, kept.get(rack, 0)) for rack in need.racks.tolist())
+        return np.array([risks[min(count, len(risks) - 1)] for risks, count in by_rack])
+
+    def risks_now(self, need: Need) -> Floats:
+        return np.array([self.spares[rack].risk_now for rack in need.racks.tolist()])
+
+    def cost_of_spares(self, rack: int, count: int) -> float:
+        costs = self.spares[rack].costs if rack in self.spares else ()
+        return costs[count] if count < len(costs) else count * self.node_cost
 
     def losses(self, need: Need, risks: Floats, parts: Floats) -> Floats:
         """By each of some `parts` of the slices' `risks`, and by the number of standbys, until more are of no use."""
@@ -128,44 +141,45 @@ class Survey:
             return sum(role.pods * role.gpus for role in spec.roles) / per_node
         return spec.nodes * (spec.gpus_per_node / per_node or 1)
 
-    def _nodes_by_piece(self) -> Counter[int]:
-        """What ordinary jobs have or wait for, by the least that they can use of one rack."""
-        nodes: Counter[int] = Counter()
-        for record in self._ordinary:
-            spec = record.spec
-            is_loose = spec.roles or spec.slice_level < self.state.topology.rack_level
-            nodes[1 if is_loose else min(spec.slice, spec.nodes)] += self._nodes_of(record)  # type: ignore[assignment]
-        return nodes
+    def _piece_of(self, record: Record) -> int:
+        """The fewest nodes of one rack that it can use."""
+        spec = record.spec
+        if spec.roles or spec.slice_level < self.state.topology.rack_level:
+            return 1
+        return spec.nodes % spec.slice or spec.slice
 
     def _spares_by_rack(self) -> dict[int, Spares]:
-        """Only nodes that make no whole slot are spares. They cost as much as ordinary jobs are likely to take them."""
-        racks, sizes = len(self._healthy), np.ones(len(self._healthy), np.int64)
+        """Only nodes that make no whole slot are spares. One saves, and costs, as far as jobs would take it."""
+        state, racks = self.state, len(self._healthy)
+        sizes = np.ones(racks, np.int64)
         np.maximum.at(sizes, self._rack, self._size)
         in_slices = np.bincount(self._rack, self._size, racks).astype(np.int64)
-        beside, free = (self._healthy - in_slices).clip(0) % sizes, self._open % sizes
-        leftovers, may_swap = max(int(beside[in_slices > 0].sum()), 1), "swap" in self.state.settings.remedies
-        shut = {
-            rack
-            for rack, gang in zip(self._rack.tolist(), self._gang.tolist(), strict=True)
-            if self._records[gang].spec.exclusive
-        }
+        beside = np.maximum((self._healthy - in_slices).clip(0) % sizes, self._open % sizes) * (in_slices > 0)
+        is_shut = np.zeros(racks, np.bool_)
+        is_shut[self._rack] = np.array([record.spec.exclusive for record in self._records], np.bool_)[self._gang]
+        is_kept = state.topology.count_by_rack(state.column("holds") & FOR_STANDBY != 0) > 0
+        left_to_jobs = self._open[(beside > 0) & ~is_kept & ~is_shut]
+        seen_taken = (np.count_nonzero(left_to_jobs == 0) + 1) / (len(left_to_jobs) + 1)
+        smallest_piece, may_swap = (
+            min(map(self._piece_of, self._ordinary), default=0),
+            "swap" in state.settings.remedies,
+        )
 
         @cache
         def spares(at_risk: int, beside: int, free: int, is_shut: bool) -> Spares:
-            takers = 0 if is_shut else sum(nodes for piece, nodes in self._demand.items() if piece <= max(beside, free))
-            taken = min(takers / leftovers, 1.0)
-            used_up = _erlang_loss(at_risk * min(self.seen.repair_s, DAY_S) / self.seen.mtbf_s, max(beside, free))
-            counts = range(min(max(beside, free), _MOST_SPARES) + 1 if taken and may_swap else 1)
-            unheld = free if may_swap else 0
+            taken = 0 if is_shut or smallest_piece > beside else seen_taken
+            wanted = at_risk * min(self.seen.repair_s, DAY_S) / self.seen.mtbf_s
+            used_up = _erlang_loss(wanted, max(beside, free)) if may_swap else [1.0] * (max(beside, free) + 1)
+            counts = range(min(beside, _MOST_SPARES) + 1 if taken and may_swap else 1)
             return Spares(
-                risks=tuple(taken * used_up[n] + (1 - taken) * used_up[max(n, unheld)] for n in counts),
-                costs=tuple(self.node_cost * (taken * min(n, free) + max(n - free, 0)) for n in counts),
-                free=free,
-                stranded=0 if taken else free,
+                risks=tuple(taken * used_up[count] + (1 - taken) * used_up[beside] for count in counts),
+                costs=tuple(self.node_cost * taken * count for count in counts),
+                risk_now=used_up[free],
+                stranded=0 if taken else beside,
             )
 
         return {
-            rack: spares(in_slices.item(rack), beside.item(rack), free.item(rack), rack in shut)
+            rack: spares(in_slices.item(rack), beside.item(rack), self._open.item(rack), is_shut.item(rack))
             for rack in in_slices.nonzero()[0].tolist()
         }
 
