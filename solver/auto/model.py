@@ -220,7 +220,7 @@ def best_choice(problem: Problem, effort: Effort) -> Choice:
 
 def spares_of(problem: Problem, choice: Choice) -> dict[int, int]:
     """By rack, for those that keep any."""
-    kept = {}
+    kept: dict[int, int] = {}
     for group, counts in zip(problem.groups, choice.racks, strict=True):
         most_first = [number for number in reversed(range(len(counts))) for _ in range(counts[number])]
         kept |= {rack: number for rack, number in zip(group.racks, most_first, strict=True) if number}

@@ -159,23 +159,24 @@ class Survey:
         is_shut[self._rack] = np.array([record.spec.exclusive for record in self._records], np.bool_)[self._gang]
         is_kept = state.topology.count_by_rack(state.column("holds") & FOR_STANDBY != 0) > 0
         left_to_jobs = self._open[(beside > 0) & ~is_kept & ~is_shut]
-        seen_taken = (np.count_nonzero(left_to_jobs == 0) + 1) / (len(left_to_jobs) + 1)
+        taken = (np.count_nonzero(left_to_jobs == 0) + 1) / (len(left_to_jobs) + 1)
         smallest_piece, may_swap = (
-            min(map(self._piece_of, self._ordinary), default=0),
+            min(map(self._piece_of, self._ordinary), default=1),
             "swap" in state.settings.remedies,
         )
 
         @cache
         def spares(at_risk: int, beside: int, free: int, is_shut: bool) -> Spares:
-            taken = 0 if is_shut or smallest_piece > beside else seen_taken
+            stranded = beside if is_shut else beside % smallest_piece
             wanted = at_risk * min(self.seen.repair_s, DAY_S) / self.seen.mtbf_s
             used_up = _erlang_loss(wanted, max(beside, free)) if may_swap else [1.0] * (max(beside, free) + 1)
-            counts = range(min(beside, _MOST_SPARES) + 1 if taken and may_swap else 1)
+            counts = range(min(beside, _MOST_SPARES) + 1 if stranded < beside and may_swap else 1)
+            idle = [beside if is_shut else count + (beside - count) % smallest_piece for count in counts]
             return Spares(
-                risks=tuple(taken * used_up[count] + (1 - taken) * used_up[beside] for count in counts),
-                costs=tuple(self.node_cost * taken * count for count in counts),
+                risks=tuple(taken * used_up[nodes] + (1 - taken) * used_up[beside] for nodes in idle),
+                costs=tuple(self.node_cost * taken * (nodes - stranded) for nodes in idle),
                 risk_now=used_up[free],
-                stranded=0 if taken else beside,
+                stranded=stranded,
             )
 
         return {

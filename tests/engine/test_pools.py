@@ -82,3 +82,10 @@ def test_the_pool_grows_in_a_burst_of_faults_and_shrinks_after_it():
     assert len(standbys(engine)) > 16
     engine.report_nodes(up="r[0-199]n00")
     assert len(standbys(engine)) == 4
+
+
+def test_a_wide_rack_loses_one_slot_at_most_to_scattered_faults():
+    engine = Engine(generate(32, nodes_per_rack=144, spares="pooled"))
+    engine.report_nodes(down="r[0-25]n000")  # as on an average day
+    engine.advance(1000)
+    assert len(standbys(engine)) == 32 - 26  # the target covers one slot of each rack, and 26 are lost already

@@ -91,3 +91,16 @@ def test_killing_the_planner_costs_no_call_and_it_comes_back(serve):
         assert asked.result().slots_after == 1
     assert client.plan(slots=1).reached
     assert children() == []
+
+
+def test_under_auto_the_pools_follow_the_fleet_even_with_the_planner_off(serve):
+    failures = [{"node": f"r{rack}n0", "failed_at": [time.time() - 600 * rack]} for rack in range(40)]
+    cluster = snapshot(*["...."] * 41, failures=failures, planning={"pause_s": 0.1})
+    client = serve(cluster, "--planner", "off")
+    client.update_settings(spares={"policy": "auto", "borrower_worth": 0.25})
+    assert client.snapshot().settings.spares.borrower_worth == 0.25
+    events = client.watch()
+    client.place(Job(id="gang", nodes=160))
+    assert len(obey_until(client, events, "held_back").nodes) == 4
+    client.release("gang")
+    assert len(obey_until(client, events, "let_go").nodes) == 4
