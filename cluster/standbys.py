@@ -12,12 +12,17 @@ import numpy as np
 
 from rackfit.cluster.arrays import Floats, Int64s, Ints
 from rackfit.cluster.racks import Path
+from rackfit.cluster.topology import Topology
 
 
 class Pool(NamedTuple):
     path: Path  # of the domain; empty for the whole cluster
     gpu_type: str
     nodes: int  # in each set
+
+    def is_of_spares(self, topology: Topology, slice: int) -> bool:
+        """Whether it is one rack's spares. Otherwise each set is a standby, for slices of its size."""
+        return self.nodes < slice and len(self.path) == len(topology.levels)
 
 
 class Standby(NamedTuple):

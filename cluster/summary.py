@@ -80,6 +80,8 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         for tenant, _ in lineage(settings.tenants, record.spec.tenant) if record.spec.tenant else ():
             used[tenant] = used.get(tenant, 0) + state.charged_gpus(record)
     lent = state.lent_gpu_s()
+    pools = {*state.standbys.wanted, *state.standbys.lacking}
+    of_spares = {pool for pool in pools if pool.is_of_spares(topology, settings.slice)}
     gpus_by_type = dict.fromkeys(topology.gpu_types, 0)
     for (gpu_type, gpus), count in topology.hardware.items():
         gpus_by_type[gpu_type] += gpus * count
@@ -95,8 +97,8 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         "free_nodes": by_state[FREE] + by_state[SPARE] + by_state[IS_STANDBY],
         "free_gpus": idle_gpus(state),
         "spare_nodes": by_state[SPARE] + by_state[IS_STANDBY],
-        "standbys": sum(standby.pool.nodes >= settings.slice for standby in state.standbys.held.values()),
-        "standbys_wanted": sum(count for pool, count in state.standbys.wanted.items() if pool.nodes >= settings.slice),
+        "standbys": sum(standby.pool not in of_spares for standby in state.standbys.held.values()),
+        "standbys_wanted": sum(count for pool, count in state.standbys.wanted.items() if pool not in of_spares),
         "down_nodes": by_state[IS_DOWN],
         "drained_nodes": int(np.count_nonzero(state.health & DRAINED)),
         "spares": str(settings.spares),

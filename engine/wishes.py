@@ -26,7 +26,7 @@ def wishes(ledger: Ledger) -> list[Wish]:
     found: list[Wish] = []
     if (start := _last_start_to_clear_for(state)) is not None:
         found.append({"clear_by": start})
-    if any(count > 0 and pool.nodes >= size for pool, count in state.standbys.lacking.items()):
+    if any(count > 0 and not pool.is_of_spares(state.topology, size) for pool, count in state.standbys.lacking.items()):
         found.append({"refill": True})
     if head := ledger.queue.head():
         found += _for_the_queue(ledger, head)

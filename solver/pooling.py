@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,10 +15,8 @@ from rackfit.cluster.files import gc_paused
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.plan import Plan, Reserve
 from rackfit.cluster.racks import Path
-from rackfit.cluster.record import Record
 from rackfit.cluster.standbys import lost_chance
 from rackfit.cluster.state import State
-from rackfit.cluster.topology import Topology
 from rackfit.heuristics.defrag.goal import Goal, Rules
 from rackfit.heuristics.defrag.greedy import Greedy, greedy
 from rackfit.heuristics.defrag.options import costs_of
@@ -29,6 +27,7 @@ from rackfit.solver.auto.plan import plan_auto
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.goals import slot_want
+from rackfit.solver.slices import slices_of
 
 if TYPE_CHECKING:
     from rackfit.solver.pool_model import Choice
@@ -125,35 +124,6 @@ class _Source(NamedTuple):
     option: int | None  # that clears it; None if it is free
 
 
-class _Slice(NamedTuple):
-    node: int  # any one of its nodes
-    nodes: int
-    home: int  # the level of the domain that it must stay in if it moves; -1 if it may go anywhere
-
-
-def _slices_of(topology: Topology, record: Record) -> Iterator[_Slice]:
-    held = record.held
-    assert held
-    lasts = topology.nodes_at(np.maximum.reduceat(topology.places(held.nodes), held.starts())).tolist()
-    for last, size in zip(lasts, held.sizes, strict=True):
-        yield _Slice(last, size, record.spec.within if len(held.sizes) > 1 else -1)
-
-
-def _slices_of_roles(topology: Topology, record: Record) -> Iterator[_Slice]:
-    """Each run of a role's pods that has GPUs and must sit in one rack."""
-    held, spec = record.held, record.spec
-    assert held
-    for index, role in enumerate(spec.roles):
-        nodes = held.nodes[held.ranks_of_role(index)]
-        layers = [(spec.within, len(held.nodes)), (role.within, len(nodes)), *role.layers]
-        sizes = [size for level, size in layers if level == topology.rack_level]
-        if role.gpus and sizes:
-            size = min(max(sizes), len(nodes))
-            homes = [level for level, outer in layers if outer > size and level < topology.rack_level]
-            for run in nodes.reshape(-1, size):
-                yield _Slice(int(run.max()), len(np.unique(run)), max(homes, default=-1))
-
-
 class _OneType:
     """The racks of one GPU type: those whose slices are at risk, and those that could hold standbys."""
 
@@ -202,7 +172,7 @@ class _OneType:
         """By rack: the domains that its whole slices rely on, and their nodes."""
         topology, demands, nodes = state.topology, defaultdict[int, set[Path]](set), Counter[int]()
         for record in (record for record in state.jobs.values() if record.id in guarded):
-            for node, size, home in (_slices_of_roles if record.spec.roles else _slices_of)(topology, record):
+            for node, size, home in slices_of(topology, record):
                 if size >= self.size and node != LOST and suits[node]:
                     rack = topology.rack_of.item(node)
                     demands[rack] |= {(), topology.racks[rack].path[: home + 1]}
@@ -281,6 +251,6 @@ def plan_refill(cluster: Cluster) -> Plan:
     wants = [
         slot_want(state, pool.nodes, count, pool.gpu_type, state.topology.racks_under(pool.path))
         for pool, count in sorted(state.standbys.lacking.items())
-        if pool.nodes >= draft.size and count > 0
+        if count > 0 and not pool.is_of_spares(state.topology, draft.size)
     ]
     return draft.plus(in_order(greedy(Problem(state, Goal(wants=wants), _ONLY_MOVES)))).plan(state)

@@ -48,12 +48,12 @@ def _of_faults(seen: FaultsSeen) -> str:
 
 def _of_type(survey: Survey) -> Iterator[str]:
     wanted = {pool: count for pool, count in survey.state.standbys.wanted.items() if pool.gpu_type == survey.gpu_type}
-    kept, standbys = Counter[int](), dict[Pool, int]()
+    topology, kept, standbys = survey.state.topology, Counter[int](), dict[Pool, int]()
     for pool, count in wanted.items():
-        if (rack := survey.state.topology.rack_at(pool.path)) is not None and pool.nodes < survey.state.settings.slice:
-            kept[rack] += count * pool.nodes
-        else:
+        if not pool.is_of_spares(topology, survey.state.settings.slice):
             standbys[pool] = count
+        elif (rack := topology.rack_at(pool.path)) is not None:
+            kept[rack] += count * pool.nodes
     if not survey.needs:
         yield "No job of a whole slice or more runs, so nothing is worth holding back."
         return
