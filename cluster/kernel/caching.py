@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from llvmlite import binding as llvm
 from numba.core import serialize
 from numba.core.compiler import CompileResult
 from numba.core.registry import cpu_target
@@ -38,7 +39,7 @@ def fetch(function: Callable[..., Any], checked: bool) -> Any:
 
 def keep(function: Callable[..., Any], checked: bool, compilation: Any) -> None:
     """In the first folder that can be written. The file appears whole or not at all."""
-    data = serialize.dumps(compilation._reduce())
+    data = serialize.dumps(_reduced(compilation))
     for file in _files(function, checked):
         with suppress(OSError):
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -49,6 +50,16 @@ def keep(function: Callable[..., Any], checked: bool, compilation: Any) -> None:
             draft.replace(file)
             return
     say_once("no folder can keep the compiled kernel, so each start compiles it. Name one in RACKFIT_CACHE.")
+
+
+def _reduced(compilation: Any) -> tuple[Any, ...]:
+    """Without its bitcode, which only a compiled caller would need, and which takes most of the time to load.
+
+    numba learns from the bitcode which names the machine code defines. So a stub with the entry point stands in.
+    """
+    (name, kind, (machine_code, _)), *rest = compilation._reduce()
+    stub = llvm.parse_assembly(f'define void @"{compilation.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
+    return (name, kind, (machine_code, stub.as_bitcode())), *rest
 
 
 @cache
