@@ -13,7 +13,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 _ONLY_FOR_RACKS = (
     "faults", "columns", "slice", "rack_down_fraction", "rack_mtbf_s", "rack_repair_s", "switch_mtbf_s",
-    "switch_repair_s", "racks_per_switch",
+    "switch_repair_s", "racks_per_switch", "slices_per_rack",
 )  # fmt: skip
 _JOBS = "A job trace, or a generated workload: mixed, slices, giant or blocks."
 _POLICIES = "rackfit, the imitations kueue-like and slurm-like, or your own, as FILE.py:NAME or MODULE:NAME."
@@ -62,7 +62,7 @@ def spares(
     cluster: Annotated[
         str | None, Argument(metavar="[CLUSTER]", help="Make a pooling plan for this file or server.")
     ] = None,
-    racks: Annotated[int | None, Option(metavar="N", help="Calculate for a job of N slices, one to a rack.")] = None,
+    racks: Annotated[int | None, Option(metavar="N", help="Calculate for a job on N racks.")] = None,
     down_fraction: Annotated[float | None, Option(metavar="P", help="The share of nodes that are down.")] = None,
     mtbf_s: MtbfS = None,
     repair_s: RepairS = None,
@@ -72,6 +72,7 @@ def spares(
     target: Annotated[float | None, Option(metavar="T", help="The chance of being whole. Default: 0.9999.")] = None,
     nodes_per_rack: int = 18,
     slice: Annotated[int | None, Option(help="Default: 16, or the rack if that is less.")] = None,
+    slices_per_rack: Annotated[int | None, Option(min=1, metavar="K", help="Of the job. Default: 1.")] = None,
     gpus_per_node: Annotated[int, Option(min=1)] = 4,
     rack_down_fraction: Annotated[
         float | None, Option(metavar="P", help="The share of time that a whole rack is down.")

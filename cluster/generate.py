@@ -25,6 +25,7 @@ def generate(
     *,
     nodes_per_rack: int = 18,
     gpus_per_node: int = 4,
+    slice: int | None = None,
     racks_per_block: int = 64,
     fill: float = 0.0,
     spares: str = "none",
@@ -54,6 +55,8 @@ def generate(
             for r in range(racks)
         ],
     }
+    if slice is not None:
+        document["slice"] = checks.whole("slice", slice, 1, nodes_per_rack)
     cluster = read_snapshot(document, Spares.parse(spares))
     return dataclasses.replace(cluster, records=_jobs(cluster, fill, np.random.default_rng(seed))) if fill else cluster
 

@@ -13,7 +13,7 @@ COUNTS = ("gpus", "nodes")
 
 class Column(NamedTuple):
     title: str  # empty: no column is read for this
-    factor: float = 1.0  # its numbers are multiplied by this
+    factor: float | None = None  # its numbers are multiplied by this, and sizes then rounded up
 
 
 Chosen = Mapping[str, Column]  # by our name for the column
@@ -34,7 +34,7 @@ def parse_columns(text: str | None, names: Collection[str]) -> Chosen:
             raise InputError(f"columns: rackfit reads no {quote(name)}. {suggest(name, names)}")
         if name in chosen:
             raise InputError(f"columns: {name} is given twice")
-        chosen[name] = Column(title, _factor(name, factor) if times else 1.0)
+        chosen[name] = Column(title, _factor(name, factor) if times else None)
     return chosen
 
 

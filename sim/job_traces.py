@@ -86,12 +86,13 @@ def _of_rows(
 ) -> tuple[list[Arrival], dict[str, list[int]]]:
     """The jobs, and the other rows' lines by why they are none.
 
-    Nobody can mend a published trace, so a row there that contradicts itself or another is left out, not refused.
+    Nobody can mend a published trace, so a row there that lacks a time or contradicts another is left out.
     """
     times, arrivals, skipped = Times(rows, ("submit_s", "start", "end")), list[Arrival](), defaultdict(list)
     first_line: dict[str, int] = {}
     for row in rows:
-        found = _arrival(row, columns, times, gpus_per_node)
+        is_undated = is_published and "submit_s" not in row.cells
+        found = "have no time of submission" if is_undated else _arrival(row, columns, times, gpus_per_node)
         if isinstance(found, str):
             skipped[found].append(row.line)
         elif found.run_s < 0:

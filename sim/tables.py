@@ -138,7 +138,7 @@ class Table(NamedTuple):
         if self.decimal_comma:
             _check_decimal_marks(rows)
         for name, column in chosen.items():
-            if column.factor != 1:
+            if column.factor:
                 _multiply(rows, name, column.factor)
         ours = _names_by_key({name: others for name, others in known.items() if name not in chosen}, chosen)
         return rows, list(places), [title for title in titles if title and _key(title) not in ours]

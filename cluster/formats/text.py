@@ -28,7 +28,9 @@ def decode(data: bytes) -> str:
         return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: the text is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+        raise InputError(
+            f"line {line}: the text is not UTF-8 or UTF-16. Save the file as UTF-8, or unpack it."
+        ) from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """Public traces, in made-up rows of their publishers' formats, and `columns` for other tables."""
 
+import gzip
 import json
 
 import pytest
@@ -33,6 +34,7 @@ job_id,user,vc,gpu_num,cpu_num,node_num,state,submit_time,start_time,end_time,du
 12,uB,vcY,2,8,1,CANCELLED,2020-05-01 09:10:00,2020-05-01 09:10:00,2020-05-01 09:11:00,60,0
 12,uB,vcY,2,8,1,FAILED,2020-05-01 09:20:00,2020-05-01 09:20:00,2020-05-01 09:21:00,60,0
 13,uB,vcY,2,8,1,FAILED,2020-05-01 09:20:00,2020-05-01 09:20:00,2020-05-01 09:19:00,-60,0
+14,uB,vcY,2,8,1,FAILED,,2020-05-01 09:20:00,2020-05-01 09:21:00,60,
 """
 ALIBABA = """\
 instance_sn,role,app_name,cpu_request,gpu_request,gpu_limit,memory_request,creation_time,scheduled_time,deletion_time
@@ -82,7 +84,7 @@ PHILLY = philly(
         (
             HELIOS,
             [("11", 0, 86400, 8, "vcX"), ("12", 600, 60, 2, "vcY")],
-            ["repeat an id: line 4", "end before they start: line 5"],
+            ["repeat an id: line 4", "end before they start: line 5", "have no time of submission: line 6"],
         ),
         (
             ALIBABA,
@@ -110,6 +112,7 @@ def test_columns_name_another_tables_titles_and_units(write):
         ("1", 0, 600, 2, "2"),
         ("2", 30, 90, 1, "2"),
     ]
+    assert read(write("submit_s,duration_s,cards\n0,60,0.5"), "gpus=cards*1")[0] == [("line2", 0, 60, 1, None)]
     assert read(write(HELIOS), "tenant=")[0][0] == ("11", 0, 86400, 8, None)
 
 
@@ -128,6 +131,7 @@ def test_one_list_of_columns_serves_the_jobs_and_the_faults(write):
         (PHILLY.replace('"detail"', '"details"'), None, 'line 2: the job has no "detail"'),
         (philly([], "none"), None, "line 3: the job is malformed"),
         (PHILLY.replace("09:01:00", "late"), None, "line 2: end must be a date"),
+        (gzip.compress(SWF.encode(), mtime=0), None, "or unpack it"),
         (HELIOS, "gpus=gpu_nun", 'no column "gpu_nun" for gpus. Did you mean "gpu_num"'),
         (HELIOS, "gpu=gpu_num", 'reads no "gpu". Did you mean "gpus"'),
         (HELIOS, "gpus", "must be NAME=TITLE"),
