@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rackfit.cli.output import count, note, print_json, print_table
-from rackfit.cluster import InputError, checks
+from rackfit.cluster import InputError
 from rackfit.cluster.errors import inside
 from rackfit.sim.bursts import DownLevels, Levels, sample_of
 from rackfit.sim.columns import parse_columns
@@ -48,16 +48,17 @@ def calculate(flags: dict[str, Any]) -> int:
     racks, width, down_fraction = flags["racks"], flags["nodes_per_rack"], down_fraction_of(flags)
     if (down_fraction is None) == (flags["faults"] is None):
         raise InputError("give either --down-fraction P, or --mtbf-s S, or --faults TRACE")
-    size = checks.whole("slice", min(16, width) if flags["slice"] is None else flags["slice"], 1, max(width, 1))
-    per_rack = checks.whole("slices_per_rack", flags["slices_per_rack"] or 1, 1, max(width // size, 1))
-    if flags["slices_per_rack"] is None and width >= 2 * size:
-        note(
-            f"a rack of {width:,} nodes could hold {width // size:,} slices. For more than one, give --slices-per-rack."
-        )
+    for name, needed in (("trace_servers", "faults"), ("columns", "faults"), ("racks_per_switch", "switch_mtbf_s")):
+        if flags[name] and not flags[needed]:
+            note(f"--{name} does nothing without --{needed}".replace("_", "-"))
+    size, per_rack = min(16, width) if flags["slice"] is None else flags["slice"], flags["slices_per_rack"] or 1
+    if flags["slices_per_rack"] is None and 0 < 2 * size <= width:
+        note(f"a rack of {width:,} nodes could hold {width // size:,} slices. For that, give --slices-per-rack.")
     options: dict[str, Any] = {
         name: flags[name] for name in ("nodes_per_rack", "gpus_per_node", "price", "racks_per_switch")
     } | {
-        "slice": size * per_rack,  # a rack's slices are taken to be lost, and replaced, together
+        "slice": size,
+        "slices_per_rack": per_rack,
         "rack_down_fraction": down_fraction_of(flags, "rack_") or 0.0,
         "switch_down_fraction": down_fraction_of(flags, "switch_") or 0.0,
     }
@@ -65,20 +66,17 @@ def calculate(flags: dict[str, Any]) -> int:
         options["target"] = flags["target"]
     levels, evidence = [(down_fraction or 0.0, 1.0)], None
     if flags["faults"]:
-        levels, evidence = _from_trace(flags["faults"], flags, options, per_rack)
+        levels, evidence = _from_trace(flags["faults"], flags, options)
     risks, mean = spare_risks(racks, levels, **options), sum(level * weight for level, weight in levels)
-    standby = _in_slices(risks["pooled"].standby, per_rack)
-    risks["pooled"] = dataclasses.replace(risks["pooled"], standby=standby)
+    standby = risks["pooled"].standby
     if flags["json"]:
         figures = {policy: dataclasses.asdict(risk) for policy, risk in risks.items()}
         print_json({"down_fraction": mean} | figures | ({"trace": evidence._asdict()} if evidence else {}))
     else:
         peak = f" on average, and {levels[-1][0]:.2%} at the worst" if len(levels) > 1 else ""
-        slices = (
-            f"{count(racks * per_rack, 'slice')} of {size} nodes{f', {per_rack} to a rack' if per_rack > 1 else ''}"
-        )
-        print(f"A job of {slices}, with {mean:.2%} of nodes down{peak}:\n")
-        names = ("none", f"per-rack:{width - options['slice']}", f"pooled:{standby or 0}")
+        job = f"{count(racks * per_rack, 'slice')} of {size} nodes{f', {per_rack} to a rack' if per_rack > 1 else ''}"
+        print(f"A job of {job}, with {mean:.2%} of nodes down{peak}:\n")
+        names = ("none", f"per-rack:{width - size * per_rack}", f"pooled:{standby or 0}")
         rows = (
             (name, f"{risk.whole_probability:.4%}", f"{risk.held_back:.2%}", f"{risk.dollars_a_year:,.0f}", "")
             for name, risk in zip(names, risks.values(), strict=True)
@@ -92,11 +90,7 @@ def calculate(flags: dict[str, Any]) -> int:
     return int(standby is None)
 
 
-def _in_slices(racks: int | None, per_rack: int) -> int | None:
-    return racks and racks * per_rack
-
-
-def _from_trace(path: Path, flags: dict[str, Any], options: dict[str, Any], per_rack: int) -> tuple[Levels, _Evidence]:
+def _from_trace(path: Path, flags: dict[str, Any], options: dict[str, Any]) -> tuple[Levels, _Evidence]:
     trace = read_faults(path, flags["trace_servers"], parse_columns(flags["columns"], FAULT_COLUMNS))
     if trace.servers_are_guessed:
         note(
@@ -122,7 +116,7 @@ def _from_trace(path: Path, flags: dict[str, Any], options: dict[str, Any], per_
         days=sample.span_s / DAY_S,
         mtbf_s=max(trace.servers * per_server * sample.span_s / faults - repair_s, 0),
         repair_s=repair_s,
-        standby_interval=(_in_slices(pools[_OUTSIDE], per_rack), _in_slices(pools[-1 - _OUTSIDE], per_rack)),
+        standby_interval=(pools[_OUTSIDE], pools[-1 - _OUTSIDE]),
     )
 
 

@@ -68,6 +68,7 @@ class Times:
 
     def __init__(self, rows: list[Row], columns: Collection[str]) -> None:
         cells = [(row, column) for row in rows for column in columns if column in row.cells]
+        self._first = cells[0][0].cells[cells[0][1]] if cells else None
         self.dated = bool(cells) and not _NUMBER.fullmatch(cells[0][0]._plain(cells[0][1]))
         serials = [_SERIAL_DAY.fullmatch(row._plain(column)) for row, column in cells if not self.dated]
         if len(serials) > 1 and all(serials) and any(match and match[1] for match in serials):
@@ -100,7 +101,8 @@ class Times:
             except ValueError:
                 moment = dates.parse(text, dayfirst=self._day_first and bool(_DAY_AND_MONTH.match(text)))
         except (ValueError, OverflowError):
-            raise row.fault(column, "a date and time, as in the first row") from None
+            expected = "a date and time, as in the first row"
+            raise row.fault(column, "seconds, or a date and time" if text == self._first else expected) from None
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 

@@ -6,6 +6,7 @@ import multiprocessing
 import operator
 import os
 import pickle
+import signal
 import tempfile
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError, ProcessPoolExecutor, as_completed
@@ -50,7 +51,12 @@ def _run(cluster: Cluster, task: Task) -> tuple[str, Result]:
 
 
 def locally(cluster: Cluster, tasks: list[Task], workers: int | None) -> Results:
-    pool = ProcessPoolExecutor(min(workers or os.cpu_count() or 1, len(tasks)), multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(
+        min(workers or os.cpu_count() or 1, len(tasks)),
+        multiprocessing.get_context("spawn"),
+        initializer=signal.signal,  # so that Ctrl-C ends a worker, which would otherwise go on to its next run
+        initargs=(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         yield from (future.result() for future in as_completed([pool.submit(_run, cluster, task) for task in tasks]))
     except BrokenProcessPool:

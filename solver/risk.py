@@ -1,5 +1,6 @@
 """The chance that a job of many slices is whole, and what each spare policy pays for it."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rackfit.cluster.arrays import Floats
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_NODES, MAX_RACK_NODES
 from rackfit.cluster.settings import DEFAULT_TARGET
 from rackfit.cluster.standbys import lost_chance
+from rackfit.solver.wide_racks import WideRacks
 
 HOURS_A_YEAR = 8760
 _NEGLIGIBLE = 1e-15  # a chance
@@ -31,13 +33,14 @@ def spare_risks(
     target: float = DEFAULT_TARGET,
     nodes_per_rack: int = 18,
     slice: int = 16,
+    slices_per_rack: int = 1,
     rack_down_fraction: float = 0.0,
     switch_down_fraction: float = 0.0,
     racks_per_switch: int | None = None,
     gpus_per_node: int = 4,
     price: float = 11.0,
 ) -> dict[str, Risk]:
-    """For a job with one slice on each of `racks`: the policies "none", "per_rack" and "pooled".
+    """For a job with `slices_per_rack` slices on each of `racks`: the policies "none", "per_rack" and "pooled".
 
     `down_fraction` is the share of nodes that are down; or, for faults that come in bursts, pairs of such a share and
     the share of time spent at it. `rack_down_fraction` is the share of time that a whole rack is down, and
@@ -46,13 +49,14 @@ def spare_risks(
     """
     checks.whole("racks", racks, 1, MAX_NODES)
     checks.whole("slice", slice, 1, checks.whole("nodes_per_rack", nodes_per_rack, 1, MAX_RACK_NODES))
+    used = slice * checks.whole("slices_per_rack", slices_per_rack, 1, nodes_per_rack // slice)  # of a rack's nodes
     checks.whole("gpus_per_node", gpus_per_node, 1, MAX_GPUS_PER_NODE)
     checks.fraction("target", target)
     pairs = down_fraction if isinstance(down_fraction, Sequence) else [(down_fraction, 1.0)]
     levels = np.array([checks.fraction("down_fraction", level, closed=True) for level, _ in pairs])
     weights = np.array([weight for _, weight in pairs]) / sum(weight for _, weight in pairs)
     rack_up = 1 - checks.fraction("rack_down_fraction", rack_down_fraction, closed=True)
-    bare, lost = (1 - rack_up * (1 - lost_chance(levels, width, slice)) for width in (slice, nodes_per_rack))
+    bare, lost = (1 - rack_up * (1 - lost_chance(levels, width, used)) for width in (used, nodes_per_rack))
     if checks.fraction("switch_down_fraction", switch_down_fraction, closed=True) and racks_per_switch is None:
         raise InputError("faults of switches need racks_per_switch")
     per_switch = checks.whole("racks_per_switch", 1 if racks_per_switch is None else racks_per_switch, 1, MAX_NODES)
@@ -60,19 +64,26 @@ def spare_risks(
     def whole_chance(standbys: int, rack_lost: Floats) -> float:
         return float(weights @ _at_most_lost(standbys, racks + standbys, rack_lost, switch_down_fraction, per_switch))
 
-    tried = range(100 * max(racks, per_switch) + 101)
-    least = bisect_left(tried, True, key=lambda standbys: whole_chance(standbys, lost) >= target)
-    standby = least if least in tried else None
+    if slices_per_rack == 1:
+        tried = range(100 * max(racks, per_switch) + 101)
+        least = bisect_left(tried, True, key=lambda standbys: whole_chance(standbys, lost) >= target)
+        pool = (least, whole_chance(least, lost)) if least in tried else None
+    else:
+        pool = WideRacks(
+            width=nodes_per_rack, slice=slice, slots_per_rack=slices_per_rack, levels=levels, weights=weights,
+            rack_down=rack_down_fraction, switch_down=switch_down_fraction, racks_per_switch=per_switch,
+        ).pool_for(racks * slices_per_rack, target)  # fmt: skip
+    standby, pooled_chance = pool or (None, whole_chance(0, lost))
 
     def risk(chance: float, nodes: int, standby: int | None = 0) -> Risk:
-        share = nodes / ((racks + (standby or 0)) * nodes_per_rack)
+        share = nodes / ((racks + math.ceil((standby or 0) / slices_per_rack)) * nodes_per_rack)
         dollars = nodes * gpus_per_node * HOURS_A_YEAR * price
         return Risk(whole_probability=chance, standby=standby, held_back=share, dollars_a_year=dollars)
 
     return {
         "none": risk(whole_chance(0, bare), 0),
-        "per_rack": risk(whole_chance(0, lost), racks * (nodes_per_rack - slice)),
-        "pooled": risk(whole_chance(standby or 0, lost), (standby or 0) * slice, standby),
+        "per_rack": risk(whole_chance(0, lost), racks * (nodes_per_rack - used)),
+        "pooled": risk(pooled_chance, (standby or 0) * slice, standby),
     }
 
 

@@ -42,5 +42,5 @@ def test_the_calculator_counts_several_slices_a_rack(rackfit):
     risks, lost = rackfit(*flags, 2, "--json").json, binom.sf(4, 36, 0.03)
     assert risks["per_rack"]["whole_probability"] == pytest.approx((1 - lost) ** 20)
     assert risks["per_rack"]["held_back"] == pytest.approx(4 / 36)
-    assert risks["pooled"]["standby"] == 2 * next(k for k in range(9) if binom.cdf(k, 20 + k, lost) >= 0.9999)
+    assert risks["pooled"]["standby"] == next(k for k in range(9) if binom.cdf(k, 20 + k // 2, lost) >= 0.9999)
     assert "slices_per_rack must be" in rackfit(*flags, 3, exits=2).stderr

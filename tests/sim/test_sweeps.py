@@ -46,6 +46,9 @@ def test_names_stay_text_and_a_changed_trace_is_run_again(tmp_path, write):
     first = sweep(generate(2), [Scenario(jobs=trace)], tmp_path / "out")
     assert "<b>" not in (tmp_path / "out" / "report.html").read_text()
     assert "\n'=<b>" in (tmp_path / "out" / "runs.csv").read_text()
+    (twin := tmp_path / "out" / trace.name).write_text(trace.read_text())
+    both = sweep(generate(2), [Scenario(jobs=trace), Scenario(jobs=twin)], tmp_path / "out")
+    assert [row["jobs"] for row in both] == [str(trace), str(twin)]
     trace.write_text("submit_s,duration_s,gpus\n0,60,8")
     assert sweep(generate(2), [Scenario(jobs=trace)], tmp_path / "out")[0]["goodput"] == 2 * first[0]["goodput"]
     trace.write_text("submit_s,duration_s,gpus\n0,60,many")
@@ -92,14 +95,6 @@ def test_a_sweep_that_cannot_be_reported_is_refused_before_it_runs(tmp_path, opt
     with pytest.raises(InputError, match=message):
         sweep(generate(1), SCENARIOS, tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
-
-
-def test_traces_with_one_name_or_one_content_stay_apart(tmp_path):
-    for folder in "ab":
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "jobs.csv").write_text("submit_s,duration_s,gpus\n0,60,4")
-    traces = [str(tmp_path / folder / "jobs.csv") for folder in "ab"]
-    assert [row["jobs"] for row in sweep(generate(1), [Scenario(jobs=one) for one in traces], tmp_path)] == traces
 
 
 @contextmanager

@@ -95,6 +95,7 @@ def test_the_public_job_traces_read_as_they_are(public_data):
         ('[{"node_id": "a", "event_time": "x", "event_type": "fault_start"}]', "event_time must be days"),
         ("node,start_s,end_s\na,1,4\nTotal,1,4", "line 3: .*row of totals"),
         ("node,start_s,end_s\nn[1-,1,4", "line 2: hostlist .*not closed"),
+        ("node,start_s,end_s\na,5 s,9", 'line 2: start_s must be seconds, or a date and time, not "5 s"'),
         ("node,start_s,end_s\na,5,4", "line 2: end_s must be at or after start_s"),
     ],
 )

@@ -3,7 +3,9 @@
 import itertools
 import math
 
+import numpy as np
 import pytest
+from scipy.stats import binom
 
 from rackfit.cluster import InputError
 from rackfit.sim.bursts import DownLevels, sample_of
@@ -74,3 +76,33 @@ def test_switch_faults_agree_with_a_count_of_every_case():
     assert whole(2 + risk.standby) < 0.99 <= risk.whole_probability == pytest.approx(whole(3 + risk.standby))
     with pytest.raises(InputError, match="need racks_per_switch"):
         spare_risks(3, node_down, **options)
+
+
+@pytest.mark.parametrize(("rack_down", "switch_down"), [(0, 0), (0.03, 0.02)])
+def test_racks_of_several_slices_agree_with_a_sum_over_each_rack(rack_down, switch_down):
+    """5 racks of 7 nodes with 3 slices of 2, and 2 racks to a switch."""
+    levels = [(0.1, 0.9), (0.3, 0.1)]
+
+    def lost_of(slots, level):
+        """By the number lost, its chance."""
+        total = [1.0]
+        for in_switch in (min(slots - first, 6) for first in range(0, slots, 6)):
+            under = [1.0]
+            for here in (min(in_switch - first, 3) for first in range(0, in_switch, 3)):
+                lost = [max(here - (7 - down) // 2, 0) for down in range(8)]
+                rack = (1 - rack_down) * np.bincount(lost, binom.pmf(range(8), 7, level))
+                under = np.convolve(under, rack + rack_down * np.eye(here + 1)[-1])
+            total = np.convolve(total, (1 - switch_down) * under + switch_down * np.eye(in_switch + 1)[-1])
+        return total
+
+    def whole(standbys):
+        return sum(weight * lost_of(15 + standbys, level)[: standbys + 1].sum() for level, weight in levels)
+
+    risks = spare_risks(
+        5, levels, nodes_per_rack=7, slice=2, slices_per_rack=3, rack_down_fraction=rack_down,
+        switch_down_fraction=switch_down, racks_per_switch=2,
+    )  # fmt: skip
+    standby = next(k for k in range(99) if whole(k) >= 0.9999)
+    assert (risks["pooled"].standby, risks["pooled"].whole_probability) == (standby, pytest.approx(whole(standby)))
+    assert risks["per_rack"].whole_probability == pytest.approx(whole(0))
+    assert spare_risks(5, 1.0, nodes_per_rack=7, slice=2, slices_per_rack=3)["pooled"].standby is None
