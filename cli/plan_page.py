@@ -39,6 +39,7 @@ th { border-color: #888; vertical-align: bottom; overflow-wrap: normal }
 .legend svg { vertical-align: middle; max-width: none }
 figure { margin: 0 } figure svg { max-width: 100%; height: auto } summary { margin: .6em 0; cursor: pointer }
 dl { display: grid; grid-template-columns: max-content auto; gap: .3em 1.2em } dt { font-weight: bold } dd { margin: 0 }
+@media screen and (max-width: 48em) { table { display: block; overflow-x: auto } .rack { max-width: none } }
 @media print { body { font-size: 11px; margin: 0 } nav { display: none } }
 """
 _TERMS = {
