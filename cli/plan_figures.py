@@ -52,7 +52,7 @@ def rack_maps(rehearsal: Rehearsal, plan: Plan) -> str:
     waited = (before.jobs[job].held for job in plan.waits_for if job in before.jobs)
     ending = {node: "ending" for held in waited if held for node in held.nodes.tolist()}
     sides = (before, ending | rehearsal.left), (rehearsal.after, ending | dict.fromkeys(rehearsal.entered, "entered"))
-    rows, seen = [], set[str]()
+    rows, seen, to_drain = [], set[str](), set(topology.racks_at(plan.empties).tolist())
     for rack in racks:
         slots = rehearsal.slots_before.item(rack), rehearsal.slots_after.item(rack)
         cells = [
@@ -60,7 +60,7 @@ def rack_maps(rehearsal: Rehearsal, plan: Plan) -> str:
             for (state, marks), number in zip(sides, slots, strict=True)
         ]
         change = f"<b>{slots[0]:,} → {slots[1]:,}</b>" if slots[0] != slots[1] else f"{slots[0]:,}"
-        name = escape("/".join(topology.racks[rack].path))
+        name = escape("/".join(topology.racks[rack].path)) + (", to be drained" if rack in to_drain else "")
         rows.append(f'<tr><td class="name">{name}</td>{"".join(cells)}<td class="n">{change}</td></tr>')
     looks = [look for look in _LOOKS if look in seen]
     keys = [f'<li><svg width="14" height="14"><use href="#{look}"/></svg> {_LOOKS[look][0]}</li>' for look in looks]

@@ -150,6 +150,8 @@ def _answer(plan: Plan, rehearsal: Rehearsal, price: float) -> list[str]:
     drained, occupied = _drained(plan, rehearsal)
     if drained:
         said.append(f"It leaves {count(len(drained), 'rack')} empty, to be drained: {racks(drained)}.")
+    if lost := int(rehearsal.slots_after[drained].sum()):
+        said[-1] += f" That takes away {lost:,} of the slots."
     if occupied:
         said.append(
             f"After its steps, jobs are still on {count(len(occupied), 'rack')} to be drained: {racks(occupied)}."

@@ -80,7 +80,7 @@ def test_it_opens_with_the_answer_and_needs_nothing_else(page):
     for words in (
         "Slots of 4 nodes go from 0 to 1.",
         "room for 1 job: big.",
-        "leaves 1 rack empty, to be drained: b0/r0.",
+        "leaves 1 rack empty, to be drained: b0/r0. That takes away 1 of the slots.",
         "1.0 GPU-hours of lost work, within 20.00% of the bound",
         "At $9.00 a GPU-hour that is $9.00.",
     ):
@@ -169,7 +169,7 @@ def test_users_text_stays_text(page):
         shown = page(plan, read_snapshot(document))
         assert "script" not in shown.tags
         assert f"r0n0: {job}" in shown.tips and shown.rows["Steps"][1][1:3] == [job, tenant]
-        assert shown.rows["Racks before and after"][1][0] == f"b0/{rack}" and rack in shown.text[""]
+        assert shown.rows["Racks before and after"][1][0] == f"b0/{rack}, to be drained" and rack in shown.text[""]
 
 
 def test_a_slot_has_one_type_of_gpu():

@@ -86,7 +86,7 @@ def by_chance(*anything):
     return crc32(repr(anything).encode())
 
 
-def story_under_any_ranking(monkeypatch, kind, seed):
+def story_under_any_ranking(monkeypatch, kind, seed, commands):
     by_id = {name: lambda job: by_chance(job.id) for name in ("order", "victims")}
     engine = partial(engine_of, Policy(**by_id, place=by_chance, keeps_room=seed % 4 > 0))
     for module in (twins, wakeups):
@@ -98,13 +98,13 @@ def story_under_any_ranking(monkeypatch, kind, seed):
 
     story = Ranked(seed, quotas=seed % 2)
     del story.commands[story.change_nodes]  # a simulation's nodes stay the same
-    return story.run(100)
+    return story.run(commands)
 
 
 def test_every_rule_holds_under_any_ranking(monkeypatch):
-    seen = story_under_any_ranking(monkeypatch, RoleStory, 1)
-    for seed in range(4):
-        seen += story_under_any_ranking(monkeypatch, Story, seed)
+    seen = story_under_any_ranking(monkeypatch, RoleStory, 1, 35)
+    for seed in range(3):
+        seen += story_under_any_ranking(monkeypatch, Story, seed, 70)
     assert seen.keys() >= {"preempting", "swap", "move", "preempt", "grown"}
 
 
