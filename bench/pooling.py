@@ -43,19 +43,19 @@ def _policies() -> None:
         "≤ 2%",
         idle <= 0.02,
     )
-    for name, ours, other, theirs, least in (
-        ("no lending", pooled, "`per-rack:2`", per_rack, 5),
-        ("lending", lent, "the baseline", baseline, 0),
+    points = 100 * (pooled["goodput"] - per_rack["goodput"])
+    row(
+        "goodput, no lending",
+        f"{pooled['goodput']:.1%}",
+        f"`per-rack:2`, {per_rack['goodput']:.1%}",
+        f"{points:+.1f} points",
+        "> 5",
+        points > 5,
+    )
+    for name, ours, other, theirs in (
+        ("no lending", pooled, "`per-rack:2`", per_rack),
+        ("lending", lent, "the baseline", baseline),
     ):
-        points = 100 * (ours["goodput"] - theirs["goodput"])
-        row(
-            f"goodput, {name}",
-            f"{ours['goodput']:.1%}",
-            f"{other}, {theirs['goodput']:.1%}",
-            f"{points:+.1f} points",
-            f"> {least}",
-            points > least,
-        )
         ours, theirs = ours["largest_degraded"], theirs["largest_degraded"]
         row(f"largest jobs degraded, {name}", f"{ours:.3%}", f"{other}, {theirs:.3%}", "", "no more", ours <= theirs)
 

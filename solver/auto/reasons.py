@@ -35,14 +35,14 @@ def reasons(state: State) -> list[str]:
 
 
 def _of_faults(seen: FaultsSeen) -> str:
-    evidence = f"{counted(seen.failures, 'node failure')} in the last {seen.span_s / DAY_S:.1f} days"
+    evidence = f"{counted(seen.failures, 'node failure')} in the last {_length(seen.span_s)}"
     largest = seen.of_nodes[-1].size
     return (
         f"{evidence if seen.failures else 'No history of failures yet'}"
         f"{f', up to {largest:,} at once' if largest > 1 else ''}"
         f"{', with outages of whole racks' if seen.of_racks else ''}. "
-        f"A node is taken to fail every {seen.mtbf_s / DAY_S:,.1f} days, "
-        f"and to be back in {seen.repair_s / 3600:,.1f} h."
+        f"A node is taken to fail every {_length(seen.mtbf_s)}, "
+        f"and to be back in {_length(seen.repair_s)}."
     )
 
 
@@ -59,7 +59,7 @@ def _of_type(survey: Survey) -> Iterator[str]:
         return
     appraisals = [_appraise(survey, need, kept, standbys) for need in survey.needs]
     if stranded := sum(spares.stranded for spares in survey.spares.values()):
-        yield f"Beside the slices, {counted(stranded, 'node')} that no ordinary job could use are spares at no cost."
+        yield f"Spares at no cost: {counted(stranded, 'node')} that no ordinary job could use, beside the slices."
     yield _of_spares(survey, kept, appraisals)
     yield from _of_standbys(survey, standbys, appraisals)
     if wanted and survey.lends:
@@ -102,7 +102,7 @@ def _of_standbys(survey: Survey, standbys: dict[Pool, int], appraisals: list[_Ap
     if not best.need.most_standbys:
         yield f"No slot can be had for a standby of {pool.nodes} in {_place(pool)}."
     elif best.need.free_slots:
-        yield f"{which} is not needed while {counted(best.need.free_slots, 'slot')} of {_place(pool)} stay free anyway."
+        yield f"{which} is not needed: {_place(pool)} has {counted(best.need.free_slots, 'free slot')} to spare."
     else:
         balance = _balance(best.saved_by_one_more, pool.nodes * survey.node_cost)
         yield f"{which} would do most in {_place(pool)}: {balance}."
@@ -110,6 +110,12 @@ def _of_standbys(survey: Survey, standbys: dict[Pool, int], appraisals: list[_Ap
 
 def _balance(saved_gpus: float, cost_gpus: float) -> str:
     return f"an expected saving of {24 * saved_gpus:,.0f} GPU-hours a day, for a cost of {24 * cost_gpus:,.0f}"
+
+
+def _length(seconds: float) -> str:
+    if seconds >= 2 * DAY_S:
+        return f"{seconds / DAY_S:,.1f} days"
+    return f"{seconds / 3600:.1f} h" if seconds >= 3600 else f"{seconds / 60:.0f} min"
 
 
 def _place(pool: Pool) -> str:
