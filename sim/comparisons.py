@@ -88,6 +88,8 @@ def settings_text(settings: Iterable[tuple[str, Any]]) -> str:
 
 
 def setting_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     return f"{value:,.10g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 

@@ -198,6 +198,8 @@ def _evidence(policies: Policies) -> str:
 
 def _settings(rows: list[dict[str, Any]]) -> dict[str, str]:
     values = {name: dict.fromkeys(row[name] for row in rows) for name in (*POLICY_FIELDS, *CASE_FIELDS)}
+    if not any(values["down_fraction"]):  # 0 only says that it was not given
+        del values["down_fraction"]
     return {name: "; ".join(map(setting_text, seen)) for name, seen in values.items() if list(seen) != [None]}
 
 
