@@ -210,7 +210,7 @@ class _Namer:
         cost = move_cost(state, record)
         if after and len(after.nodes) < len(record.held.nodes):
             cost = shrink_cost(state, record, record.held.gpu_count(topology) - after.gpu_count(topology))
-        cleared = {piece.rack for piece in self._leavers(job)}.intersection(self.solution.used_bin)
+        cleared = {piece.rack for piece in self._leavers(job) if piece.rack in self.solution.used_bin}
         return Step(
             job=record.id,
             cost=cost,
