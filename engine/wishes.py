@@ -11,6 +11,7 @@ from rackfit.cluster.state import State
 from rackfit.cluster.summary import slots_by_rack
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.reasons import refusal_now
+from rackfit.engine.sharing.charges import least_gpus
 from rackfit.heuristics.demand import can_fit
 from rackfit.heuristics.steps import why_it_stays
 from rackfit.solver.requests import Wish
@@ -55,20 +56,20 @@ def _for_the_queue(ledger: Ledger, head: Record) -> list[Wish]:
     state = ledger.state
     unclaimed = np.count_nonzero((state.column("guaranteed_claims") == 0) & (state.health == 0))
     gains = {
-        record.id: _gain_gpu_s(ledger, record)
+        record.id: _gain_gpu_s(state, record)
         for record in islice(ledger.queue.list.uncapped(()), _MOST_WAITING)
         if not (record.held or record.spec.borrow)
         and (record.spec.roles or record.spec.min_nodes <= unclaimed)
         and not can_fit(state, record.spec)
     }
     gain_of_head = gains.pop(head.id, 0.0)
-    if refusal_now(ledger, head.spec).scattered:
+    if not head.spec.borrow and refusal_now(ledger, head.spec).scattered:
         gain_of_head = math.inf
     for_head: list[Wish] = [{"gains_gpu_s": {head.id: gain_of_head}}] if gain_of_head else []
     return [*for_head, {"gains_gpu_s": gains}] if gains else for_head
 
 
-def _gain_gpu_s(ledger: Ledger, record: Record) -> float:
+def _gain_gpu_s(state: State, record: Record) -> float:
     """The work that it would do in the time that it would otherwise wait, taken to be as long as it has waited."""
-    wait_s = max(ledger.state.now - record.submitted_at, _LEAST_WAIT_S)
-    return ledger.quotas.terms_of(record.spec).least_gpus * min(record.spec.duration_s, wait_s)
+    wait_s = max(state.now - record.submitted_at, _LEAST_WAIT_S)
+    return least_gpus(state, record.spec) * min(record.spec.duration_s, wait_s)

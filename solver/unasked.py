@@ -50,11 +50,12 @@ def plan_unasked(
             reason = what_is_missed(start, Terms(cluster, wishes, rules), found) if any(found.missed.counts) else ""
             return dataclasses.replace(found.plan, reached=not reason, reason=reason)
 
-        if any(gains[job_id] < math.inf for job_id in jobs):
+        if math.inf not in gains.values() and jobs:
             # The greedy planner picks the jobs that pay. The search, which weighs no gains, only makes that cheaper.
-            paying = best_plan(empty, start, wishes, rules, Effort(0), None).plan.for_jobs
-            paying = [*paying, *(job_id for job_id in jobs if gains[job_id] == math.inf)]
-            jobs = {job_id: spec for job_id, spec in jobs.items() if job_id in paying}
+            quick = best_plan(empty, start, wishes, rules, Effort(0), None)
+            if effort.spent or not quick.plan.steps:
+                return plan_of(quick)
+            jobs = {job_id: jobs[job_id] for job_id in quick.plan.for_jobs}
             wishes = dataclasses.replace(wishes, jobs=jobs, budget_gpu_s=sum(gains[job_id] for job_id in jobs))
         return plan_of(
             best_plan(empty, start, wishes, rules, effort, progress and (lambda one: progress(plan_of(one))))

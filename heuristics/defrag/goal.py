@@ -24,6 +24,11 @@ class Footprint(NamedTuple):
     level: int  # -1: they need not share a domain
     racks: range
 
+    @property
+    def nodes(self) -> int:
+        """At least."""
+        return sum(part.size * part.pieces for part in self.parts)
+
 
 class Want(NamedTuple):
     """Room that should be free in the end: for slots, for a job, or racks with nobody in them."""

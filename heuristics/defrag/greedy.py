@@ -5,6 +5,7 @@ for them, rather than found. The whole goal is tried at depth 0 first, so chains
 """
 
 from collections import Counter
+from operator import mul
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from rackfit.heuristics.defrag.solution import Grant, Seat, Solution
 _DEPTHS = 3
 _HOMES_TRIED = 4
 _OPTIONS_TRIED = 2  # for each rack and amount of room
-_MOST_CHAINS = 3000  # options tried beyond depth 0. The solver is better at chains, and this keeps greed quick.
+# So many options are tried beyond depth 0, and one more for every few racks. The solver is better at chains.
+_LEAST_CHAINS, _RACKS_FOR_A_CHAIN = 200, 5
 
 
 def greedy(problem: Problem) -> Solution:
@@ -47,7 +49,8 @@ class Greedy:
         self.solution, self.problem, self.pieces = solution, solution.problem, solution.pieces
         self._racks_sharing = racks_sharing
         self._busy: set[int] = set()  # racks in which room is being made. Sending a piece there could be a cycle.
-        self._chains_left = _MOST_CHAINS
+        self._chains_left = _LEAST_CHAINS + len(self.pieces.everywhere) // _RACKS_FOR_A_CHAIN
+        self._least_nodes = [min((way.nodes for way in want.ways), default=0) for want in self.problem.goal.wants]
         self._prices: Floats | None = None
         self._candidates: dict[tuple[int, int, bool], list[int]] = {}
         self._failed: Counter[tuple[int, int, bool, int]] = Counter()  # how many of those, from the first, at a depth
@@ -91,6 +94,8 @@ class Greedy:
     def _grant(self, number: int, depth: int) -> bool:
         """Room for one more, in the cheapest of the likeliest homes."""
         solution, want = self.solution, self.problem.goal.wants[number]
+        if sum(map(mul, solution.granted, self._least_nodes)) + self._least_nodes[number] > self.problem.most_room:
+            return False
         places = [(way, home) for way in want.ways for home in self.pieces.homes(way.level, way.racks)]
         if len(places) > 1:
             places = self._likeliest(places, depth + 1)

@@ -10,7 +10,7 @@ from rackfit.heuristics.defrag.bins import Bins
 from rackfit.heuristics.defrag.bundles import bundles_of
 from rackfit.heuristics.defrag.goal import Goal, Rules
 from rackfit.heuristics.defrag.options import Options
-from rackfit.heuristics.defrag.pieces import Pieces
+from rackfit.heuristics.defrag.pieces import NOWHERE, Pieces
 
 
 class Problem:
@@ -35,6 +35,14 @@ class Problem:
         """Less room than this is of no use to anybody."""
         sizes = {1 if piece.shares else piece.size for piece in self.pieces.all if piece.size}
         return min(sizes.union(part.size for footprint in self.footprints for part in footprint.parts), default=1)
+
+    @cached_property
+    def most_room(self) -> int:
+        """No solution has more nodes for its goal: those that are free, and those that pieces could give up."""
+        pieces = self.pieces
+        leave_for_good = sum(len(pieces.part_of(piece).nodes) for piece in pieces.all if piece.reach == NOWHERE)
+        could_pack = sum(piece.shares for piece in pieces.all) + sum(pieces.all[one].size for one in pieces.drops)
+        return int(self.bins.free.sum()) + leave_for_good + could_pack
 
     @cached_property
     def options(self) -> Options:
