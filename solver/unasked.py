@@ -37,6 +37,8 @@ def plan_unasked(
         refused = over_limits(start, jobs)
         jobs = {job_id: spec for job_id, spec in jobs.items() if job_id not in refused}
         wishes = Wishes(size=empty.size, slots=floor_slots, jobs=jobs, gains_gpu_s=gains, clear_by=clear_by)
+        if jobs:
+            wishes = dataclasses.replace(wishes, budget_gpu_s=sum(gains[job_id] for job_id in jobs))
         gathering = start.gathering if jobs else None
         rules = Rules(
             exchanges=cluster.settings.planning.exchanges,
@@ -50,13 +52,13 @@ def plan_unasked(
             reason = what_is_missed(start, Terms(cluster, wishes, rules), found) if any(found.missed.counts) else ""
             return dataclasses.replace(found.plan, reached=not reason, reason=reason)
 
-        if math.inf not in gains.values() and jobs:
-            # The greedy planner picks the jobs that pay. The search, which weighs no gains, only makes that cheaper.
-            quick = best_plan(empty, start, wishes, rules, Effort(0), None)
-            if effort.spent or not quick.plan.steps:
-                return plan_of(quick)
-            jobs = {job_id: jobs[job_id] for job_id in quick.plan.for_jobs}
-            wishes = dataclasses.replace(wishes, jobs=jobs, budget_gpu_s=sum(gains[job_id] for job_id in jobs))
-        return plan_of(
-            best_plan(empty, start, wishes, rules, effort, progress and (lambda one: progress(plan_of(one))))
-        )
+        def pays(plan: Plan) -> bool:
+            return not jobs or plan.cost <= sum(gains[job_id] for job_id in plan.for_jobs)
+
+        def report(found: Found) -> None:
+            if progress and pays(found.plan):
+                progress(plan_of(found))
+
+        found = best_plan(empty, start, wishes, rules, effort, progress and report)
+        # The search gets as many jobs in as the budget allows. The greedy planner weighs each job's gain.
+        return plan_of(found if pays(found.plan) else best_plan(empty, start, wishes, rules, Effort(0), None))

@@ -6,21 +6,33 @@ for them, rather than found. The whole goal is tried at depth 0 first, so chains
 
 from collections import Counter
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 
 from rackfit.cluster.arrays import Floats, run_lengths, run_starts
 from rackfit.heuristics.defrag.goal import Footprint
-from rackfit.heuristics.defrag.pieces import NO_GROUP, NOWHERE, Piece
+from rackfit.heuristics.defrag.pieces import NO_GROUP, NOWHERE, Fate, Piece
 from rackfit.heuristics.defrag.problem import Problem
 from rackfit.heuristics.defrag.pruning import prune
 from rackfit.heuristics.defrag.solution import Grant, Seat, Solution
 
-_DEPTHS = 3
+_DEPTHS = 5
+_ANY_SIZE = 1 << 20
 _HOMES_TRIED = 4
 _OPTIONS_TRIED = 2  # for each rack and amount of room
 # So many options are tried beyond depth 0, and one more for every few racks. The solver is better at chains.
 _LEAST_CHAINS, _RACKS_FOR_A_CHAIN = 200, 5
+_CHAINS_FOR_A_LOOK = 0.02  # an option that is passed over counts so much
+
+
+class _Search(NamedTuple):
+    """For room of some size in a reach."""
+
+    reach: int
+    size: int
+    below: int  # the pieces that leave must be smaller than this. With 1, they are only evicted.
+    depth: int  # that is left for those
 
 
 def greedy(problem: Problem) -> Solution:
@@ -49,11 +61,12 @@ class Greedy:
         self.solution, self.problem, self.pieces = solution, solution.problem, solution.pieces
         self._racks_sharing = racks_sharing
         self._busy: set[int] = set()  # racks in which room is being made. Sending a piece there could be a cycle.
-        self._chains_left = _LEAST_CHAINS + len(self.pieces.everywhere) // _RACKS_FOR_A_CHAIN
+        self._may_evict = Fate.IS_EVICTED in self.pieces.fates
+        self._chains_left: float = _LEAST_CHAINS + len(self.pieces.everywhere) // _RACKS_FOR_A_CHAIN
         self._least_nodes = [min((way.nodes for way in want.ways), default=0) for want in self.problem.goal.wants]
         self._prices: Floats | None = None
-        self._candidates: dict[tuple[int, int, bool], list[int]] = {}
-        self._failed: Counter[tuple[int, int, bool, int]] = Counter()  # how many of those, from the first, at a depth
+        self._candidates: dict[tuple[int, int, int, bool], list[int]] = {}
+        self._failed = Counter[_Search]()  # how many of those, from the first
 
     def meet_goal(self, depth: int) -> None:
         solution, pieces = self.solution, self.pieces
@@ -102,11 +115,10 @@ class Greedy:
         if len(places) > 1:
             costs = {}
             for index, (way, home) in enumerate(places):
-                mark, failed = solution.mark(), self._failed.copy()
+                mark = solution.mark()
                 if self._seat(number, way, home, depth):
                     costs[index] = solution.cost
                 solution.undo(mark)
-                self._failed = failed
             places = [places[min(costs, key=costs.__getitem__)]] if costs else []
         mark, most = solution.mark(), solution.cost + want.worth_gpu_s
         if places and self._seat(number, *places[0], depth) and solution.cost <= most:
@@ -153,7 +165,7 @@ class Greedy:
 
     def _price_of_more(self, reach: int, size: int, count: int) -> float:
         options, seats_in, price = self.problem.options, dict[int, int](), 0.0
-        for option in self._options_for(reach, size, False):
+        for option in self._options_for(reach, size, _ANY_SIZE):
             rack, one = options.rack.item(option), options.bin.item(option)
             had = seats_in.get(rack, max(self.solution.room(one), 0) // size)
             if (more := (options.room.item(option) - self.solution.taken[one]) // size - had) > 0:
@@ -176,7 +188,7 @@ class Greedy:
         for reach, size in dict.fromkeys(solution.grants[key].seats[0][1:] for key in free):
             own = [key for key in free if solution.grants[key].seats[0].reach == reach]
             like = solution.grants[own[0]]
-            for option in self._options_for(reach, size, True):
+            for option in self._options_for(reach, size, size):
                 one, mark = options.bin.item(option), solution.mark()
                 if solution.granted[number] == want.times or options.room.item(option) - solution.taken[one] < size:
                     continue
@@ -198,39 +210,54 @@ class Greedy:
     # Finding and making room
 
     def _room_for(self, reach: int, size: int, piece: Piece | None, depth: int) -> int | None:
-        """A bin that now has the room."""
+        """A bin that now has the room. `piece` is None for the goal's own. Evicting makes no chain any longer."""
         one = self.solution.hole_for(reach, size, piece, self._busy)
-        return self._make_room(reach, size, piece, depth) if one is None and depth else one
+        if one is None and piece and not piece.shares and self._may_evict:
+            one = self._make_room(_Search(reach, size, 1, 0), piece)
+        if one is None and depth > 0:
+            # A piece sends only smaller ones away, or a chain would get nowhere.
+            one = self._make_room(_Search(reach, size, size if piece else _ANY_SIZE, depth - 1), piece)
+        return one
 
-    def _make_room(self, reach: int, size: int, piece: Piece | None, depth: int) -> int | None:
-        """An option that has failed is not tried again at that depth, as room only gets scarcer."""
-        only_smaller = piece is not None  # or a chain would get nowhere
-        solution, options, key = self.solution, self.problem.options, (reach, size, only_smaller, depth)
-        candidates, is_chain = self._options_for(reach, size, only_smaller), depth > 1 or bool(self._busy)
-        for index in range(self._failed[key], len(candidates)):
+    def _make_room(self, search: _Search, piece: Piece | None) -> int | None:
+        """An option that has failed is not tried again, as room only gets scarcer, unless that is undone."""
+        solution, options, candidates = (
+            self.solution,
+            self.problem.options,
+            self._options_for(*search[:3], search.depth > 0),
+        )
+        is_chain = search.below > 1 and (search.depth > 0 or bool(self._busy))
+        first, found = self._failed[search], None
+        failed = first
+        for index in range(first, len(candidates)):
             option = candidates[index]
             rack = options.rack.item(option)
             if rack in self._busy or (piece and not solution.may_enter(piece, rack)):
                 continue
             if is_chain and self._chains_left <= 0:
                 break
-            if depth > 1 or self._may_find_a_hole(option):
+            if search.depth or self._may_find_a_hole(option):
                 self._chains_left -= is_chain
                 mark = solution.mark()
-                if self._clear(option, size, depth - 1) and solution.is_within_budget:
-                    return options.bin.item(option)
+                if self._clear(option, search.size, search.depth) and solution.is_within_budget:
+                    found = options.bin.item(option)
+                    break
                 solution.undo(mark)
-            self._failed[key] += index == self._failed[key]
-        return None
+            else:
+                self._chains_left -= is_chain * _CHAINS_FOR_A_LOOK
+            failed += index == failed
+        if failed > first:
+            self._failed[search] = failed
+            solution.on_undo(self._failed.__setitem__, search, first)
+        return found
 
     def _may_find_a_hole(self, option: int) -> bool:
         """For its largest piece. This quick look spares most of the trials that would fail."""
-        piece = self._largest[self._largest_in[option]]
-        return (
-            piece is None
-            or piece.number in self.solution.gone
-            or any(self.solution.holes.by_reach[piece.reach][piece.size :])
-        )
+        piece, solution = self._largest[self._largest_in[option]], self.solution
+        if piece is None or piece.number in solution.gone or any(solution.holes.by_reach[piece.reach][piece.size :]):
+            return True
+        by_evicting = _Search(piece.reach, piece.size, 1, 0)
+        return self._may_evict and self._failed[by_evicting] < len(self._options_for(*by_evicting[:3]))
 
     def _clear(self, option: int, size: int, depth: int) -> bool:
         solution, options = self.solution, self.problem.options
@@ -308,9 +335,12 @@ class Greedy:
 
     # Prices
 
-    def _options_for(self, reach: int, size: int, only_smaller: bool) -> list[int]:
-        """Those that give room for more pieces of this sort, by their price for each."""
-        if (reach, size, only_smaller) not in self._candidates:
+    def _options_for(self, reach: int, size: int, below: int, for_chains: bool = False) -> list[int]:
+        """Those that give room for more pieces of this sort, by their price for each.
+
+        For chains, those that send only small pieces away come first, as room is likelier to be made for them.
+        """
+        if (key := (reach, size, below, for_chains)) not in self._candidates:
             options, bins = self.problem.options, self.problem.bins
             if self._prices is None:
                 self._prices = self._price_options()
@@ -318,16 +348,15 @@ class Greedy:
             in_bins, index = np.unique(options.bin[span], return_inverse=True)
             serves = np.array([reach in bins.all[one].serves for one in in_bins.tolist()], np.bool_)
             gain = options.room[span] // size
-            useful = serves[index] & (gain > 0) & ((self._largest_size[span] < size) | (not only_smaller))
+            useful = serves[index] & (gain > 0) & (self._largest_size[span] < below)
             found = useful.nonzero()[0] + span.start
             gain, price = gain[useful], self._prices[found] + 1e-6 * options.room[found]
-            order = np.lexsort((price, gain, options.bin[found]))
+            largest = self._largest_size[found] * for_chains
+            order = np.lexsort((price, largest, gain, options.bin[found]))
             starts = run_starts((options.bin[found] * 4096 + gain)[order])
             order = order[np.arange(len(order)) - starts.repeat(run_lengths(starts, len(order))) < _OPTIONS_TRIED]
-            self._candidates[reach, size, only_smaller] = found[
-                order[(price / gain)[order].argsort(kind="stable")]
-            ].tolist()
-        return self._candidates[reach, size, only_smaller]
+            self._candidates[key] = found[order[np.lexsort(((price / gain)[order], largest[order]))]].tolist()
+        return self._candidates[key]
 
     def _price_options(self) -> Floats:
         """What each would add to the cost as the solution stands, if all its pieces found holes."""

@@ -179,6 +179,10 @@ class Solution:
             function(*arguments)
         self._log = log
 
+    def on_undo(self, function: Callable[..., object], *arguments: object) -> None:
+        """For a caller's own change that must be undone with the solution's."""
+        self._log.append((function, *arguments))
+
     def leave(self, piece: Piece, sign: int = 1) -> None:
         """With the sign -1, here and below, the change is taken back."""
         job = piece.job
