@@ -29,9 +29,16 @@ class Found(NamedTuple):
 
 
 def best_plan(
-    empty: Draft, start: State, wishes: Wishes, rules: Rules, effort: Effort, report: Callable[[Found], object] | None
+    empty: Draft,
+    start: State,
+    wishes: Wishes,
+    rules: Rules,
+    effort: Effort,
+    report: Callable[[Found], object] | None,
+    left_if_missed: float = 0,
 ) -> Found:
-    """`start` is the state of the `empty` draft. `report` hears of plans that are the best so far.
+    """`start` is the state of the `empty` draft. `report` hears of plans that are the best so far. If the greedy plan
+    misses the wishes, the share `left_if_missed` of the effort is left over.
 
     A job whose move is refused stays where it is, and a newcomer that does not fit its room gets none. Then the
     planning starts again, and proves nothing about the wishes as they were.
@@ -47,7 +54,7 @@ def best_plan(
     while True:
         try:
             attempt = _Attempt(empty, start, wishes, rules, effort)
-            found = attempt.search(report and (lambda found: report(of_all_wishes(found))))
+            found = attempt.search(report and (lambda found: report(of_all_wishes(found))), left_if_missed)
         except RefusedStepError as refused:
             rules = dataclasses.replace(rules, keep={*rules.keep, refused.job_id})
         else:
@@ -67,7 +74,7 @@ class _Attempt:
         self._greedy = self.best = self._try(self._first)
         self._best_of = self._first
 
-    def search(self, report: Callable[[Found], object] | None) -> Found:
+    def search(self, report: Callable[[Found], object] | None, left_if_missed: float) -> Found:
         def tell(result: Result) -> None:
             if report and (time.monotonic() - self._reported_at) * _SHARE_FOR_REPORTS >= self._trial_s:
                 report(self._found(result))
@@ -80,7 +87,8 @@ class _Attempt:
             tell(result)
             from rackfit.solver.search import improve  # OR-Tools takes a while to load
 
-            result = improve(self._problem, self._first, self._effort, tell)
+            effort = self._effort.share(1 - left_if_missed * any(self.best.missed.counts))
+            result = improve(self._problem, self._first, effort, tell)
         return self._found(result)
 
     def _try(self, ordered: Ordered) -> Tried:

@@ -137,9 +137,8 @@ def _explained(
         if progress:
             progress(worded_plan(found))
 
-    for_the_plan = effort.share(1 if terms.wishes.most_slots else 1 - _SHARE_FOR_OBSTACLES)
     empty = Draft(terms.cluster, terms.wishes.size)
-    found = best_plan(empty, start, terms.wishes, terms.rules, for_the_plan, progress and report)
+    found = best_plan(empty, start, terms.wishes, terms.rules, effort, progress and report, _SHARE_FOR_OBSTACLES)
     if not any(found.missed.counts):
         return worded_plan(found)
     report(found)

@@ -50,7 +50,7 @@ def complete(solution: Solution, racks_sharing: int = 1) -> Solution:
     """Take it as far towards its goal as greed gets."""
     planner = Greedy(solution, racks_sharing)
     for depth in range(_DEPTHS):
-        if solution.short:
+        if solution.short and (not depth or planner.has_chains_left):
             planner.meet_goal(depth)
     prune(solution)
     return solution
@@ -67,6 +67,10 @@ class Greedy:
         self._prices: Floats | None = None
         self._candidates: dict[tuple[int, int, int, bool], list[int]] = {}
         self._failed = Counter[_Search]()  # how many of those, from the first
+
+    @property
+    def has_chains_left(self) -> bool:
+        return self._chains_left > 0
 
     def meet_goal(self, depth: int) -> None:
         solution, pieces = self.solution, self.pieces
@@ -234,7 +238,7 @@ class Greedy:
             rack = options.rack.item(option)
             if rack in self._busy or (piece and not solution.may_enter(piece, rack)):
                 continue
-            if is_chain and self._chains_left <= 0:
+            if is_chain and not self.has_chains_left:
                 break
             if search.depth or self._may_find_a_hole(option):
                 self._chains_left -= is_chain
@@ -320,7 +324,7 @@ class Greedy:
         solution, group = self.solution, self.pieces.groups[number]
         way, here = group.footprint, group.pieces[0].rack
         places = [(way, home) for home in self.pieces.homes(way.level, way.racks) if here not in home]
-        if self._busy and (self._chains_left <= 0 or not places):
+        if self._busy and not (self.has_chains_left and places):
             return False
         self._chains_left -= bool(self._busy) * (1 + len(places) // 16)
         for _, home in self._likeliest(places, depth):
