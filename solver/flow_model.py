@@ -23,6 +23,7 @@ from rackfit.heuristics.defrag.problem import Problem
 from rackfit.heuristics.defrag.solution import Solution
 
 ANY_CELL, WITH_ITS_JOB = -1, -2  # in place of a variable's cell
+_MANY_FLOWS = 20_000
 _ROWS_OF_A_JOB = ("restart", "whole", "no move", "dropped", "must leave")
 
 
@@ -62,7 +63,9 @@ class FlowModel:
 
         self._a_leaving_piece_must_arrive()
         self._a_gang_restarts_once()
+        first = len(self.column)
         self._a_group_may_move_whole()
+        self.rehoming_columns = slice(first, len(self.column))
         self._an_elastic_job_may_shrink_instead()
         self._the_goal_is_met_or_counted_short()
         self._bins_pass_their_room_on(self._arrivals_enter_pools())
@@ -74,6 +77,17 @@ class FlowModel:
         ]
         self.is_row_of_a_job = np.array([key[0] in _ROWS_OF_A_JOB for key in self._row], np.bool_)
         self._assemble()
+
+    @property
+    def has_many_cells(self) -> bool:
+        """Then its relaxation takes too long with all the options in it."""
+        return self.first_option > _MANY_FLOWS
+
+    @property
+    def weights(self) -> Floats:
+        """By variable: what it adds to `short`."""
+        weights: Floats = self.matrix[[self.short_row]].toarray()[0]
+        return weights
 
     def row(self, *key: Hashable) -> int:
         return self._row.setdefault(key, len(self._row))

@@ -20,7 +20,8 @@ from rackfit.solver.flow_model import FlowModel
 _OPTIONS_AT_ONCE = 15_000
 _MOST_ROUNDS = 12
 _NEAR_ENOUGH = 1e-6
-MANY_FLOWS = 20_000  # with more variables for destinations than this, a round takes ten seconds or more
+_ROUGHLY = 3e-3
+_OPTIONS_BESIDE_THE_GUIDE = 2000
 
 
 class Bound(NamedTuple):
@@ -44,8 +45,10 @@ class Relaxed(NamedTuple):
 
 def relaxations(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Relaxed]:
     """Ever better ones, for the least cost of the least `short`. `known` is any solution."""
-    weights: Floats = model.matrix[[model.short_row]].toarray()[0]
-    short, penalty = model.short_of(known), 100 * float(model.costs.max(initial=1))
+    if model.has_many_cells:
+        yield from filter(None, [_guided(model, known, effort)])
+        return
+    weights, short, penalty = model.weights, model.short_of(known), _penalty(model)
     sifting = _Sifting(model, known)
     last = None
     for last in sifting.rounds(model.costs + penalty * weights * (short > 0), short, effort):
@@ -64,53 +67,77 @@ def relaxations(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Rel
         yield relaxed._replace(least_short=least)
 
 
-def bound_without_domains(problem: Problem, short: int, effort: Effort) -> Bound:
-    """If any piece could go to any domain. That is a small model, however many domains there are."""
+def _guided(model: FlowModel, known: Floats, effort: Effort) -> Relaxed | None:
+    """For a model with many cells. The bound and the regrets are those of a small model in which any piece may go to
+    any domain. The real one is then solved with only the options that the small one likes best."""
+    problem = model.problem
     wants = [want._replace(ways=tuple(way._replace(level=-1) for way in want.ways)) for want in problem.goal.wants]
-    rules = dataclasses.replace(problem.rules, heeds_domains=False, exchanges=True)
-    model = FlowModel(Problem(problem.state, dataclasses.replace(problem.goal, wants=wants), rules))
-    weights, penalty = model.matrix[[model.short_row]].toarray()[0], 100 * float(model.costs.max(initial=1))
-    rounds = _Sifting(model, np.zeros(len(model.costs))).rounds(
-        model.costs + penalty * weights, int(weights @ model.upper), effort, 1e-3
-    )
-    bounds = [one.bound._replace(price_of_short=one.bound.price_of_short + penalty) for one in rounds]
-    return max(bounds, key=lambda bound: bound.at(short), default=Bound())
+    rules = dataclasses.replace(problem.rules, heeds_domains=False)
+    easier = Problem(problem.state, dataclasses.replace(problem.goal, wants=wants), rules)
+    easier.options = problem.options
+    small = FlowModel(easier)
+    short, penalty = model.short_of(known), _penalty(model)
+    sifting, any_short = _Sifting(small, np.zeros(len(small.costs))), int(small.weights @ small.upper)
+    rounds = list(sifting.rounds(small.costs + penalty * small.weights, any_short, effort.share(0.35), _ROUGHLY))
+    if not rounds:
+        return None
+    guide = max(rounds, key=lambda one: one.bound.cost)
+
+    def in_model(by_variable: Floats, otherwise: float) -> Floats:
+        return model.padded(np.pad(by_variable[small.first_option :], (model.first_option, 0)), otherwise)
+
+    regret, taken = in_model(guide.regret, 0), in_model(rounds[-1].x, 0) > 0
+    active = (model.rack < 0) | taken
+    active[np.where(active, np.inf, regret).argsort()[:_OPTIONS_BESIDE_THE_GUIDE]] = True
+    if not problem.pieces.must_leave:  # the search may still take gangs to other domains
+        active[model.rehoming_columns] = False
+    real = _Sifting(model, known, active | (known > 0))
+    real.solve(model.costs + penalty * model.weights * (short > 0), short, effort.share(0.7))
+    bound = guide.bound._replace(price_of_short=guide.bound.price_of_short + penalty)
+    return Relaxed(real.x, regret, guide.idle_regret, bound, 0, False)
+
+
+def _penalty(model: FlowModel) -> float:
+    """For each unit that a solution is short."""
+    return 100 * float(model.costs.max(initial=1))
 
 
 class _Sifting:
-    def __init__(self, model: FlowModel, known: Floats) -> None:
+    def __init__(self, model: FlowModel, known: Floats, active: Bools | None = None) -> None:
         self.model, self.x = model, known
         # The model may gain options later. They are not among these.
         self._matrix, self._rack, self._upper = model.matrix, model.rack, model.upper
         self._is_option: Bools = model.rack >= 0
-        self._active = (
-            ~self._is_option
-            | (known > 0)
-            | (model.first_choice() if self._is_option.sum() > _OPTIONS_AT_ONCE else True)
-        )
+        if active is None:
+            is_large = self._is_option.sum() > _OPTIONS_AT_ONCE
+            active = ~self._is_option | (known > 0) | (model.first_choice() if is_large else True)
+        self._active = active
 
     def rounds(
         self, costs: Floats, most_short: int, effort: Effort, near_enough: float = _NEAR_ENOUGH
     ) -> Iterator[Relaxed]:
-        limits, costs = self.model.limits.copy(), costs[: len(self._rack)]
-        limits[self.model.short_row] = most_short
+        limits, costs = self._limits(most_short), costs[: len(self._rack)]
         for _ in range(_MOST_ROUNDS):
-            if effort.spent or (prices := self._solve(costs, limits, effort)) is None:
+            if effort.spent or (prices := self.solve(costs, most_short, effort)) is None:
                 return
             regret, idle_regret, least = self._regrets(costs, limits, prices)
             price_of_short, total = -prices[self.model.short_row], float(costs @ self.x)
             is_final = total - least <= near_enough * max(abs(total), 1)
-            self._active = ~self._is_option | (self.x > 0) | (regret <= 0)
-            self._active[np.where(self._is_option, regret, np.inf).argsort()[:_OPTIONS_AT_ONCE]] = True
+            self._active[np.where(self._active, np.inf, regret).argsort()[:_OPTIONS_AT_ONCE]] = True
             yield Relaxed(
                 self.x, regret, idle_regret, Bound(least + price_of_short * most_short, price_of_short), 0, is_final
             )
-            if is_final or self.model.first_option > MANY_FLOWS:
+            if is_final:
                 return
 
-    def _solve(self, costs: Floats, limits: Floats, effort: Effort) -> Floats | None:
+    def _limits(self, most_short: int) -> Floats:
+        limits = self.model.limits.copy()
+        limits[self.model.short_row] = most_short
+        return limits
+
+    def solve(self, costs: Floats, most_short: int, effort: Effort) -> Floats | None:
         """Sets `x`, and returns the price of each row."""
-        columns = self._active.nonzero()[0]
+        columns, limits = self._active.nonzero()[0], self._limits(most_short)
         matrix = self._matrix[:, columns].tocsr()
         rows = np.diff(matrix.indptr).nonzero()[0]
         result = linprog(
@@ -118,7 +145,7 @@ class _Sifting:
             A_ub=matrix[rows],
             b_ub=limits[rows],
             bounds=np.stack((np.zeros(len(columns)), self._upper[columns]), axis=1),
-            method="highs-ipm" if len(rows) > 2000 else "highs",
+            method="highs-ipm" if self.model.has_many_cells else "highs-ds",
             options={} if effort.seconds_left == math.inf else {"time_limit": max(effort.seconds_left, 0.01)},
         )
         if result.status != 0:

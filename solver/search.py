@@ -19,7 +19,7 @@ from rackfit.solver.effort import Effort
 from rackfit.solver.flow_model import ANY_CELL, WITH_ITS_JOB, FlowModel
 from rackfit.solver.ordered_model import OrderedModel, few_racks
 from rackfit.solver.realize import realize
-from rackfit.solver.relaxation import MANY_FLOWS, Bound, Relaxed, bound_without_domains, relaxations
+from rackfit.solver.relaxation import Bound, Relaxed, relaxations
 from rackfit.solver.result import Result
 
 GOOD_ENOUGH = 1e-4  # a gap to the bound at which the search ends
@@ -75,16 +75,13 @@ class _Search:
         return found
 
     def relax(self) -> Relaxed | None:
-        model, relaxed, named = self.model, None, None
-        for relaxed in relaxations(model, model.values_of(self.result.best.solution), self.effort):
+        relaxed, named = None, self.model.values_of(self.result.best.solution)
+        for relaxed in relaxations(self.model, named, self.effort):
             self.bounds.append(relaxed.bound)
             is_new, named = relaxed.x is not named, relaxed.x
             self.consider(self._realized(relaxed.x) if is_new else None, relaxed.least_short)
             if self.is_finished:
                 return None
-        if relaxed and not relaxed.is_final and model.first_option > MANY_FLOWS and not self.effort.spent:
-            self.bounds.append(bound_without_domains(model.problem, self.result.best.score[0], self.effort.share(0.4)))
-            self.consider()
         return relaxed
 
     def explore(self, relaxed: Relaxed) -> None:
