@@ -16,6 +16,7 @@ _TOGETHER_S = 300.0  # failures in one such stretch come too fast for any pool t
 # What is assumed until the cluster has shown otherwise: the InfiniteHBD trace, for a node of 4 GPUs.
 _USUAL_MTBF_S, _USUAL_REPAIR_S = 478 * DAY_S, 5.6 * DAY_S
 _USUAL_WEIGHT = 3  # as many faults seen count as much as that assumption
+_MOST_DOUBT = 10  # the MTBF that is assumed is at most this many times the one seen
 
 
 class Episode(NamedTuple):
@@ -45,6 +46,8 @@ def faults_seen(state: State) -> FaultsSeen:
     watched_s = float((state.now - failed_at.clip(since, state.now)).sum())
     down_before = int(np.count_nonzero(is_down & ~is_seen))  # many such are a sign of more faults than usual
     usual_mtbf_s = min(_USUAL_MTBF_S, _USUAL_REPAIR_S * len(nodes) / down_before if down_before else math.inf)
+    if is_seen.any():  # on a small cluster that fails often, the assumption would otherwise outweigh the evidence
+        usual_mtbf_s = min(usual_mtbf_s, _MOST_DOUBT * max(watched_s / np.count_nonzero(is_seen), _TOGETHER_S))
     node_time_s = watched_s + _USUAL_WEIGHT * usual_mtbf_s
 
     stretches = ((failed_at[is_seen] - since) // _TOGETHER_S).tolist()

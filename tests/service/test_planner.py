@@ -95,7 +95,7 @@ def test_killing_the_planner_costs_no_call_and_it_comes_back(serve):
 
 def test_under_auto_the_pools_follow_the_fleet_even_with_the_planner_off(serve):
     failures = [{"node": f"r{rack}n0", "failed_at": [time.time() - 600 * rack]} for rack in range(40)]
-    cluster = snapshot(*["...."] * 41, failures=failures, planning={"pause_s": 0.1})
+    cluster = snapshot(*["...."] * 41, failures=failures, planning={"pause_s": 0.1, "time_limit_s": 0})
     client = serve(cluster, "--planner", "off")
     client.update_settings(spares={"policy": "auto", "borrower_worth": 0.25})
     assert client.snapshot().settings.spares.borrower_worth == 0.25

@@ -82,6 +82,12 @@ def test_the_rate_of_failures_and_the_repair_time_are_learnt():
     assert (seen.mtbf_s, seen.repair_s) == pytest.approx((64 * 18 * 1800, DAY), rel=0.25)
 
 
+def test_evidence_soon_outweighs_the_assumed_rate_on_a_small_cluster():
+    engine = Engine(generate(8))
+    fail_and_mend(engine, 40, 600)
+    assert 8 * 18 * 600 / 2 < faults_seen(engine.view.state).mtbf_s < 8 * 18 * 600 * 2
+
+
 def test_a_first_report_is_no_burst_but_a_later_one_is_and_a_dead_rack_is_told_apart():
     engine = Engine(generate(64))
     engine.report_nodes(down="r[0-9]n00")
