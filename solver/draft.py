@@ -20,7 +20,7 @@ class Draft:
     steps: tuple[Step, ...] = ()
     changed: dict[str, Record] = dataclasses.field(default_factory=dict)  # the steps' jobs, as they are afterwards
     waits_for: tuple[str, ...] = ()
-    keeps: frozenset[int] = frozenset()  # racks
+    keeps: frozenset[int] = frozenset()  # racks that take no other job while the plan runs
 
     def state(self) -> State:
         """A scratch copy of the cluster after the steps so far. The jobs waited for are still there."""

@@ -22,7 +22,9 @@ from rackfit.heuristics.defrag.pieces import Piece
 from rackfit.heuristics.defrag.problem import Problem
 from rackfit.heuristics.defrag.solution import Solution
 
-ANY_CELL, WITH_ITS_JOB = -1, -2  # in place of a variable's cell
+# A cell is a run of racks that are in the same reaches. The search frees the variables of a few cells at a time, and
+# with them those that have one of these marks instead.
+ANY_CELL, WITH_ITS_JOB = -1, -2
 _MANY_FLOWS = 20_000
 _ROWS_OF_A_JOB = ("restart", "whole", "no move", "dropped", "must leave")
 
@@ -228,7 +230,7 @@ class FlowModel:
         for number, one in enumerate(bins.all):
             pool = self.pool_of_bin[number]
             most_room[pool] = max(most_room[pool], min(one.free + sum(one.frees), one.most))
-            if number == one.rack:
+            if number == one.rack:  # its first bin
                 self._limits[self.row("room", pool, one.room)] += 1
         for pool, node in zip(self.pool_of_node, bins.shared, strict=True):
             self._limits[row := self.row("room", pool, node.gpus)] += 1

@@ -17,6 +17,7 @@ from rackfit.heuristics.defrag.solution import Solution
 from rackfit.solver.newcomers import has_exact_wants, wants_of
 
 _MOST_SLOTS_OUTWEIGHED = 1000  # by one job. More would strain the solver's arithmetic.
+# A rack to drain is wanted as if by an exclusive job of one node.
 _EMPTY_RACK = Needs(ANY_POD, takes_spares=True, can_wait=True, alone=True, alone_nodes=1)
 
 
@@ -47,7 +48,7 @@ def slot_want(state: State, size: int, times: int, gpu_type: str | None = None, 
 
 
 class JointGoal:
-    """If not all can be had, drained nodes and racks come first, then the jobs in their order, and slots last."""
+    """If not all can be had: drained nodes and racks weigh most, each job more than the next, and slots least."""
 
     def __init__(self, state: State, wishes: Wishes) -> None:
         most = state.topology.size // wishes.size
@@ -57,7 +58,7 @@ class JointGoal:
         self.afterthoughts = {job_id for job_id, spec in wishes.jobs.items() if _is_afterthought(spec, wishes)}
         self.is_exact = all(has_exact_wants(state, spec) for spec in wishes.jobs.values())
         runs = list(_runs_of_like_jobs(wishes, self.afterthoughts))
-        unit = min(max(slots, 0), _MOST_SLOTS_OUTWEIGHED) + 1
+        unit = min(max(slots, 0), _MOST_SLOTS_OUTWEIGHED) + 1  # more than all the slots, which weigh 1 each
         heaviest = unit * (len(runs) + 1)
 
         wants: list[Want] = []

@@ -55,6 +55,7 @@ def place_in_order(state: State, specs: Mapping[str, Spec]) -> dict[str, Allocat
 def has_exact_wants(state: State, spec: Spec) -> bool:
     """Whether the job fits only if its wants can be met. Those of other jobs stand for one good way among several."""
     is_plain = not (spec.roles or spec.exclusive or spec.gpus_per_node or spec.beside or spec.reservation)
+    is_plain &= not spec.max_slices_per_rack or spec.min_nodes <= spec.slice * spec.max_slices_per_rack
     return is_plain and not _has_slices_apart(state, shape_of(state, spec, spec.min_nodes))
 
 

@@ -16,7 +16,7 @@ from rackfit.cluster.record import Record
 from rackfit.cluster.state import Cluster, State
 from rackfit.heuristics.defrag.goal import Rules
 from rackfit.heuristics.defrag.pieces import is_ending
-from rackfit.heuristics.steps import why_it_stays
+from rackfit.heuristics.steps import why_it_is_not_evicted, why_it_stays
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort
 from rackfit.solver.goals import Wishes
@@ -34,7 +34,7 @@ class Terms(NamedTuple):
 
 class _Obstacle(NamedTuple):
     name: str
-    verb: str
+    verb: str  # is, or are
     lifted: Callable[[Terms], Terms]
     detail: Callable[[Plan], str]  # from a plan that was made without it. Empty if that plan has no need of this.
 
@@ -51,6 +51,10 @@ def what_is_missed(start: State, terms: Terms, found: Found) -> str:
             f"{quote(one)} ({_why_it_stays(start, start.jobs[one], terms, is_proven)})" for one in missed.on_drained
         ]
         said.append(f"These jobs stay on drained nodes: {_some(stuck)}.")
+    if missed.on_reserved:
+        said.append(
+            f"No moves were found that take these off reserved nodes: {_some(list(map(quote, missed.on_reserved)))}."
+        )
     if missed.racks:
         racks, best = counted(wishes.drain_racks, "rack"), wishes.drain_racks - missed.racks
         head = f"Emptying {racks} is out of reach" if is_proven else f"No plan was found that empties {racks}"
@@ -70,6 +74,8 @@ def what_is_missed(start: State, terms: Terms, found: Found) -> str:
 def _why_it_stays(start: State, record: Record, terms: Terms, is_proven: bool) -> str:
     if record.id in terms.rules.keep:
         return "it is kept"
+    if record.spec.borrow and terms.rules.evicts:
+        return why_it_is_not_evicted(start, record) or "it is not evicted within the budget"
     cause = why_it_stays(start, record, assume_movable=terms.rules.assume_movable)
     return cause or ("no plan moves them all" if is_proven else "no room was found")
 
@@ -82,6 +88,7 @@ def _some(names: Sequence[str]) -> str:
 def _too_few_gpus(start: State, terms: Terms) -> str:
     """Empty unless the wishes fail even if jobs could be cut up at will."""
     topology, wishes = start.topology, terms.wishes
+    # By node: the GPUs that could take work.
     well = topology.gpus * ((start.health == 0) & (topology.rack_of >= 0))
     by_rack = topology.count_by_rack(well)
     wanted = sum(least_gpus(start, spec) for spec in wishes.jobs.values())
@@ -94,6 +101,7 @@ def _too_few_gpus(start: State, terms: Terms) -> str:
             least = min(least_gpus(start, record.spec), start.held_gpus(record))
             unwell = min(int(topology.gpus[nodes[well[nodes] == 0]].sum()), least)
             free -= least - unwell
+            # A job on drained nodes needs as much room elsewhere.
             wanted += unwell if wishes.empty_drained and (start.health[nodes] & DOWN == 0).all() else 0
     if wanted <= free:
         return ""
@@ -123,9 +131,7 @@ def obstacle(start: State, terms: Terms, found: Found, effort: Effort) -> str:
             helps = helps or words
     if helps or found.missed.on_drained:
         return helps
-    if found.is_out_of_reach:
-        return "The free nodes are enough in number, but the jobs' shapes and rules of placement keep them apart."
-    return "The free nodes are enough in number, so a longer search may find a way."
+    return "No single obstacle was found." if found.is_out_of_reach else "A longer search may find a way."
 
 
 def _in_words(obstacles: list[_Obstacle], plan: Plan, is_met: bool, is_proven: bool) -> str:

@@ -273,5 +273,6 @@ class OrderedModel:
                 solution.take(seat.bin, seat.size)
             solution.grant(grant)
         if self.problem.rules.exchanges:
-            return in_order(solution), optimal
+            ordered = in_order(solution)
+            return ordered, optimal and ordered.score <= solution.score
         return Ordered(solution, [[job] for job in dict.fromkeys(piece.job for piece in leavers)]), optimal

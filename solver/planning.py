@@ -16,9 +16,10 @@ from rackfit.heuristics.defrag.problem import Problem
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort
 from rackfit.solver.goals import JointGoal, Wishes
-from rackfit.solver.proving import Missed, RefusedStepError, Tried, try_out
 from rackfit.solver.result import Result
+from rackfit.solver.trial import Missed, RefusedStepError, Tried, try_out
 
+_MOST_REFUSALS = 5  # then all the jobs with roles or resources stay, as those are what the model knows least of
 _SHARE_FOR_REPORTS = 0.2  # of the search's time, at most
 
 
@@ -43,7 +44,7 @@ def best_plan(
     A job whose move is refused stays where it is, and a newcomer that does not fit its room gets none. Then the
     planning starts again, and proves nothing about the wishes as they were.
     """
-    asked, is_whole = wishes.jobs, True
+    asked, is_whole, refusals = wishes.jobs, True, 0
 
     def of_all_wishes(found: Found) -> Found:
         if is_whole:
@@ -56,7 +57,10 @@ def best_plan(
             attempt = _Attempt(empty, start, wishes, rules, effort)
             found = attempt.search(report and (lambda found: report(of_all_wishes(found))), left_if_missed)
         except RefusedStepError as refused:
-            rules = dataclasses.replace(rules, keep={*rules.keep, refused.job_id})
+            keep, refusals = {*rules.keep, *refused.job_ids}, refusals + 1
+            if refusals == _MOST_REFUSALS:
+                keep.update(record.id for record in start.jobs.values() if record.spec.takes_resources)
+            rules = dataclasses.replace(rules, keep=keep)
         else:
             if not (wasted_on := attempt.best.wasted_on):
                 return of_all_wishes(found)
@@ -72,10 +76,11 @@ class _Attempt:
         self._first = self._last_tried = in_order(greedy(self._problem))
         self._trial_s = self._reported_at = 0.0
         self._greedy = self.best = self._try(self._first)
-        self._best_of = self._first
+        self._best_of = self._first  # the solution behind `best`
 
     def search(self, report: Callable[[Found], object] | None, left_if_missed: float) -> Found:
         def tell(result: Result) -> None:
+            """Not every time, as a report needs a trial."""
             if report and (time.monotonic() - self._reported_at) * _SHARE_FOR_REPORTS >= self._trial_s:
                 report(self._found(result))
                 self._reported_at = time.monotonic()
@@ -123,11 +128,11 @@ class _Attempt:
         return Found(plan, missed, is_proven)
 
     def _bound(self, result: Result) -> float | None:
-        """Less the trifles that the search adds to each move."""
+        """That of the search, less the TRIFLE that it adds to the cost of each move to break ties."""
         pieces, cost = self._problem.pieces, self.best.first_cost
         if not self.best.plan.steps:
             return 0.0
-        if result.bound is None or result.best.score[0] != self._best_of.score[0]:
+        if result.bound is None or result.best.solution.short != self._best_of.solution.short:
             return None
         if result.bound >= self._best_of.solution.cost - 2e-4:
             return cost

@@ -52,15 +52,15 @@ def relaxations(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Rel
     sifting = _Sifting(model, known)
     last = None
     for last in sifting.rounds(model.costs + penalty * weights * (short > 0), short, effort):
-        # The penalty is in the bound's cost, which is as if it were in its price.
+        # That bound is on cost + penalty × short. So for the cost alone, each unit short takes the penalty off too.
         bound = last.bound._replace(price_of_short=last.bound.price_of_short + penalty * (short > 0))
         last = last._replace(bound=bound, is_final=last.is_final and float(weights @ last.x) < _NEAR_ENOUGH)
         yield last
     if last is None or last.is_final or weights @ last.x < _NEAR_ENOUGH:
         return
     least = 0
-    for reach in sifting.rounds(weights, short, effort):
-        least = max(least, math.ceil(reach.bound.at(short) - 1e-4))
+    for furthest in sifting.rounds(weights, short, effort):
+        least = max(least, math.ceil(furthest.bound.at(short) - 1e-4))
     aim = min(max(least, math.ceil(weights @ sifting.x - 1e-4)), short)
     yield last._replace(least_short=least)
     for relaxed in sifting.rounds(model.costs, aim, effort):
@@ -161,8 +161,9 @@ class _Sifting:
         prices[model.one_option_rows] = 0
         # What the prices leave of a gang's restart is shared among its pieces. That can only raise the bound.
         restarts = self._matrix[:, model.restart_columns]
+        of_pieces = restarts.minimum(0)  # not the budget's row
         left = np.maximum(costs[model.restart_columns] - restarts.T @ prices, 0)
-        prices += restarts @ (left / np.diff(restarts.indptr))
+        prices += of_pieces @ (left / -of_pieces.sum(axis=0))
         reduced = costs - self._matrix.T @ prices
         best = np.zeros(len(model.one_option_rows))
         np.minimum.at(best, self._rack[is_option], reduced[is_option])

@@ -27,6 +27,7 @@ _FIRST_OPTIONS = 200
 _CELLS_AT_ONCE = 4
 _COST_SCALE = 1000
 _PATIENCE = 30  # rounds without a better plan, once the flow model's best is known not to be one
+# To *name* a solution is to give its pieces their destinations and their order.
 _MOVES_FOR_A_ROUND = 500  # naming so many takes about as long as a round, so a large plan is named only now and then
 
 
@@ -43,7 +44,7 @@ class _Search:
         self.model, self.effort, self.report = FlowModel(problem), effort, report
         self.result = Result(start)
         self.bounds: list[Bound] = []
-        self.proved = (-1, 0.0)  # the best score of any solution, once that is known
+        self.proved = (-1, 0.0)  # the least short and cost of any solution, once they are known
         self.random = np.random.default_rng(effort.seed)
         self._naming_s = 0.0
 

@@ -61,4 +61,8 @@ def plan_unasked(
 
         found = best_plan(empty, start, wishes, rules, effort, progress and report)
         # The search gets as many jobs in as the budget allows. The greedy planner weighs each job's gain.
-        return plan_of(found if pays(found.plan) else best_plan(empty, start, wishes, rules, Effort(0), None))
+        if not pays(found.plan):
+            found = best_plan(empty, start, wishes, rules, Effort(0), None)
+        if not pays(found.plan):
+            return dataclasses.replace(empty.plan(start), reached=False, reason="No plan was found that pays.")
+        return plan_of(found)

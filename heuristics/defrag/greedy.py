@@ -2,9 +2,12 @@
 
 The pieces that such an option sends away need room in turn. `depth` says for how many more turns room may be made
 for them, rather than found. The whole goal is tried at depth 0 first, so chains are a last resort.
+
+A *reach* is where a piece may go, a *bin* is the room in a rack, an *option* is a set of pieces that could leave a
+rack, and a *home* is a domain that must hold all the pieces of something.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from operator import mul
 from typing import NamedTuple
 
@@ -12,7 +15,7 @@ import numpy as np
 
 from rackfit.cluster.arrays import Floats, run_lengths, run_starts
 from rackfit.heuristics.defrag.goal import Footprint
-from rackfit.heuristics.defrag.pieces import NO_GROUP, NOWHERE, Fate, Piece
+from rackfit.heuristics.defrag.pieces import NO_GROUP, NOWHERE, TRIFLE, Fate, Piece
 from rackfit.heuristics.defrag.problem import Problem
 from rackfit.heuristics.defrag.pruning import prune
 from rackfit.heuristics.defrag.solution import Grant, Seat, Solution
@@ -66,7 +69,7 @@ class Greedy:
         self._least_nodes = [min((way.nodes for way in want.ways), default=0) for want in self.problem.goal.wants]
         self._prices: Floats | None = None
         self._candidates: dict[tuple[int, int, int, bool], list[int]] = {}
-        self._failed = Counter[_Search]()  # how many of those, from the first
+        self._failed = Counter[_Search]()  # how many of its candidates, from the first, have failed
 
     @property
     def has_chains_left(self) -> bool:
@@ -143,31 +146,25 @@ class Greedy:
         return True
 
     def _likeliest(self, places: list[tuple[Footprint, range]], depth: int) -> list[tuple[Footprint, range]]:
-        """By the price of the options that the largest pieces would take, if all who leave found room."""
-        prices = {}
-        for index, (way, home) in enumerate(places):
-            price = 0.0
-            for needs, size, count in way.parts[:1]:
-                reach = self.pieces.reach(needs, home)
-                by_room = self.solution.holes.by_reach[reach]
-                holes = sum(len(bins) * (room // size) for room, bins in enumerate(by_room[size:], size))
-                price = (
-                    holes * 1e-9
-                    if holes >= count
-                    else self._price_of_more(reach, size, count - holes)
-                    if depth
-                    else np.inf
-                )
-            if price < np.inf:
-                prices[index] = price
-        return [
-            places[index]
-            for index in sorted(prices, key=prices.__getitem__)[
-                : 1 if min(prices.values(), default=0) < 1e-4 and len(places[0][0].parts) == 1 else _HOMES_TRIED
-            ]
-        ]
+        """By the price of room for the largest pieces, and then the tightest. One is enough if it is sure to do."""
+        ranks = {index: self._price_and_holes(*place, depth) for index, place in enumerate(places)}
+        best = sorted((index for index in ranks if ranks[index][0] < np.inf), key=ranks.__getitem__)
+        is_sure = bool(best) and ranks[best[0]][0] == 0 and len(places[best[0]][0].parts) <= 1
+        return [places[index] for index in best[: 1 if is_sure else _HOMES_TRIED]]
+
+    def _price_and_holes(self, way: Footprint, home: range, depth: int) -> tuple[float, int]:
+        if not way.parts:
+            return 0, 0
+        needs, size, count = way.parts[0]
+        reach = self.pieces.reach(needs, home)
+        by_room = self.solution.holes.by_reach[reach]
+        holes = sum(len(bins) * (room // size) for room, bins in enumerate(by_room[size:], size))
+        if holes >= count:
+            return 0, holes
+        return self._price_of_more(reach, size, count - holes) if depth else np.inf, holes
 
     def _price_of_more(self, reach: int, size: int, count: int) -> float:
+        """Of the options that would give so many more holes, if all who leave found room. It is over 0."""
         options, seats_in, price = self.problem.options, dict[int, int](), 0.0
         for option in self._options_for(reach, size, _ANY_SIZE):
             rack, one = options.rack.item(option), options.bin.item(option)
@@ -176,7 +173,7 @@ class Greedy:
                 assert self._prices is not None
                 seats_in[rack], count, price = had + more, count - more, price + self._prices.item(option)
                 if count <= 0:
-                    return price + 1
+                    return price + TRIFLE
         return np.inf
 
     def _spend_free_room(self, number: int) -> None:
@@ -189,8 +186,10 @@ class Greedy:
             if grant.want == number and len(grant.seats) == 1 and bins[grant.seats[0].bin].rack not in touched
         ]
         best, best_mark = solution.granted[number], solution.mark()
-        for reach, size in dict.fromkeys(solution.grants[key].seats[0][1:] for key in free):
-            own = [key for key in free if solution.grants[key].seats[0].reach == reach]
+        alike = defaultdict(list)
+        for key in free:
+            alike[solution.grants[key].seats[0][1:]].append(key)
+        for (reach, size), own in alike.items():
             like = solution.grants[own[0]]
             for option in self._options_for(reach, size, size):
                 one, mark = options.bin.item(option), solution.mark()
@@ -357,7 +356,7 @@ class Greedy:
             gain, price = gain[useful], self._prices[found] + 1e-6 * options.room[found]
             largest = self._largest_size[found] * for_chains
             order = np.lexsort((price, largest, gain, options.bin[found]))
-            starts = run_starts((options.bin[found] * 4096 + gain)[order])
+            starts = run_starts((options.bin[found] * (gain.max(initial=0) + 1) + gain)[order])  # of each bin and gain
             order = order[np.arange(len(order)) - starts.repeat(run_lengths(starts, len(order))) < _OPTIONS_TRIED]
             self._candidates[key] = found[order[np.lexsort(((price / gain)[order], largest[order]))]].tolist()
         return self._candidates[key]

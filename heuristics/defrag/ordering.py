@@ -17,6 +17,7 @@ from rackfit.heuristics.defrag.solution import Grant, Solution
 
 _RETRIES = 6
 _OPENS_NO_SEAT = 1 << 30  # the turn of such a job
+_HEAD_START = 64  # turns, for each time that a job was blocked
 _SEATS_COMPARED = 64
 
 
@@ -72,11 +73,11 @@ class _Sequence:
         self.blocked: list[int] = []  # the jobs that would open seats, and could not go when they first all failed to
         self.pending: dict[int, list[Piece]] = defaultdict(list)  # by job
         self._leavers: dict[int, list[Piece]] = defaultdict(list)  # by rack
-        self._sort: dict[int, Hashable] = {}  # by piece that needs a seat: those of one sort may swap seats
-        self._seats: dict[Hashable, Counter[int]] = defaultdict(Counter)  # by sort and bin: how many are left
-        self._seats_in: dict[int, dict[Hashable, tuple[int, int]]] = defaultdict(dict)  # by rack and sort: bin and size
-        self._open: dict[Hashable, dict[int, None]] = defaultdict(dict)  # by sort: bins that may have the room
-        self._waiting: dict[Hashable, list[tuple[float, ...]]] = defaultdict(list)  # by sort: a heap of turns
+        self._kind: dict[int, Hashable] = {}  # by piece that needs a seat: those of one kind may swap seats
+        self._seats: dict[Hashable, Counter[int]] = defaultdict(Counter)  # by kind and bin: how many are left
+        self._seats_in: dict[int, dict[Hashable, tuple[int, int]]] = defaultdict(dict)  # by rack and kind: bin and size
+        self._open: dict[Hashable, dict[int, None]] = defaultdict(dict)  # by kind: bins that may have the room
+        self._waiting: dict[Hashable, list[tuple[float, ...]]] = defaultdict(list)  # by kind: a heap of turns
         self._ready: list[tuple[float, ...]] = []  # another
         self._nodes: dict[int, int] = {}  # the fresh shared nodes, by their numbers in `wanted`
         self._take_stock()
@@ -93,37 +94,37 @@ class _Sequence:
             one, size = wanted.bin_of.get(piece.number), piece.size
             if not size or piece.number in wanted.dropped:
                 continue
-            sort: Hashable = (wanted.reach_of(piece), size)
+            kind: Hashable = (wanted.reach_of(piece), size)
             if piece.shares or wanted.pieces.is_picky(piece.job):
-                sort = piece.number
+                kind = piece.number
             if (node := wanted.node_of.get(piece.number)) is not None:
                 if wanted.shared[node].node >= 0:
                     continue
-                sort, one, size = ("node", node), wanted.shared[node].bin, 1
-            self._sort[piece.number] = sort
+                kind, one, size = ("node", node), wanted.shared[node].bin, 1
+            self._kind[piece.number] = kind
             if one is not None:
-                self._seats[sort][one] += 1
-                self._seats_in[self.bins[one].rack][sort] = one, size
+                self._seats[kind][one] += 1
+                self._seats_in[self.bins[one].rack][kind] = one, size
         for rack in self._seats_in:
             self._announce(rack)
 
     def _turns(self, head_start: Counter[int]) -> dict[int, tuple[float, ...]]:
-        """The more seats that a job's rack opens, over those that its leavers take, the sooner. The job comes last."""
+        """The more seats a job's rack opens, over those that its leavers take, the sooner. Each ends in its job."""
         by_rack, costs = {}, cost_by_rack(self.wanted)
         for rack, leavers in self._leavers.items():
             seats = [
                 (one, size)
-                for sort, (one, size) in self._seats_in.get(rack, {}).items()
-                for _ in range(self._seats[sort][one])
+                for kind, (one, size) in self._seats_in.get(rack, {}).items()
+                for _ in range(self._seats[kind][one])
             ]
             opens_any = bool(seats) and sum(size for _, size in seats) > self.bins[seats[0][0]].room
             by_rack[rack] = (
-                sum(piece.number in self._sort for piece in leavers) - len(seats) if opens_any else _OPENS_NO_SEAT
+                sum(piece.number in self._kind for piece in leavers) - len(seats) if opens_any else _OPENS_NO_SEAT
             )
         turns: dict[int, tuple[float, ...]] = {}
         for job, own in self.pending.items():
             turn, rack = min((by_rack[piece.rack], piece.rack) for piece in own)
-            turns[job] = (turn - 64 * head_start[job], costs[rack], rack, job)
+            turns[job] = (turn - _HEAD_START * head_start[job] * (turn < _OPENS_NO_SEAT), costs[rack], rack, job)
         return turns
 
     def _run(self) -> None:
@@ -156,23 +157,23 @@ class _Sequence:
         members, seated = [job], list[tuple[Hashable, int]]()
         to_seat = self._leave(job)
         for piece in to_seat:  # it grows with the members
-            sort = self._sort[piece.number]
+            kind = self._kind[piece.number]
             if self.wanted.node_of.get(piece.number) in self._nodes:
                 solution.join(piece, self._nodes[self.wanted.node_of[piece.number]])
                 continue
-            one = self._open_seat(sort, piece, members)
+            one = self._open_seat(kind, piece, members)
             if one is None and may_exchange:
-                one = self._open_by_exchange(sort, members, to_seat)
+                one = self._open_by_exchange(kind, members, to_seat)
             if one is None:
                 solution.undo(mark)
                 self._nodes = dict(list(self._nodes.items())[:nodes]) if len(self._nodes) > nodes else self._nodes
                 for taken, where in seated:
                     self._seats[taken][where] += 1
                     self._open[taken][where] = None
-                heapq.heappush(self._waiting[sort], self._turn[job])
+                heapq.heappush(self._waiting[kind], self._turn[job])
                 return False
-            self._seats[sort][one] -= 1
-            seated.append((sort, one))
+            self._seats[kind][one] -= 1
+            seated.append((kind, one))
             if piece.shares:
                 node = self._nodes[self.wanted.node_of[piece.number]] = solution.new_node(one)
                 solution.join(piece, node)
@@ -192,29 +193,29 @@ class _Sequence:
                 solution.set_home(piece.group, wanted.homes[piece.group])
             if piece.number in wanted.dropped:
                 solution.drop(piece)
-            elif piece.number in wanted.node_of and piece.number not in self._sort:
+            elif piece.number in wanted.node_of and piece.number not in self._kind:
                 solution.join(piece, wanted.node_of[piece.number])
         return sorted(
-            (piece for piece in self.pending[job] if piece.number in self._sort), key=lambda piece: -piece.size
+            (piece for piece in self.pending[job] if piece.number in self._kind), key=lambda piece: -piece.size
         )
 
-    def _open_seat(self, sort: Hashable, piece: Piece, members: list[int]) -> int | None:
+    def _open_seat(self, kind: Hashable, piece: Piece, members: list[int]) -> int | None:
         """Best of all is one in a rack that the members are leaving, as no other job could have had it."""
         for rack in (own.rack for member in members for own in self.pending[member]):
-            if (seat := self._seats_in.get(rack, {}).get(sort)) and self._is_open(sort, *seat):
+            if (seat := self._seats_in.get(rack, {}).get(kind)) and self._is_open(kind, *seat):
                 return seat[0]
-        bins = self._open[sort]
+        bins = self._open[kind]
         while bins:
             one = next(reversed(bins))
-            if self._is_open(sort, one, 1 if piece.shares else piece.size):
+            if self._is_open(kind, one, 1 if piece.shares else piece.size):
                 return one
             del bins[one]
         return None
 
-    def _is_open(self, sort: Hashable, one: int, size: int) -> bool:
-        return self._seats[sort][one] > 0 and self.solution.room(one) >= size
+    def _is_open(self, kind: Hashable, one: int, size: int) -> bool:
+        return self._seats[kind][one] > 0 and self.solution.room(one) >= size
 
-    def _open_by_exchange(self, sort: Hashable, members: list[int], to_seat: list[Piece]) -> int | None:
+    def _open_by_exchange(self, kind: Hashable, members: list[int], to_seat: list[Piece]) -> int | None:
         """Take more jobs into the exchange: the leavers of the rack that has fewest, until its seat is open."""
         solution, dropped = self.solution, self.wanted.dropped
 
@@ -226,11 +227,11 @@ class _Sequence:
                 )
             )
 
-        seats = self._seats[sort] = +self._seats[sort]
+        seats = self._seats[kind] = +self._seats[kind]  # without the bins that have none left
         some = (one for one, _ in zip(seats, range(_SEATS_COMPARED), strict=False))
         if (one := min(some, key=lambda one: len(leavers(one)) or _OPENS_NO_SEAT, default=None)) is None:
             return None
-        size = self._seats_in[self.bins[one].rack][sort][1]
+        size = self._seats_in[self.bins[one].rack][kind][1]
         for job in leavers(one):
             if solution.room(one) < size:
                 members.append(job)
@@ -239,11 +240,11 @@ class _Sequence:
 
     def _announce(self, rack: int) -> None:
         """Wake a job for each seat that is open there."""
-        for sort, (one, size) in self._seats_in.get(rack, {}).items():
-            if self._is_open(sort, one, size):
-                self._open[sort][one] = None
-                waiting = self._waiting[sort]
-                for _ in range(min(self._seats[sort][one], len(waiting))):
+        for kind, (one, size) in self._seats_in.get(rack, {}).items():
+            if self._is_open(kind, one, size):
+                self._open[kind][one] = None
+                waiting = self._waiting[kind]
+                for _ in range(min(self._seats[kind][one], len(waiting))):
                     heapq.heappush(self._ready, heapq.heappop(waiting))
 
     def _keep_if_free(self, grant: Grant) -> None:

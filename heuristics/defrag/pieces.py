@@ -149,6 +149,7 @@ class Pieces:
         elif spec.within >= 0 and np.ptp(
             topology.domain_of[min(spec.within, topology.rack_level)][topology.rack_of[held.nodes]]
         ):
+            self.is_exact = False
             return  # it is not within one domain now, and no step may leave it so
         else:
             self._add_gang(job, record, held, rules)

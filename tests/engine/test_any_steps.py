@@ -1,36 +1,14 @@
 """Plans of made-up steps of every sort, on random clusters."""
 
 from collections import Counter
-from contextlib import suppress
 from random import Random
 
-from support.chance import random_engine, random_job, random_job_with_roles, random_nodes
-from support.made_up_plans import Author
+from support.made_up_plans import Author, busy_cluster
 from support.plan_checker import Checker
-from support.pods import engine_with
-from support.sharing import random_reservation, random_tenants
 from support.step_story import SharingStepRoleStory, SharingStepStory, StepRoleStory, StepStory, Watcher
 
-from rackfit.cluster import InputError
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
-from rackfit.engine.api import answer_all_notices
-
-
-def busy_cluster(random, with_roles):
-    settings = {"tenants": random_tenants(random), "planning": {"move_interval_s": 0, "moves_in_flight": 3}}
-    engine = engine_with(*random_nodes(random), **settings) if with_roles else random_engine(random, 5, **settings)
-    for i in range(10):
-        fields = {"movable": True, "elastic": random.random() < 0.3, "tenant": "t0", "may_preempt": False}
-        if with_roles:
-            engine.place(random_job_with_roles(random, engine, f"j{i}", random.randint(0, 2), 4, **fields))
-        else:
-            engine.place(random_job(random, engine, f"j{i}", most_nodes=4, **fields))
-    with suppress(InputError):
-        engine.create_reservation(random_reservation(random, engine, "v"))
-    answer_all_notices(engine)
-    engine.release_batch([job.id for job in engine.jobs(status="queued")])
-    return engine
 
 
 def test_the_engine_takes_the_steps_that_the_checker_does_and_ends_where_it_does():

@@ -3,9 +3,17 @@ from support.pictures import picture, racks, snapshot
 
 from rackfit.cluster import InputError, Job, generate
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.cluster.state import State
 from rackfit.engine import Engine
 from rackfit.engine.api import answer_all_notices
+from rackfit.heuristics.defrag.goal import Rules
+from rackfit.heuristics.defrag.greedy import greedy
+from rackfit.heuristics.defrag.problem import Problem
 from rackfit.solver import defrag
+from rackfit.solver.effort import Effort
+from rackfit.solver.flow_model import FlowModel
+from rackfit.solver.goals import JointGoal, Wishes
+from rackfit.solver.relaxation import relaxations
 
 MOVABLE = {"movable": True}
 
@@ -162,6 +170,26 @@ def test_wishes_combine_and_none_uses_the_room_of_another():
     plan = defrag(cluster, **wishes, slots=2)
     assert (plan.for_jobs, len(plan.empties)) == (["x"], 1)
     assert plan.reason.startswith("The wishes together are out of reach. No plan was found for 2 slots of 4")
+
+
+def test_like_jobs_that_must_spread_are_not_said_to_be_out_of_reach():
+    cluster = racks("abcd", "efgh", jobs={c: {"borrow": True} for c in "abcdefgh"}).snapshot()
+    plan = defrag(cluster, jobs=[Job(id=one, nodes=2, slice=1, max_slices_per_rack=1) for one in "xy"], work_limit=1)
+    assert plan.for_jobs and "out of reach" not in plan.reason
+
+
+def test_a_budget_that_does_not_bind_changes_nothing():
+    rows = ("g...", "g...", "a...", "bb..", "hh..", "hh..", "c...")
+    cluster = racks(*rows, defaults=MOVABLE, jobs={"g": {"restart_s": 200}, "h": {"restart_s": 10}}).snapshot()
+    free = defrag(cluster, slots=3, work_limit=1)
+    for budget in (free.cost, 1e12):
+        plan = defrag(cluster, slots=3, budget_gpu_s=budget, work_limit=1)
+        assert (plan.cost, plan.bound) == (free.cost, free.cost)
+    model = FlowModel(
+        Problem(state := State(cluster), JointGoal(state, Wishes(size=4, slots=3, budget_gpu_s=1e12)).goal, Rules())
+    )
+    known = model.values_of(greedy(model.problem))
+    assert 0 < max(one.bound.at(0) for one in relaxations(model, known, Effort())) <= free.cost + 1
 
 
 def test_out_of_reach_is_not_said_without_a_proof():

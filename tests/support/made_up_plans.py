@@ -2,16 +2,21 @@
 
 import copy
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 from msgspec import structs
 
-from rackfit.cluster import Plan, Step
+from rackfit.cluster import InputError, Plan, Step
 from rackfit.cluster.formats.snapshot_writer import hostlists, snapshot_of
 from rackfit.cluster.hostlist import compress
 from rackfit.cluster.state import State
+from rackfit.engine.api import answer_all_notices
 from rackfit.heuristics.steps import StepError, effects_of, rehearse
+from support.chance import random_engine, random_job, random_job_with_roles, random_nodes
 from support.plan_checker import Checker, gpus_of
+from support.pods import engine_with
+from support.sharing import random_reservation, random_tenants
 
 # The checker knows nothing of how often and how much a server moves.
 PACING = ("move_interval_s", "cost_per_hour_gpu_s")
@@ -129,3 +134,19 @@ class Author:
             if len(there) == len(pods):
                 return there
         return None
+
+
+def busy_cluster(random, with_roles):
+    settings = {"tenants": random_tenants(random), "planning": {"move_interval_s": 0, "moves_in_flight": 3}}
+    engine = engine_with(*random_nodes(random), **settings) if with_roles else random_engine(random, 5, **settings)
+    for i in range(10):
+        fields = {"movable": True, "elastic": random.random() < 0.3, "tenant": "t0", "may_preempt": False}
+        if with_roles:
+            engine.place(random_job_with_roles(random, engine, f"j{i}", random.randint(0, 2), 4, **fields))
+        else:
+            engine.place(random_job(random, engine, f"j{i}", most_nodes=4, **fields))
+    with suppress(InputError):
+        engine.create_reservation(random_reservation(random, engine, "v"))
+    answer_all_notices(engine)
+    engine.release_batch([job.id for job in engine.jobs(status="queued")])
+    return engine

@@ -33,13 +33,14 @@ class Missed(NamedTuple):
     """The parts of the wishes that a plan leaves unmet."""
 
     on_drained: list[str]
+    on_reserved: list[str]
     racks: int
     jobs: list[str]
     slots: int
 
     @property
     def counts(self) -> tuple[int, int, int, int]:
-        return len(self.on_drained), self.racks, len(self.jobs), self.slots
+        return len(self.on_drained) + len(self.on_reserved), self.racks, len(self.jobs), self.slots
 
 
 class Tried(NamedTuple):
@@ -50,33 +51,37 @@ class Tried(NamedTuple):
 
 
 class RefusedStepError(Exception):
-    """The model allowed a move of this job that the check of steps does not."""
+    """The model allowed moves of these jobs that can't be made."""
 
-    def __init__(self, job_id: str) -> None:
-        super().__init__(job_id)
-        self.job_id = job_id
+    def __init__(self, job_ids: list[str]) -> None:
+        super().__init__(job_ids)
+        self.job_ids = job_ids
 
 
 def try_out(empty: Draft, wishes: Wishes, joint: JointGoal, ordered: Ordered) -> Tried:
     problem, draft = ordered.solution.problem, empty.plus(ordered)
     start, first_cost, emptied = problem.state, draft.cost, joint.emptied_racks(ordered.solution)
     with_room, placed, slots = joint.jobs_with_room(ordered.solution), dict[str, Allocation](), None
+    drained = start.topology.nodes_in(np.array(emptied, np.int64))
     if wishes.jobs or emptied:
-        drained = start.topology.nodes_in(np.array(emptied, np.int64))
         draft, placed, slots = _let_in(draft, wishes, with_room, drained, problem.rules)
     if draft.cost > first_cost or not (problem.pieces.is_exact and problem.bins.is_exact):
-        _check(empty, draft, problem.rules)
+        _check(empty, draft, problem.rules)  # an exact model has all the rules that this checks
+    if in_the_way := _left_on(drained, start, draft):  # the model keeps no room for pods without GPUs
+        raise RefusedStepError(in_the_way)
 
     taken = {rack for held in placed.values() for rack in start.topology.racks_of(held.nodes).tolist()}
     plan = dataclasses.replace(draft, keeps=draft.keeps.union(taken, emptied)).plan(start)
     plan = dataclasses.replace(plan, for_jobs=list(placed), empties=[start.topology.racks[r].path for r in emptied])
     missed = Missed(
-        on_drained=_left_on_drained(start, draft) if wishes.empty_drained else [],
+        on_drained=_left_on((start.health & DRAINED).nonzero()[0], start, draft) if wishes.empty_drained else [],
+        on_reserved=[problem.pieces.records[job].id for job in ordered.solution.stuck if wishes.clear_by > start.now],
         racks=wishes.drain_racks - len(emptied),
         jobs=[job_id for job_id in wishes.jobs if job_id not in placed],
         slots=max(wishes.slots - (plan.slots_after_waiting if slots is None else slots), 0),
     )
-    wasted_on = (with_room - joint.afterthoughts | joint.jobs_with_part_of_it(ordered.solution)) - placed.keys()
+    given_room = (with_room - joint.afterthoughts) | joint.jobs_with_part_of_it(ordered.solution)
+    wasted_on = given_room - placed.keys()
     return Tried(plan, missed, first_cost, wasted_on if plan.steps else set())
 
 
@@ -85,13 +90,17 @@ def _check(empty: Draft, draft: Draft, rules: Rules) -> None:
         if draft.steps:
             rehearse(empty.state(), Plan(steps=draft.steps), assume_movable=rules.assume_movable)
     except InputError as error:
-        raise RefusedStepError(draft.steps[int(error.at[1])].job) from error
+        _, index, *_ = error.at
+        raise RefusedStepError([draft.steps[int(index)].job]) from error
 
 
-def _left_on_drained(start: State, draft: Draft) -> list[str]:
-    is_drained, waited = start.health & DRAINED != 0, set(draft.waits_for)
-    records = (draft.changed.get(record.id, record) for record in start.jobs_on(is_drained.nonzero()[0]))
-    return [r.id for r in records if r.held and r.id not in waited and is_drained[r.held.present().nodes].any()]
+def _left_on(nodes: Int64s, start: State, draft: Draft) -> list[str]:
+    """The jobs that are on any of them after the steps, but for those that are waited for."""
+    if not len(nodes):
+        return []
+    is_one, waited = np.isin(np.arange(len(start.health)), nodes), set(draft.waits_for)
+    records = ({record.id: record for record in start.jobs_on(nodes)} | draft.changed).values()
+    return [r.id for r in records if r.held and r.id not in waited and is_one[r.held.present().nodes].any()]
 
 
 def _let_in(
