@@ -157,7 +157,9 @@ def _answer(plan: Plan, rehearsal: Rehearsal, price: float) -> list[str]:
             f"After its steps, jobs are still on {count(len(occupied), 'rack')} to be drained: {racks(occupied)}."
         )
     if emptied := list(set(filter(rehearsal.is_empty, rehearsal.racks)).difference(drained)):
-        said.append(f"It empties {count(len(emptied), 'other rack' if drained else 'rack')}: {racks(emptied)}.")
+        said.append(
+            f"It leaves {count(len(emptied), 'other rack' if drained else 'rack')} with no job: {racks(emptied)}."
+        )
     if plan.reserves:
         nodes = count(sum(reserve.nodes for reserve in plan.reserves), "node")
         said.append(

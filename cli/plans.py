@@ -132,7 +132,7 @@ def apply(source: Source, path: Path, as_json: bool) -> None:
         result["slots_after"] = summary(state, plan.slice or None)["slots"]
         if source.out:
             save(settled(state, plan), source.out)
-        slots = f"from {result['slots_before']:,} slots to {result['slots_after']:,}"
+        slots = f"from {count(result['slots_before'], 'slot')} to {result['slots_after']:,}"
         text = f"The plan holds: {count(len(plan.steps), 'step')}, {slots}."
         text += "" if source.out else " To keep the result, add --out FILE."
     if as_json:

@@ -20,7 +20,7 @@ from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.step_order import lost_with
 
-LEFT = "it has left by itself"
+LEFT = "it has left its nodes already"
 
 
 class End(NamedTuple):

@@ -65,7 +65,8 @@ class JointGoal:
         self._drains = bool(wishes.drain_racks)
         if self._drains:
             anywhere = range(len(state.topology.racks))
-            wants.append(Want((Footprint((Part(_EMPTY_RACK, 1, 1),), -1, anywhere),), wishes.drain_racks, heaviest))
+            rack = Part(_EMPTY_RACK._replace(bookings=len(state.calendar.bookings)), 1, 1)  # none that is reserved
+            wants.append(Want((Footprint((rack,), -1, anywhere),), wishes.drain_racks, heaviest))
         self._runs: list[tuple[list[str], dict[int, int]]] = []  # with the times that one job needs each want
         for turn, ids in enumerate(runs):
             own, gain = wants_of(state, wishes.jobs[ids[0]]), wishes.gains_gpu_s.get(ids[0], math.inf)

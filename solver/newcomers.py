@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rackfit.cluster import InputError, Job, JobExistsError
 from rackfit.cluster.allocation import Allocation, gpu_columns, in_role_order
 from rackfit.cluster.capacity import IF_EMPTY
-from rackfit.cluster.closures import hard_closure
+from rackfit.cluster.closures import Closure, hard_closure, leeway_of
 from rackfit.cluster.errors import quote
 from rackfit.cluster.job import Spec
 from rackfit.cluster.record import Record
@@ -14,7 +14,7 @@ from rackfit.heuristics.defrag.cutting import cut_up
 from rackfit.heuristics.defrag.goal import Footprint, Part, Want
 from rackfit.heuristics.defrag.needs import Needs, needs_of
 from rackfit.heuristics.defrag.pieces import footprint_of
-from rackfit.heuristics.demand import demand_of
+from rackfit.heuristics.demand import demand_of, demand_under
 from rackfit.heuristics.fit import shape_of
 from rackfit.heuristics.kernel.shape import Shape
 from rackfit.heuristics.roles.parts import Roles, everywhere
@@ -32,6 +32,8 @@ def specs_of(state: State, jobs: Sequence[Job]) -> dict[str, Spec]:
             if job.id in specs or (known and known.spec != spec):
                 raise JobExistsError(f"job {quote(job.id)}: another job has this id", "id")
         except InputError as error:
+            if job.id not in state.jobs and job == Job(id=job.id) and job.id not in specs:
+                raise InputError(f"{error}. No job of this id is waiting.", i, *error.at) from None
             error.at = (i, *error.at)
             raise
         if not (known and known.held):
@@ -56,6 +58,7 @@ def has_exact_wants(state: State, spec: Spec) -> bool:
     """Whether the job fits only if its wants can be met. Those of other jobs stand for one good way among several."""
     is_plain = not (spec.roles or spec.exclusive or spec.gpus_per_node or spec.beside or spec.reservation)
     is_plain &= not spec.max_slices_per_rack or spec.min_nodes <= spec.slice * spec.max_slices_per_rack
+    is_plain &= _closure_of(state, spec) == hard_closure(state, spec)
     return is_plain and not _has_slices_apart(state, shape_of(state, spec, spec.min_nodes))
 
 
@@ -72,6 +75,12 @@ def wants_of(state: State, spec: Spec) -> list[Want]:
     return wants
 
 
+def _closure_of(state: State, spec: Spec) -> Closure:
+    """Room is not made where a reservation would evict the job, unless it has nowhere else to go."""
+    hard, wary = map(Closure, leeway_of(state, spec))
+    return wary if wary == hard or demand_under(state, spec, wary).fits(IF_EMPTY) else hard
+
+
 def _has_slices_apart(state: State, shape: Shape) -> bool:
     """Whether its slices may span racks, and need not share a domain with one another."""
     return shape.within < shape.level < state.topology.rack_level and shape.nodes > shape.size
@@ -79,7 +88,7 @@ def _has_slices_apart(state: State, shape: Shape) -> bool:
 
 def _ways(state: State, spec: Spec, shape: Shape) -> tuple[Footprint, ...]:
     """One for each GPU type."""
-    topology, closure = state.topology, hard_closure(state, spec)
+    topology, closure = state.topology, _closure_of(state, spec)
     amounts = state.amounts.asked(spec.resources) if spec.resources else None
     if spec.resources and amounts is None:
         return ()
@@ -122,7 +131,7 @@ def _racks_to_itself(state: State, needs: Needs, shape: Shape) -> Iterator[Part]
 
 def _wants_of_roles(state: State, spec: Spec) -> list[Want]:
     """The pieces that it would have on the empty cluster. Pods without GPUs are left to find room by themselves."""
-    closure, topology = hard_closure(state, spec), state.topology
+    closure, topology = _closure_of(state, spec), state.topology
     with Sketch(state) as sketch:
         if not find(sketch, Roles(state, spec, closure=closure).least(), IF_EMPTY, everywhere(topology)):
             return [Want(())]

@@ -149,9 +149,9 @@ def _possible_obstacles(start: State, terms: Terms) -> Iterator[_Obstacle]:
     def with_rules(**changes: Any) -> Callable[[Terms], Terms]:
         return lambda one: one._replace(rules=dataclasses.replace(one.rules, **changes))
 
-    def moved_among(ids: Collection[str], advice: str = "") -> Callable[[Plan], str]:
+    def stepping(ids: Collection[str], advice: str = "") -> Callable[[Plan], str]:
         def detail(plan: Plan) -> str:
-            names = [step.job for step in plan.steps if step.job in ids and step.slices]
+            names = [step.job for step in plan.steps if step.job in ids]
             return f"{_some(names)}.{advice}" if names else ""
 
         return detail
@@ -168,6 +168,9 @@ def _possible_obstacles(start: State, terms: Terms) -> Iterator[_Obstacle]:
         settings = dataclasses.replace(settings, planning=planning)
         return one._replace(cluster=dataclasses.replace(one.cluster, settings=settings))
 
+    def without_reservations(one: Terms) -> Terms:
+        return one._replace(cluster=dataclasses.replace(one.cluster, reservations=()))
+
     def exchanges(plan: Plan) -> str:
         return "--exchanges lets jobs swap places." if any(step.exchange for step in plan.steps) else ""
 
@@ -175,12 +178,14 @@ def _possible_obstacles(start: State, terms: Terms) -> Iterator[_Obstacle]:
     if terms.wishes.budget_gpu_s < math.inf:
         yield _Obstacle("the budget", "is", without_budget, cost)
     if rules.keep:
-        yield _Obstacle("kept jobs", "are", with_rules(keep=()), lambda plan: _kept(plan, rules.keep))
+        yield _Obstacle("kept jobs", "are", with_rules(keep=()), stepping(rules.keep))
     if not rules.exchanges:
         yield _Obstacle("the ban on exchanges", "is", with_rules(exchanges=True), exchanges)
-    if not rules.assume_movable and (fixed := {record.id for record in running if not record.spec.movable}):
+    if not rules.assume_movable and (
+        fixed := {record.id for record in running if not (record.spec.movable or record.spec.borrow)}
+    ):
         advice = " --assume-movable shows what moving them would gain."
-        yield _Obstacle("unmovable jobs", "are", with_rules(assume_movable=True), moved_among(fixed, advice))
+        yield _Obstacle("unmovable jobs", "are", with_rules(assume_movable=True), stepping(fixed, advice))
     causes = {record.id: why_it_stays(start, record, assume_movable=True) for record in running}
     if paced := {
         job_id
@@ -188,9 +193,12 @@ def _possible_obstacles(start: State, terms: Terms) -> Iterator[_Obstacle]:
         if cause and start.jobs[job_id].status == "placed" and job_id not in start.beside
     }:
         advice = " See planning.move_interval_s and cost_per_hour_gpu_s."
-        yield _Obstacle("jobs that may not move for now", "are", without_pacing, moved_among(paced, advice))
-
-
-def _kept(plan: Plan, keep: Collection[str]) -> str:
-    names = [job_id for job_id in (*(step.job for step in plan.steps), *plan.waits_for) if job_id in keep]
-    return f"{_some(names)}." if names else ""
+        yield _Obstacle("jobs that may not move for now", "are", without_pacing, stepping(paced, advice))
+    if rules.keep_whole:
+        advice = " Each is within its tenant's quota, or outranks a job that the room is for."
+        yield _Obstacle(
+            "jobs that may not shrink", "are", with_rules(keep_whole=()), stepping(rules.keep_whole, advice)
+        )
+    if terms.cluster.reservations:
+        ids = _some([one.id for one in terms.cluster.reservations])
+        yield _Obstacle("reservations", "are", without_reservations, lambda _: f"the cluster has {ids}.")

@@ -57,10 +57,10 @@ def best_plan(
             attempt = _Attempt(empty, start, wishes, rules, effort)
             found = attempt.search(report and (lambda found: report(of_all_wishes(found))), left_if_missed)
         except RefusedStepError as refused:
-            keep, refusals = {*rules.keep, *refused.job_ids}, refusals + 1
+            pinned, refusals = {*rules.pinned, *refused.job_ids}, refusals + 1
             if refusals == _MOST_REFUSALS:
-                keep.update(record.id for record in start.jobs.values() if record.spec.takes_resources)
-            rules = dataclasses.replace(rules, keep=keep)
+                pinned.update(record.id for record in start.jobs.values() if record.spec.takes_resources)
+            rules = dataclasses.replace(rules, pinned=pinned)
         else:
             if not (wasted_on := attempt.best.wasted_on):
                 return of_all_wishes(found)

@@ -140,6 +140,6 @@ def _repair(state: State, spec: Spec, draft: Draft, placed: set[str], rules: Rul
     waited = [record.held.nodes for record in draft.cluster.records if record.held and record.id in draft.waits_for]
     closed = np.concatenate([NO_NODES, *waited])
     closed = state.topology.nodes_in(state.topology.racks_of(closed))  # nor beside it, as the spare rule may forbid
-    rules = dataclasses.replace(rules, keep={*rules.keep, *draft.changed, *placed}, closed=closed)
+    rules = dataclasses.replace(rules, pinned={*rules.pinned, *draft.changed, *placed}, closed=closed)
     found = in_order(greedy(Problem(state, Goal(wants=wants_of(state, spec), budget_gpu_s=budget), rules)))
     return found if found.units and not found.solution.short else None

@@ -43,7 +43,7 @@ def plan_unasked(
         rules = Rules(
             exchanges=cluster.settings.planning.exchanges,
             evicts=not floor_slots,
-            keep={spec.beside.job for spec in jobs.values() if spec.beside},
+            pinned={spec.beside.job for spec in jobs.values() if spec.beside},
             closed=NO_NODES if not gathering or gathering.job in jobs else gathering.nodes,
             keep_whole=kept_whole(start, jobs) if jobs else start.jobs.keys(),
         )

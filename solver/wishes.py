@@ -95,8 +95,8 @@ def defrag(
             exchanges=cluster.settings.planning.exchanges if exchanges is None else exchanges,
             evicts=not (wishes.jobs and all(spec.borrow for spec in wishes.jobs.values())),
             by=-math.inf if by is None else _checked_time(start, by),
-            keep=_known_ids(start, keep)
-            | {spec.beside.job for spec in wishes.jobs.values() if spec.beside and spec.beside.job in start.jobs},
+            keep=_known_ids(start, keep),
+            pinned={spec.beside.job for spec in wishes.jobs.values() if spec.beside},
             keep_whole=kept_whole(start, wishes.jobs),
         )
         return _explained(start, Terms(cluster, wishes, rules), list(refusals.values()), effort, progress)
@@ -113,7 +113,7 @@ def _known_ids(state: State, ids: Collection[str]) -> set[str]:
 
 def _checked_time(state: State, by: float) -> float:
     if not math.isfinite(by) or by < state.now:
-        raise InputError(f"by must be a time from the cluster's own, {worded(state.now)}, on")
+        raise InputError(f"by must be a time that is not before the cluster's, which is {worded(state.now)}")
     return by
 
 

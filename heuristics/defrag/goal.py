@@ -56,6 +56,7 @@ class Rules:
     waits: bool = True  # for jobs that are about to end
     by: float = -math.inf  # or that end by then
     heeds_domains: bool = True  # false gives no plan, but an easier problem whose bound holds for this one
-    keep: Collection[str] = frozenset()  # jobs to leave alone
+    keep: Collection[str] = frozenset()  # jobs to leave alone, though they may be waited for
+    pinned: Collection[str] = frozenset()  # and those that may not even be
     keep_whole: Collection[str] = frozenset()  # jobs that may move, but not shrink
     closed: Int64s = field(default_factory=lambda: NO_NODES)  # nodes that are no room for anybody

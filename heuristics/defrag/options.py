@@ -147,11 +147,11 @@ class Options:
         A job that can use its own nodes again is not held to this.
         """
         of_job = self._pieces.of_job
-        sizes = [
-            max(p.size if len(of_job[p.job]) == 1 and not p.shares and p.number not in forced else 0 for p in together)
-            for together in self._bundles.pieces
-        ]
-        largest, hole = self.most_of(np.array(sizes, np.int64)), int(self._first_room.max(initial=0))
+        sizes = np.array([0 if len(of_job[p.job]) > 1 or p.shares else p.size for p in self._pieces.all], np.int64)
+        sizes[list(forced)] = 0
+        by_bundle = np.zeros(len(self._bundles.pieces), np.int64)
+        np.maximum.at(by_bundle, np.array(self._bundles.of_piece, np.int64), sizes)
+        largest, hole = self.most_of(by_bundle), int(self._first_room.max(initial=0))
         while (wider := int(self.room[largest <= hole].max(initial=0))) > hole:
             hole = wider
         return largest <= hole

@@ -99,7 +99,7 @@ class Pieces:
         self._usual_reaches: dict[object, int] = {}
         self._homes: dict[tuple[int, range], list[range]] = {}
         for record in state.jobs.values():
-            if record.held and record.id not in rules.keep and (fate := self._fate_of(record, rules)):
+            if record.held and record.id not in rules.pinned and (fate := self._fate_of(record, rules)):
                 self._add(record, record.held, fate, rules)
         self._find_those_that_must_leave(goal)
 
@@ -128,6 +128,8 @@ class Pieces:
         state = self.state
         if is_ending(state, record, rules.by):
             return Fate.ENDS if rules.waits else None
+        if record.id in rules.keep:
+            return None
         if record.spec.borrow and rules.evicts:
             return None if why_it_is_not_evicted(state, record) else Fate.IS_EVICTED
         return None if why_it_stays(state, record, assume_movable=rules.assume_movable) else Fate.MOVES

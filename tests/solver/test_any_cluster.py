@@ -42,4 +42,8 @@ def plan_and_carry_out(seed):
 
 
 def test_every_plan_passes_the_checker_and_is_no_worse_than_the_greedy_one():
-    assert sum(map(plan_and_carry_out, [*range(50), 179, 225, 463, 1386]), Counter()).keys() == {"move", "shrink", "eviction"}
+    assert sum(map(plan_and_carry_out, [*range(50), 179, 225, 463, 1386]), Counter()).keys() == {
+        "move",
+        "shrink",
+        "eviction",
+    }

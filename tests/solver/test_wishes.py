@@ -1,7 +1,7 @@
 import pytest
 from support.pictures import picture, racks, snapshot
 
-from rackfit.cluster import InputError, Job, generate
+from rackfit.cluster import InputError, Job, Reservation, generate
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.state import State
 from rackfit.engine import Engine
@@ -125,6 +125,7 @@ def test_an_elastic_job_shrinks_unless_it_outranks_the_newcomer_or_is_within_quo
     engine.place(Job(id="n", nodes=4, slice=4), queue=True)
     plan = carried_out(engine, jobs=[Job(id="n")])
     assert (plan.reached, picture(engine)[0]) == (shrinks, "nnnn" if shrinks else "ee..")
+    assert shrinks or "Jobs that may not shrink are the obstacle: e." in plan.reason
 
 
 def test_a_gang_goes_whole_to_another_block():
@@ -172,6 +173,21 @@ def test_wishes_combine_and_none_uses_the_room_of_another():
     assert plan.reason.startswith("The wishes together are out of reach. No plan was found for 2 slots of 4")
 
 
+def test_a_kept_job_is_still_waited_for():
+    cluster = racks("a...", "bb..", defaults=MOVABLE, jobs={"a": {"duration_s": 3000}}).snapshot()
+    plan = defrag(cluster, slots=1, by=cluster.now + 3000, keep=["a"])
+    assert (plan.reached, plan.steps, plan.waits_for) == (True, [], ["a"])
+
+
+def test_reservations_are_heeded_by_every_wish_and_named_as_an_obstacle():
+    engine = racks("a...", "bb..", "....", defaults=MOVABLE)
+    engine.create_reservation(Reservation(id="v", tenant="t", names="r2n[0-3]", start=120, end=90_000))
+    assert [step.job for step in defrag(engine.snapshot(), jobs=[Job(id="x", nodes=4)]).steps] == ["a"]
+    assert defrag(engine.snapshot(), drain_racks=1).empties[0][-1] == "r0"
+    engine.advance(120)
+    assert defrag(engine.snapshot(), slots=2).reason.endswith("Reservations are the obstacle: the cluster has v.")
+
+
 def test_like_jobs_that_must_spread_are_not_said_to_be_out_of_reach():
     cluster = racks("abcd", "efgh", jobs={c: {"borrow": True} for c in "abcdefgh"}).snapshot()
     plan = defrag(cluster, jobs=[Job(id=one, nodes=2, slice=1, max_slices_per_rack=1) for one in "xy"], work_limit=1)
@@ -202,6 +218,7 @@ def test_out_of_reach_is_not_said_without_a_proof():
     ("wish", "cause"),
     [
         ({"keep": ["bb"]}, 'keep: there is no job "bb"'),
+        ({"jobs": [Job(id="x")]}, "No job of this id is waiting"),
         ({"keep": "b"}, "keep must be a list"),
         ({"by": float("nan")}, "by must be a time"),
         ({"drain_racks": 3}, "drain_racks must be"),
