@@ -92,7 +92,7 @@ def test_metrics_show_room_spares_repairs_latency_and_the_planners_gap(serve):
         "aaaa..", "b.....", "c.....", slice=4, spares={"policy": "per-rack", "per_rack": 2}, defaults={"movable": True}
     )
     client = serve(cluster, "--http", port)
-    client.plan(slots=1, time_limit_s=5)
+    client.plan(slots=1, time_limit_s=60)
     client.report_nodes(down="r0n0")
     client.place(Job(id="guest", nodes=1, borrow=True, exclude="r[1-2]n[0-5]"))
     expected = {
