@@ -8,7 +8,7 @@ from rackfit.sim import Scenario, compare, sweep
 
 RACKS, RACKS_PER_BLOCK = 1389, 32  # 100,008 GPUs
 WORKLOADS = ("mixed", "slices", "giant", "blocks")
-FIXED = ("none", "per-rack:1", "per-rack:2", "pooled")
+FIXED = ("none", "per-rack:2", "pooled")
 PRECISION = 0.005
 DAY_S = 86_400
 

@@ -35,17 +35,15 @@ def less_auto(policies: dict, policy: str, measure: str) -> tuple[float, float]:
 
 
 def print_table(runs: Runs) -> None:
-    print("| workload | policy | seeds | value | less `auto`'s | effective time | less `auto`'s | borrowers' work |")
-    print("|---" * 8 + "|")
-    for jobs, policies in runs.items():
-        for policy, by_seed in policies.items():
-            cells = [f"`{jobs}`" if policy == "auto" else "", f"`{policy}`", str(len(by_seed))]
-            for measure in MEASURES:
-                cells.append(f"{100 * mean(run[measure] for run in by_seed.values()):.1f}")
-                cells.append(
-                    "" if policy == "auto" else "{:+.2f} ± {:.2f}".format(*less_auto(policies, policy, measure))
-                )
-            print("|", " | ".join([*cells, f"{100 * mean(run['lent'] for run in by_seed.values()):.1f}"]), "|")
+    for measure, label in MEASURES.items():
+        print(f"| {label} | " + " | ".join(f"`{policy}`" for policy in POLICIES) + " |\n" + "|---" * 5 + "|")
+        for jobs, policies in runs.items():
+            cells = [f"`{jobs}`", f"{100 * mean(run[measure] for run in policies['auto'].values()):.1f}%"]
+            for policy in FIXED:
+                seeds = f" ({len(policies[policy])})" if measure == "value" else ""
+                cells.append("{:+.1f} ± {:.1f}".format(*less_auto(policies, policy, measure)) + seeds)
+            print("|", " | ".join(cells), "|")
+        print()
 
 
 def print_targets(runs: Runs) -> None:
