@@ -135,11 +135,11 @@ def _draining() -> None:
 
 
 def _goodput() -> None:
-    cluster = generate(256)
+    cluster = generate(128, racks_per_block=32)
     for lending in (True, False):
         gains = []
         for seed in range(2 if QUICK else 8):
-            scenario = Scenario(jobs="blocks", lending=lending, seed=seed, warmup_days=7, days=7)
+            scenario = Scenario(jobs="blocks", lending=lending, seed=seed, warmup_days=3, days=5)
             with_plans, without = (simulate(cluster, dataclasses.replace(scenario, defrag=on)) for on in (True, False))
             gains.append(100 * (with_plans.goodput - with_plans.lent - (without.goodput - without.lent)))
         mean, half = interval(gains)
