@@ -49,7 +49,9 @@ def name_nodes(ordered: Ordered, last_exchange: int = 0) -> Named:
 
 def _differs(before: Allocation | None, after: Allocation | None) -> bool:
     assert before
-    return after is None or len(after.nodes) < len(before.nodes) or bool(before.differing(after).any())
+    if after is None or len(after.nodes) < len(before.nodes) or after.nodes.item(0) != before.nodes.item(0):
+        return True
+    return bool(before.differing(after).any())
 
 
 class _Namer:
@@ -61,6 +63,7 @@ class _Namer:
             if solution.shared[number].bundle >= 0:
                 self._staying[solution.shared[number].bundle] += 1
         self._free: dict[int, list[int]] = {}  # by bin. Those that are free from the start come first.
+        self._is_free: list[bool] = self.problem.bins.free.tolist()  # by node id, at the start
         self._shared: dict[int, tuple[int, list[int]]] = {}  # by the solution's number: the node and its idle GPUs
         self._added: dict[int, Any] = defaultdict(int)  # by node: the amounts that pods have brought there
         self._arrived_in = {*solution.bin_of.values(), *(solution.shared[one].bin for one in solution.node_of.values())}
@@ -71,14 +74,13 @@ class _Namer:
 
     def _free_in(self, number: int) -> list[int]:
         if number not in self._free:
-            is_free = self.problem.bins.free
-            self._free[number] = [node for node in self.problem.bins.nodes_of(number) if is_free[node]]
+            self._free[number] = [node for node in self.problem.bins.nodes_of(number) if self._is_free[node]]
         return self._free[number]
 
     def _take(self, number: int, count: int) -> list[int]:
         free = self._free_in(number)
         taken, free[:] = free[:count], free[count:]
-        if taken and not self.problem.bins.free[taken[-1]]:
+        if taken and not self._is_free[taken[-1]]:
             self._reused.add(self.problem.bins.all[number].rack)
         return sorted(taken, key=self.topology.place_of.item)
 
@@ -91,7 +93,7 @@ class _Namer:
             self._staying[bundle := bundles.of_piece[piece.number]] -= 1
             if not self._staying[bundle] and (one := solution.used_bin.get(piece.rack)) in self._arrived_in:
                 assert one is not None
-                self._free_in(one).extend(node for node in bins.nodes_of(one) if bundles.freed_by[node] == bundle)
+                self._free_in(one).extend(node for node in bins.nodes_of(one) if bundles.freed_by.item(node) == bundle)
         kept: dict[int, set[int]] = defaultdict(set)  # by piece
         for piece in leavers:
             if (one := solution.bin_of.get(piece.number)) is not None and bins.all[one].rack == piece.rack:
