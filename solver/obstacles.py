@@ -75,7 +75,7 @@ def _why_it_stays(start: State, record: Record, terms: Terms, is_proven: bool) -
     if record.id in terms.rules.keep:
         return "it is kept"
     if record.spec.borrow and terms.rules.evicts:
-        return why_it_is_not_evicted(start, record) or "it is not evicted within the budget"
+        return why_it_is_not_evicted(start, record) or "evicting it costs more than is allowed"
     cause = why_it_stays(start, record, assume_movable=terms.rules.assume_movable)
     return cause or ("no plan moves them all" if is_proven else "no room was found")
 

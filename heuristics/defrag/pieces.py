@@ -131,7 +131,8 @@ class Pieces:
         if record.id in rules.keep:
             return None
         if record.spec.borrow and rules.evicts:
-            return None if why_it_is_not_evicted(state, record) else Fate.IS_EVICTED
+            is_too_dear = 0 < state.settings.planning.cost_per_hour_gpu_s < move_cost(state, record)
+            return None if is_too_dear or why_it_is_not_evicted(state, record) else Fate.IS_EVICTED
         return None if why_it_stays(state, record, assume_movable=rules.assume_movable) else Fate.MOVES
 
     def _add(self, record: Record, held: Allocation, fate: Fate, rules: Rules) -> None:

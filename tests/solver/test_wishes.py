@@ -173,6 +173,11 @@ def test_wishes_combine_and_none_uses_the_room_of_another():
     assert plan.reason.startswith("The wishes together are out of reach. No plan was found for 2 slots of 4")
 
 
+def test_no_borrower_is_evicted_whose_step_a_server_would_drop_for_its_cost():
+    jobs, planning = {"b": {"borrow": True}}, {"cost_per_hour_gpu_s": 1000}
+    assert not defrag(racks("b...", jobs=jobs, planning=planning).snapshot(), slots=1).steps
+
+
 def test_a_kept_job_is_still_waited_for():
     cluster = racks("a...", "bb..", defaults=MOVABLE, jobs={"a": {"duration_s": 3000}}).snapshot()
     plan = defrag(cluster, slots=1, by=cluster.now + 3000, keep=["a"])
