@@ -124,8 +124,10 @@ class _Seating:
         found: list[int | None] = [None] * len(wanted)
         self._pools: dict[tuple[int, int], list[int]] = {}
         order = sorted(range(len(wanted)), key=lambda i: (-wanted[i][1], len(model.pools_of[wanted[i][0], False])))
-        for find in (self._planned_hole, solution.hole_for):
-            for index in (index for index in order if found[index] is None):
+        # With no plan to go by, those that can go to the fewest pools must choose first.
+        fussiest_first = sorted(order, key=lambda i: len(model.pools_of[wanted[i][0], False]))
+        for find, turns in ((self._planned_hole, order), (solution.hole_for, fussiest_first)):
+            for index in (index for index in turns if found[index] is None):
                 _, size, piece = wanted[index]
                 if (one := find(*wanted[index])) is not None:
                     found[index] = one

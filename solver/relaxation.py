@@ -21,7 +21,7 @@ _OPTIONS_AT_ONCE = 15_000
 _MOST_ROUNDS = 12
 _NEAR_ENOUGH = 1e-6
 _ROUGHLY = 3e-3
-_OPTIONS_BESIDE_THE_GUIDE = 2000
+_OPTIONS_BESIDE_THE_GUIDE = 1200
 
 
 class Bound(NamedTuple):
@@ -46,7 +46,7 @@ class Relaxed(NamedTuple):
 def relaxations(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Relaxed]:
     """Ever better ones, for the least cost of the least `short`. `known` is any solution."""
     if model.has_many_cells:
-        yield from filter(None, [_guided(model, known, effort)])
+        yield from _guided(model, known, effort)
         return
     weights, short, penalty = model.weights, model.short_of(known), _penalty(model)
     sifting = _Sifting(model, known)
@@ -67,7 +67,7 @@ def relaxations(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Rel
         yield relaxed._replace(least_short=least)
 
 
-def _guided(model: FlowModel, known: Floats, effort: Effort) -> Relaxed | None:
+def _guided(model: FlowModel, known: Floats, effort: Effort) -> Iterator[Relaxed]:
     """For a model with many cells. The bound and the regrets are those of a small model in which any piece may go to
     any domain. The real one is then solved with only the options that the small one likes best."""
     problem = model.problem
@@ -76,25 +76,31 @@ def _guided(model: FlowModel, known: Floats, effort: Effort) -> Relaxed | None:
     easier = Problem(problem.state, dataclasses.replace(problem.goal, wants=wants), rules)
     easier.options = problem.options
     small = FlowModel(easier)
-    short, penalty = model.short_of(known), _penalty(model)
+    penalty = _penalty(model)
     sifting, any_short = _Sifting(small, np.zeros(len(small.costs))), int(small.weights @ small.upper)
     rounds = list(sifting.rounds(small.costs + penalty * small.weights, any_short, effort.share(0.35), _ROUGHLY))
     if not rounds:
-        return None
+        return
     guide = max(rounds, key=lambda one: one.bound.cost)
 
-    def in_model(by_variable: Floats, otherwise: float) -> Floats:
-        return model.padded(np.pad(by_variable[small.first_option :], (model.first_option, 0)), otherwise)
+    def in_model(by_variable: Floats) -> Floats:
+        """Of the options only."""
+        return model.padded(np.pad(by_variable[small.first_option :], (model.first_option, 0)))
 
-    regret, taken = in_model(guide.regret, 0), in_model(rounds[-1].x, 0) > 0
-    active = (model.rack < 0) | taken
+    regret, x = in_model(guide.regret), in_model(rounds[-1].x)
+    for key, column in small.column.items():  # what is wanted, missed or dropped is known by the same key in both
+        if isinstance(key, tuple) and key[0] in ("home", "missing", "stuck", "dropped") and key in model.column:
+            x[model.column[key]] = rounds[-1].x[column]
+    bound = guide.bound._replace(price_of_short=guide.bound.price_of_short + penalty)
+    yield (rough := Relaxed(x, regret, guide.idle_regret, bound, 0, False))
+
+    active = (model.rack < 0) | (x > 0)
     active[np.where(active, np.inf, regret).argsort()[:_OPTIONS_BESIDE_THE_GUIDE]] = True
     if not problem.pieces.must_leave:  # the search may still take gangs to other domains
         active[model.rehoming_columns] = False
-    real = _Sifting(model, known, active | (known > 0))
-    real.solve(model.costs + penalty * model.weights * (short > 0), short, effort.share(0.7))
-    bound = guide.bound._replace(price_of_short=guide.bound.price_of_short + penalty)
-    return Relaxed(real.x, regret, guide.idle_regret, bound, 0, False)
+    real = _Sifting(model, known, active)
+    if real.solve(model.costs + penalty * model.weights, any_short, effort.share(0.9)) is not None:
+        yield rough._replace(x=real.x)
 
 
 def _penalty(model: FlowModel) -> float:
