@@ -237,9 +237,13 @@ def test_keys_that_do_not_fit_are_refused(entry, cause):
 
 
 def test_in_simulation_it_keeps_a_large_gang_running():
-    def outcome(spares):
-        scenario = Scenario(jobs="giant", spares=spares, days=2, mtbf_s=20 * DAY, checkpoint_s=0, lending=False)
-        return simulate(generate(16), scenario, warn=lambda _: None)
+    """Over several seeds, as one fault more or less under the gang outweighs any policy on so few racks."""
+    fields = {"jobs": "giant", "days": 2, "mtbf_s": 20 * DAY, "checkpoint_s": 0, "lending": False, "defrag": False}
 
-    auto, none = outcome("auto"), outcome("none")
-    assert auto.idle_reserved > 0 and auto.largest_ettr > none.largest_ettr and auto.value > none.value
+    def outcomes(spares):
+        scenarios = (Scenario(spares=spares, seed=seed, **fields) for seed in range(3))
+        return [simulate(generate(16), scenario, warn=lambda _: None) for scenario in scenarios]
+
+    pairs = list(zip(outcomes("auto"), outcomes("none"), strict=True))
+    assert all(auto.idle_reserved > 0 and auto.largest_ettr > none.largest_ettr for auto, none in pairs)
+    assert sum(auto.value - none.value for auto, none in pairs) > 0
