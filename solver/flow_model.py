@@ -319,9 +319,9 @@ class FlowModel:
         chosen[self.first_option :][: len(options)] = (options.room >= least) | (options.leaves @ must_leave > 0)
         return chosen
 
-    def padded(self, values: Floats, value: float = 0) -> Floats:
-        """With `value` for the options that have been added since."""
-        return np.pad(values, (0, len(self.costs) - len(values)), constant_values=value)
+    def padded(self, values: Floats) -> Floats:
+        """With 0 for the options that have been added since."""
+        return np.pad(values, (0, len(self.costs) - len(values)))
 
     def short_of(self, x: Floats) -> int:
         return round(float((self.matrix[:, : self.first_option] @ x[: self.first_option])[self.short_row]))

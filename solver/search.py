@@ -108,10 +108,9 @@ class _Search:
                 unnamed = 0
                 if self._score(x) < self.result.best.score:
                     self._solve_in_order(relaxed, x, ordered_racks)
-                    x, size = (
-                        model.values_of(self.result.best.solution),
-                        size if not flow_is_solved else int(self.random.integers(20, _FIRST_OPTIONS)),
-                    )
+                    x = model.values_of(self.result.best.solution)
+                    if flow_is_solved:
+                        size = int(self.random.integers(20, _FIRST_OPTIONS))
                 elif self.result.best.score < self._score(x):
                     x = model.values_of(self.result.best.solution)
             misses = 0 if self.result.best is not before else misses + flow_is_solved
@@ -140,9 +139,8 @@ class _Search:
         gap = cost - relaxed.bound.cost + relaxed.bound.price_of_short * short
         is_live = is_option & ((regret <= gap + 1e-3) | (x > 0) | (short > self.result.least_short))
         chosen = np.arange(model.cell.max(initial=0) + 1)
-        if (
-            has_more_cells := len(chosen) > cells
-        ):  # those where the plan strays furthest from the relaxation are likeliest
+        has_more_cells = len(chosen) > cells
+        if has_more_cells:  # those where the plan strays furthest from the relaxation are likeliest
             loss = np.bincount(model.cell[astray], (regret + model.costs / 20)[astray], len(chosen))
             weight = loss + loss.mean() / 4 + 1e-9
             chosen = random.choice(len(chosen), cells, replace=False, p=weight / weight.sum())
