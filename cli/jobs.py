@@ -10,6 +10,7 @@ from rackfit.cli import output
 from rackfit.cli.output import print_json, print_table
 from rackfit.cli.source import Source, check_output
 from rackfit.cluster import InputError
+from rackfit.cluster.errors import some
 from rackfit.cluster.files import jobs_in
 from rackfit.cluster.reservations import worded
 from rackfit.engine import Engine, ExpectedStart, JobState, Repair
@@ -64,9 +65,9 @@ def release(source: Source, ids: list[str], as_json: bool) -> None:
     if as_json:
         print_json({"released": released, "unknown": unknown})
     elif released:
-        print(f"Released {output.some(released, 10, ', ')}.")
+        print(f"Released {some(released, 10, ', ')}.")
     if unknown:
-        output.note(f"there is no job {output.some(unknown, 10, ', ')}, so there was nothing to release")
+        output.note(f"there is no job {some(unknown, 10, ', ')}, so there was nothing to release")
 
 
 def resize(source: Source, job_id: str, size: int, role: str, as_json: bool) -> int:

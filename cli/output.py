@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from rackfit.cluster import hostlist
+from rackfit.cluster.errors import some
 from rackfit.cluster.tenants import Quota
 from rackfit.engine import JobState, Notice, Repair, Slice
 
@@ -47,10 +48,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some(items: Sequence[str], most: int = 3, separator: str = " ") -> str:
-    return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def amount_text(amount: float) -> str:

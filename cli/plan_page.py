@@ -7,11 +7,12 @@ from html import escape
 from pathlib import Path
 from typing import get_args
 
-from rackfit.cli.output import count, some, span_text
+from rackfit.cli.output import count, span_text
 from rackfit.cli.plan_figures import cost_curve, rack_maps
 from rackfit.cli.plan_rehearsal import Action, Rehearsal, Rehearsed, rehearsal_of
 from rackfit.cli.plan_report import compared, gpu_hours
 from rackfit.cluster import Cluster, Plan, Step
+from rackfit.cluster.errors import some
 from rackfit.cluster.formats.text import write_text
 
 OPEN_ROWS = 100  # of a table. The rest are folded away, and so are neither laid out nor printed until asked for.

@@ -3,9 +3,10 @@
 import numpy as np
 
 from rackfit.cli import rack_map
-from rackfit.cli.output import console, count, print_table, some
+from rackfit.cli.output import console, count, print_table
 from rackfit.cluster import Plan, Step
 from rackfit.cluster.arrays import NO_NODES
+from rackfit.cluster.errors import some
 from rackfit.cluster.state import State
 
 _MAX_STEPS = 40

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from rackfit.cli import plans
-from rackfit.cli.output import count, note, print_json, print_table, some
+from rackfit.cli.output import count, note, print_json, print_table
 from rackfit.cli.plan_report import gpu_hours, print_steps
 from rackfit.cli.source import Source, check_output
 from rackfit.cluster import Cluster, Plan, save, save_plan
+from rackfit.cluster.errors import some
 from rackfit.cluster.formats.plan_file import document_of
 from rackfit.cluster.state import State
 from rackfit.heuristics.steps import rehearse

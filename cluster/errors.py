@@ -1,7 +1,7 @@
 """Errors for bad input. A broken invariant is an AssertionError instead."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 Place = tuple[str | int, ...]
 
@@ -58,6 +58,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if near := difflib.get_close_matches(word[:80].lower(), by_lower, n=1):
         return f"Did you mean {quote(by_lower[near[0]])}?"
     return f"Use one of: {', '.join(choices[:30])}." if choices else "There are none."
+
+
+def some(items: Sequence[str], most: int = 3, separator: str = " ") -> str:
+    return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def counted(number: int, noun: str) -> str:

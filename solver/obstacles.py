@@ -6,10 +6,11 @@ without it.
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-from rackfit.cluster.errors import counted, quote
+from rackfit.cluster.errors import counted, quote, some
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.plan import Plan
 from rackfit.cluster.record import Record
@@ -23,7 +24,7 @@ from rackfit.solver.goals import Wishes
 from rackfit.solver.planning import Found, best_plan
 from rackfit.solver.tenancy import least_gpus
 
-_MOST_NAMED = 5
+_some = partial(some, most=5, separator=", ")
 
 
 class Terms(NamedTuple):
@@ -78,11 +79,6 @@ def _why_it_stays(start: State, record: Record, terms: Terms, is_proven: bool) -
         return why_it_is_not_evicted(start, record) or "evicting it costs more than is allowed"
     cause = why_it_stays(start, record, assume_movable=terms.rules.assume_movable)
     return cause or ("no plan moves them all" if is_proven else "no room was found")
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _too_few_gpus(start: State, terms: Terms) -> str:
