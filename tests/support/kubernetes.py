@@ -69,7 +69,7 @@ class Kubernetes:
         quick = (f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=500")
         if self._scheduling:
             self._run("kube-scheduler", *quick)
-            controllers = "job,statefulset,garbagecollector,disruption,resource-claim-controller"
+            controllers = "job,statefulset,deployment,replicaset,garbagecollector,disruption,resource-claim-controller"
             self._run("kube-controller-manager", *quick, f"--controllers={controllers}")
         self.kubectl("apply", "--filename", ROOT / "deploy" / "kubernetes.yaml")
         token = self.kubectl("create", "token", "rackfit", "--namespace=rackfit", "--duration=4h")
@@ -83,6 +83,8 @@ class Kubernetes:
             "--service-account-key-file=key", "--service-account-signing-key-file=key",
             "--service-account-issuer=test", "--authorization-mode=RBAC", "--service-cluster-ip-range=10.0.0.0/24",
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
         )  # fmt: skip
 
         def ready():
@@ -161,6 +163,7 @@ class Kubernetes:
 
     def clear(self):
         for kind in ("apis/batch/v1/namespaces/default/jobs", "apis/apps/v1/namespaces/default/statefulsets",
+                     "apis/apps/v1/namespaces/default/deployments", "apis/apps/v1/namespaces/default/replicasets",
                      "apis/policy/v1/namespaces/default/poddisruptionbudgets", "api/v1/nodes"):  # fmt: skip
             self.api.call("DELETE", f"/{kind}", {"propagationPolicy": "Background"})
 
