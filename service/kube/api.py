@@ -84,9 +84,10 @@ class Api:
         with _talking():
             return json.loads(self._open(method, path, body, query, _TIMEOUT_S).data)
 
-    def watch(self, path: str, version: str) -> Iterator[tuple[str, Any]]:
+    def watch(self, path: str, version: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Each change's type and object, until the API server ends the watch."""
-        query = {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_S}
+        query |= {"watch": "true", "resourceVersion": version, "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = _WATCH_S
         with _talking(), self._open("GET", path, None, query, _WATCH_S + _TIMEOUT_S) as response:
             rest = b""
             for chunk in response.stream(1 << 16):

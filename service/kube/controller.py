@@ -11,10 +11,10 @@ from rackfit.engine import Event
 from rackfit.service import Client, ServerError
 from rackfit.service.keeper import crashing_on_error
 from rackfit.service.kube.api import Api, ApiError
-from rackfit.service.kube.informer import Informer
-from rackfit.service.kube.mirror import Mirror, levels_of
+from rackfit.service.kube.fleet import Mirror
+from rackfit.service.kube.informer import NOT_ENDED, Informer
 from rackfit.service.kube.notes import Notes
-from rackfit.service.kube.objects import JOB_PREFIX, slim_job, slim_node, slim_pod
+from rackfit.service.kube.objects import JOB_PREFIX, slim_job, slim_pod
 from rackfit.service.kube.pods import Pods
 from rackfit.service.kube.reconcile import Look, Shared, memories_from
 from rackfit.service.kube.view import NODES, ROUND, View
@@ -54,9 +54,9 @@ class Controller:
     def run(self) -> None:
         view = self._view
         informers: list[Informer[Any]] = [
-            Informer(self._api, "/api/v1/nodes", slim_node, view.put_node),
+            *view.fleet.informers(self._api),
             Informer(self._api, "/apis/batch/v1/jobs", slim_job, view.put_job),
-            Informer(self._api, "/api/v1/pods", slim_pod, view.put_pod),
+            Informer(self._api, "/api/v1/pods", slim_pod, view.put_pod, fields=NOT_ENDED),
         ]
         for informer in informers:
             try:
@@ -65,11 +65,11 @@ class Controller:
                 raise InputError(f"Kubernetes: {error}") from None
             _thread("informer", informer.follow, self._stopped)
         _thread("notes", self._notes.keep_sending, self._stopped)
-        if not any(node.gpus for node in list(view.nodes.values())):
+        if not view.fleet.has_gpus():
             log.warning("waiting for the first node with whole GPUs")
         while not self._stopped.is_set():
             try:
-                if any(node.gpus for node in list(view.nodes.values())):
+                if view.fleet.has_gpus():
                     with self._connect() as client:
                         self._session(client)
             except ServerError as error:
@@ -81,8 +81,7 @@ class Controller:
     def _session(self, client: Client) -> None:
         view, work, cluster = self._view, self._work, client.snapshot()
         events, lost = client.watch(cluster.revision), threading.Event()
-        levels = levels_of(list(view.nodes.values()), self._named, cluster)
-        mirror = Mirror(view, client, self._notes, levels, cluster)
+        mirror = Mirror(view.fleet, client, self._notes, self._named, cluster)
         shared = Shared(
             client, view, mirror, self._pods, self._notes, work, self._bind_timeout_s, memories_from(cluster)
         )
@@ -132,7 +131,7 @@ class Controller:
             for gang in {*gangs, *list(shared.memories)}:
                 self._work.add(gang)
             shared.mirror.keep_only({pod.needs for gang in gangs for pod in view.pods_of(gang)[:1]})
-            view.touch(list(view.nodes))
+            shared.mirror.refresh()
             self._notes.forget_old()
             self._work.add(ROUND, _ROUND_S)
         else:

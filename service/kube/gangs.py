@@ -9,9 +9,9 @@ from rackfit.cluster.errors import inside, quote, suggest
 from rackfit.cluster.formats.node_labels import levels_by_label
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.racks import natural
+from rackfit.service.kube.fleet import GPUS_LABEL
 from rackfit.service.kube.objects import KUEUE, NODE, RANK, RELEASED_AT, BatchJob, Pod
 
-GPUS_LABEL = "rackfit/gpus"  # on rackfit's copy of each node
 _HOSTNAME = "kubernetes.io/hostname"
 _REQUIRED, _PREFERRED, _UNCONSTRAINED = (
     f"{KUEUE}podset-{how}-topology" for how in ("required", "preferred", "unconstrained")
@@ -91,7 +91,7 @@ def job_of(pods: Sequence[Pod], size: int, levels: Mapping[str, str], widths: Co
     pod, asks = pods[0], _asks(pods[0])
     if odd := next((other for other in pods if _asks(other) != asks), None):
         raise InputError(f"pods {pod.name} and {odd.name} differ in GPUs, priority, node constraints or annotations")
-    if not pod.gpus and not pod.has_claims:
+    if not pod.gpus and not pod.demand.claims:
         raise InputError("the pod asks for no nvidia.com/gpu and has no resource claim")
     job = Job(
         id=pod.gang,

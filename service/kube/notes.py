@@ -5,15 +5,27 @@ import threading
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rackfit.service.kube.api import Api, ApiError
-from rackfit.service.kube.objects import BatchJob, Node, Pod
+
+if TYPE_CHECKING:
+    from rackfit.service.kube.objects import BatchJob, Pod
 
 log = logging.getLogger("rackfit")
 
 _RENEW_S = 1800  # the API server drops an event after an hour
 _WARNINGS = {"Refused", "RolledBack", "Degraded", "Blocked", "LeftOut", "Unknown"}
+
+
+class Subject(NamedTuple):
+    """The object that an event is about."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    namespace: str = ""
 
 
 class _Note(NamedTuple):
@@ -28,27 +40,26 @@ class Notes:
         self._unsent: dict[tuple[str, str], _Note] = {}  # by uid and reason, as is the next
         self._sent: dict[tuple[str, str], tuple[str, float]] = {}
 
-    def about_gang(self, owner: BatchJob | None, pods: Sequence[Pod], reason: str, message: str) -> None:
+    def about_gang(self, owner: "BatchJob | None", pods: Sequence["Pod"], reason: str, message: str) -> None:
         """New words for the same reason wait their turn, and for longer in a larger gang."""
         if owner:
-            self._add(owner, "batch/v1", "Job", reason, message, 2)
+            self._add(Subject("batch/v1", "Job", owner.name, owner.uid, owner.namespace), reason, message, 2)
         for pod in pods:
-            self._add(pod, "v1", "Pod", reason, message, 2 + len(pods) / 5)
+            self._add(Subject("v1", "Pod", pod.name, pod.uid, pod.namespace), reason, message, 2 + len(pods) / 5)
 
-    def about_node(self, node: Node, message: str) -> None:
-        if self._add(node, "v1", "Node", "LeftOut", message, 0):
-            log.warning(message, extra={"node": node.name})
+    def warn(self, subject: Subject, reason: str, message: str) -> None:
+        """An event, and a line in the log."""
+        if self._add(subject, reason, message, 0):
+            log.warning(message, extra={subject.kind.lower(): subject.name})
 
-    def _add(
-        self, subject: Pod | BatchJob | Node, api: str, kind: str, reason: str, message: str, rest_s: float
-    ) -> bool:
+    def _add(self, subject: Subject, reason: str, message: str, rest_s: float) -> bool:
         key, now = (subject.uid, reason), time.monotonic()
         with self._changed:
             said, at = self._sent.get(key, ("", -float("inf")))
             if now < at + (_RENEW_S if said == message else rest_s):
                 return False
-            about = {"apiVersion": api, "kind": kind, "name": subject.name, "uid": subject.uid}
-            about |= {} if isinstance(subject, Node) else {"namespace": subject.namespace}
+            about = {"apiVersion": subject.api_version, "kind": subject.kind, "name": subject.name, "uid": subject.uid}
+            about |= {"namespace": subject.namespace} if subject.namespace else {}
             self._sent[key], self._unsent[key] = (message, now), _Note(about, reason, message[:1000])
             self._changed.notify()
         return True

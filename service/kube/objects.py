@@ -1,12 +1,10 @@
-"""The little that the controller keeps of a Pod, a Job and a Node."""
+"""The little that the controller keeps of a Pod and a Job."""
 
 import json
 import sys
 from typing import Any, NamedTuple
 
-from kubernetes.utils import parse_quantity
-
-from rackfit.cluster.formats.node_status import GPU, NodeStatus, gpu_type_of, status_of
+from rackfit.service.kube.fleet import Demand, demand_of
 
 GATE = "rackfit/gang"
 JOB_PREFIX = "kube/"  # of the ids of the jobs that the controller looks after
@@ -19,18 +17,21 @@ class Pod(NamedTuple):
     namespace: str
     name: str
     version: str
-    gang: str  # its job's id in rackfit; empty for a pod that only uses GPUs
+    gang: str  # its job's id in rackfit; empty for a pod that is not rackfit's
     gates: tuple[str, ...]
     bound_to: str
     terminating: bool
-    gpus: int
-    has_claims: bool
+    demand: Demand
     written_index: str  # empty if it has none
     annotations: dict[str, str]  # rackfit's and Kueue's
     needs: str  # its node selector, required node affinity and tolerations, as JSON
     priority: int
     may_preempt: bool
     grace_s: int
+
+    @property
+    def gpus(self) -> int:
+        return self.demand.gpus
 
     @property
     def gated(self) -> bool:
@@ -58,36 +59,8 @@ class BatchJob(NamedTuple):
     over: bool  # finished, suspended or being deleted
 
 
-class Node(NamedTuple):
-    uid: str
-    name: str
-    labels: dict[str, str]
-    taints: tuple[tuple[str, str, str], ...]  # key, value and effect, of those that keep pods off
-    gpu_type: str
-    status: NodeStatus
-
-    @property
-    def gpus(self) -> int:
-        """Whole ones."""
-        return self.status.gpus or 0
-
-
 def _job_id(namespace: str, name: str, uid: str) -> str:
     return f"{JOB_PREFIX}{namespace}/job/{name}-{uid[:5]}"
-
-
-def _gpus(resources: dict[str, Any]) -> int:
-    return int(parse_quantity(resources[GPU])) if GPU in resources else 0
-
-
-def _pod_gpus(spec: dict[str, Any]) -> int:
-    """Init containers run one at a time, beside the sidecars that started before them."""
-    sidecars = most = 0
-    for container in spec.get("initContainers", ()):
-        gpus = _gpus(container.get("resources", {}).get("limits", {}))
-        most = max(most, sidecars + gpus)
-        sidecars += gpus * (container.get("restartPolicy") == "Always")
-    return max(most, sidecars + sum(_gpus(one.get("resources", {}).get("limits", {})) for one in spec["containers"]))
 
 
 def _gang(metadata: dict[str, Any]) -> tuple[str, str]:
@@ -103,11 +76,11 @@ def _gang(metadata: dict[str, Any]) -> tuple[str, str]:
 
 
 def slim_pod(pod: Any) -> Pod | None:
-    """None for a pod that has ended, or is neither a gang's nor on GPUs."""
+    """None for a pod that has ended, or is neither a gang's nor on a node."""
     metadata, spec = pod["metadata"], pod["spec"]
-    gates, gpus = tuple(gate["name"] for gate in spec.get("schedulingGates", ())), _pod_gpus(spec)
+    gates = tuple(gate["name"] for gate in spec.get("schedulingGates", ()))
     ours = GATE in gates or NODE in metadata.get("annotations", {})
-    if pod.get("status", {}).get("phase") in ("Succeeded", "Failed") or not (ours or gpus):
+    if pod.get("status", {}).get("phase") in ("Succeeded", "Failed") or not (ours or spec.get("nodeName")):
         return None
     gang, index = _gang(metadata) if ours else ("", "")
     affinity = (
@@ -125,8 +98,7 @@ def slim_pod(pod: Any) -> Pod | None:
         gates=gates,
         bound_to=spec.get("nodeName", ""),
         terminating="deletionTimestamp" in metadata,
-        gpus=gpus,
-        has_claims=bool(spec.get("resourceClaims")),
+        demand=demand_of(spec),
         written_index=index,
         annotations=annotations,
         needs=sys.intern(json.dumps(needs, sort_keys=True)),
@@ -162,17 +134,4 @@ def slim_job(job: Any) -> BatchJob | None:
         spec.get("parallelism", 1),
         status.get("completedIndexes", ""),
         ended or spec.get("suspend", False) or "deletionTimestamp" in metadata,
-    )
-
-
-def slim_node(node: Any) -> Node:
-    metadata, labels = node["metadata"], node["metadata"].get("labels", {})
-    taints = [(one["key"], one.get("value", ""), one["effect"]) for one in node.get("spec", {}).get("taints", ())]
-    return Node(
-        uid=metadata["uid"],
-        name=metadata["name"],
-        labels=labels,
-        taints=tuple(taint for taint in taints if taint[2] != "PreferNoSchedule"),
-        gpu_type=gpu_type_of(labels),
-        status=status_of(node),
     )

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from rackfit.service.kube.api import WRITERS, Api, ApiError
+from rackfit.service.kube.fleet.suits import parsed
 from rackfit.service.kube.objects import GATE, NODE, RANK, RELEASED_AT, Pod, pin_to, slim_pod
-from rackfit.service.kube.suits import parsed
 from rackfit.service.kube.view import View
 
 
@@ -54,7 +54,7 @@ class Pods:
 
     def is_stranded(self, pod: Pod) -> bool:
         """No kubelet is there to end it."""
-        return bool(pod.bound_to) and not ((node := self._view.nodes.get(pod.bound_to)) and node.status.ready)
+        return bool(pod.bound_to) and not self._view.fleet.is_ready(pod.bound_to)
 
     def evict(self, pods: Iterable[Pod], *, rehearse: bool = False) -> bool:
         """Returns False if a disruption budget forbids some of it for now."""

@@ -9,7 +9,7 @@ from rackfit.cluster import Cluster, InputError, Job, JobExistsError, UnknownJob
 from rackfit.engine import JobState
 from rackfit.service.client import Client
 from rackfit.service.kube import gangs
-from rackfit.service.kube.mirror import Mirror
+from rackfit.service.kube.fleet import Mirror
 from rackfit.service.kube.notes import Notes
 from rackfit.service.kube.objects import JOB_PREFIX, RELEASED_AT, Pod
 from rackfit.service.kube.pods import Pods
@@ -237,7 +237,7 @@ class Look:
 
     def _release(self, state: JobState, ready: dict[int, Pod], started: bool) -> None:
         nodes, mirror = _nodes_of(state), self.shared.mirror
-        unusable = {nodes[rank] for rank, pod in ready.items() if not mirror.takes(nodes[rank], pod.needs, pod.gpus)}
+        unusable = {nodes[rank] for rank, pod in ready.items() if not mirror.takes(nodes[rank], pod.needs, pod.demand)}
         if started:
             mirror.give_up(self.gang, unusable, nodes)
         elif unusable:  # since they were chosen

@@ -1,13 +1,12 @@
 """From pods to jobs, and from nodes to who may use them. tests/e2e has the controller at work."""
 
 import pytest
-from support.kubernetes import BLOCK, KUEUE, RACK, group_pods, node
+from support.kubernetes import BLOCK, KUEUE, RACK, group_pods
 
 from rackfit.cluster import InputError
 from rackfit.service.kube import gangs
-from rackfit.service.kube.objects import slim_node, slim_pod
+from rackfit.service.kube.objects import slim_pod
 from rackfit.service.kube.pods import release_patch
-from rackfit.service.kube.suits import suits
 
 REQUIRED, SLICE_LEVEL, SLICE_SIZE = (
     f"{KUEUE}podset-{key}" for key in ("required-topology", "slice-required-topology", "slice-size")
@@ -79,13 +78,6 @@ def test_a_replacement_without_an_index_takes_the_free_rank():
     assert gangs.ranked(members[:2], {0, 1, 3}, 4) == {2: members[0]}
 
 
-def test_sidecars_count_beside_init_containers():
-    def container(gpus, **more):
-        return {"name": "c", "resources": {"limits": {"nvidia.com/gpu": str(gpus)}}, **more}
-
-    assert pods(1, gpus=1, initContainers=[container(1, restartPolicy="Always"), container(3)])[0].gpus == 4
-
-
 @pytest.mark.parametrize("spec", [{}, requiring({"matchExpressions": [{"key": RACK, "operator": "Exists"}]}, {})])
 def test_pinning_a_pod_leaves_what_it_needs(spec):
     raw = stored(group_pods("g", 1, **spec)[0])
@@ -93,32 +85,6 @@ def test_pinning_a_pod_leaves_what_it_needs(spec):
     raw["metadata"]["annotations"] |= patch["metadata"]["annotations"]
     after = slim_pod(raw | {"spec": raw["spec"] | patch["spec"] | {"schedulingGates": []}})
     assert (after.needs, after.node) == (before.needs, "n1")
-
-
-@pytest.mark.parametrize(
-    ("spec", "taint", "suited"),
-    [
-        ({"nodeSelector": {RACK: "8"}}, None, False),
-        (requiring({"matchExpressions": [{"key": RACK, "operator": "Gt", "values": ["6"]}]}), None, True),
-        (requiring({"matchExpressions": [{"key": BLOCK, "operator": "Lt", "values": ["6"]}]}), None, False),
-        (requiring({"matchExpressions": [{"key": "absent", "operator": "NotIn", "values": ["x"]}]}), None, True),
-        (
-            requiring({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["other"]}]}, {}),
-            None,
-            False,
-        ),
-        ({}, "NoSchedule", False),
-        ({}, "PreferNoSchedule", True),
-        ({"tolerations": [{"operator": "Exists"}]}, "NoExecute", True),
-        ({"tolerations": [{"key": "team", "value": "b"}]}, "NoSchedule", False),
-        ({"tolerations": [{"key": "team", "value": "a", "effect": "NoSchedule"}]}, "NoExecute", False),
-    ],
-)
-def test_which_nodes_suit(spec, taint, suited):
-    taints = [{"key": "team", "value": "a", "effect": taint}] if taint else []
-    assert (
-        suits(slim_node(stored(node("n", "7", "b")) | {"spec": {"taints": taints}}), pods(1, **spec)[0].needs) == suited
-    )
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,18 @@
 """A node's health and its whole GPUs, as the file reader and the controller both see them."""
 
+import json
+
 import pytest
 from support.kubernetes import BLOCK, RACK, node
 
 from rackfit.cluster import load
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
-from rackfit.service.kube.mirror import Mirror, levels_of
+from rackfit.service.kube.fleet import Fleet, Mirror
+from rackfit.service.kube.fleet.mirror import levels_of
+from rackfit.service.kube.fleet.nodes import slim_node
+from rackfit.service.kube.fleet.suits import suits
 from rackfit.service.kube.notes import Notes
-from rackfit.service.kube.objects import slim_node
-from rackfit.service.kube.view import View
-from rackfit.service.kube.work import Work
 
 GPU = "nvidia.com/gpu"
 EIGHT = {GPU: "8"}
@@ -123,9 +125,40 @@ def test_a_level_that_the_server_lacks_is_dropped_unless_the_servers_racks_are_i
 
 def test_the_controller_leaves_alone_a_servers_nodes_that_have_no_gpus(serve):
     client = serve({"nodes": [{"names": "odd,elsewhere", "path": ["b0", "c"], "gpus": 0, "resources": {"cpu": 8}}]})
-    before, view = client.nodes(), View(Work())
-    view.put_node("1", slim_node(odd_node({"cpu": "8"})))
-    mirror = Mirror(view, client, Notes(api=None), {"block": BLOCK, "rack": RACK}, client.snapshot())
+    before, fleet = client.nodes(), Fleet(list, list)
+    fleet.put_node("1", slim_node(odd_node({"cpu": "8"})))
+    fleet.put_node("2", slim_node(odd_node(metadata={"name": "gpu"})))
+    mirror = Mirror(fleet, client, Notes(api=None), [f"block={BLOCK}", f"rack={RACK}"], client.snapshot())
     mirror.sync()
-    assert client.nodes() == before
+    assert client.nodes("odd,elsewhere") == before
     assert 0 not in mirror.widths  # or a pod that claims its GPUs would be sent to these
+
+
+def requiring(*terms):
+    return {"terms": terms}
+
+
+@pytest.mark.parametrize(
+    ("spec", "taint", "suited"),
+    [
+        ({"nodeSelector": {RACK: "8"}}, None, False),
+        (requiring({"matchExpressions": [{"key": RACK, "operator": "Gt", "values": ["6"]}]}), None, True),
+        (requiring({"matchExpressions": [{"key": BLOCK, "operator": "Lt", "values": ["6"]}]}), None, False),
+        (requiring({"matchExpressions": [{"key": "absent", "operator": "NotIn", "values": ["x"]}]}), None, True),
+        (
+            requiring({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["other"]}]}, {}),
+            None,
+            False,
+        ),
+        ({}, "NoSchedule", False),
+        ({}, "PreferNoSchedule", True),
+        ({"tolerations": [{"operator": "Exists"}]}, "NoExecute", True),
+        ({"tolerations": [{"key": "team", "value": "b"}]}, "NoSchedule", False),
+        ({"tolerations": [{"key": "team", "value": "a", "effect": "NoSchedule"}]}, "NoExecute", False),
+    ],
+)
+def test_which_nodes_suit(spec, taint, suited):
+    taints = [{"key": "team", "value": "a", "effect": taint}] if taint else []
+    terms = spec.get("terms", [])
+    needs = json.dumps([spec.get("nodeSelector", {}), terms, spec.get("tolerations", [])])
+    assert suits(slim_node(odd_node(labels={RACK: "7"}, taints=taints)), needs) == suited

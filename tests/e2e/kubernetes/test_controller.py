@@ -1,30 +1,24 @@
 """The controller against a real control plane. Racks have 5 nodes: a slice of 4, and one to spare."""
 
-import threading
 import time
 
 import yaml
 from support.kubernetes import (
-    BLOCK,
     KUEUE,
     RACK,
     ROOT,
     group_pods,
-    node,
     path_of,
-    template,
 )
 from support.programs import eventually
 from support.scene import PODS, rack
 
-from rackfit.cluster import Job, Plan, Step, load
-from rackfit.service.kube.informer import Informer
-from rackfit.service.kube.objects import slim_node, slim_pod
+from rackfit.cluster import Job, Plan, Step
+from rackfit.service.kube.objects import slim_pod
 from rackfit.service.kube.pods import Pods
 from rackfit.service.kube.view import View
 from rackfit.service.kube.work import Work
 
-ULTRASERVER = "topology.k8s.aws/ultraserver-id"
 ONE_RACK = {f"{KUEUE}podset-required-topology": RACK}
 
 
@@ -104,40 +98,6 @@ def test_a_job_stored_without_may_preempt_keeps_its_nodes_or_else_is_queued_anew
     scene.note("queued-0", "Waiting")
     specs = {record.id.split("/")[-1]: record.spec for record in scene.client.snapshot().records}
     assert specs["placed"].may_preempt and not specs["queued"].may_preempt
-
-
-def test_cliques_split_a_rack_and_no_node_moves_under_a_running_gang(scene):
-    scene.start(1)
-    scene.stop_controller()
-    scene.plane.kubectl("label", "nodes", "--all", f"{ULTRASERVER}=r0", "topology.kubernetes.io/zone=z")
-    scene.start_controller()  # the server has no level for the zone, and goes on without
-    scene.group("steady", 4)
-    assert scene.runs("steady", 4) == rack(0)
-    before = scene.client.job("kube/default/group/steady")
-    scene.plane.kubectl("label", "nodes", "--overwrite", "r0n3", "r0n4", f"{RACK}=x.1")
-    eventually(lambda: scene.racks() == {"r0": rack(0), "x.1": ["r0n4"]} and scene.health() == {"r0n3": "drained"})
-    assert scene.client.job(before.id).generation == before.generation and scene.nodes("steady") == rack(0)
-    scene.delete("steady")
-    eventually(lambda: scene.racks() == {"r0": rack(0, range(3)), "x.1": rack(0, [3, 4])} and not scene.health())
-    scene.group("wide", 3, {f"{KUEUE}podset-required-topology": ULTRASERVER})
-    scene.group("narrow", 2, ONE_RACK)
-    assert scene.runs("narrow", 2) == rack(0, [0, 1]) and scene.is_gated("wide")
-
-
-def test_the_controller_and_the_file_reader_judge_nodes_alike(scene, write):
-    scene.start(1)
-    sliced = node("sliced", "r0", "b0")
-    sliced["metadata"]["labels"]["nvidia.com/gpu.sharing-strategy"] = "time-slicing"
-    scene.plane.create("/api/v1/nodes", [sliced])
-    for name, gpus in (("r0n0", "3"), ("r0n1", "0")):
-        scene.api.call("PATCH", f"/api/v1/nodes/{name}/status", {"status": {"allocatable": {"nvidia.com/gpu": gpus}}})
-    scene.plane.kubectl("taint", "node", "r0n2", "aws-node-termination-handler/spot-itn=x:NoSchedule")
-    eventually(lambda: scene.health() == {"r0n0": "down", "r0n1": "drained", "r0n2": "drained"})
-    assert "shares of GPUs" in scene.note("sliced", "LeftOut") and scene.racks() == {"r0": rack(0, range(5))}
-    warnings = []
-    saved = load(write(scene.plane.kubectl("get", "nodes", "--output=yaml")), warn=warnings.append)
-    assert saved.health.tolist() == scene.client.snapshot().health.tolist()
-    assert len(warnings) == 1 and "node sliced has shares of GPUs" in warnings[0]
 
 
 def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
@@ -239,33 +199,6 @@ def test_a_gang_that_has_lost_a_pod_while_waiting_does_not_keep_nodes(scene):
     assert scene.is_gated("broken")
 
 
-def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
-    scene.start(3)
-    scene.plane.create("/api/v1/nodes", [node("bare", "", "b0"), node("r3n0", "r3", "b1")])
-    scene.plane.kubectl("cordon", "r0n0")
-    scene.set_ready("r0n1", False)
-    scene.api.call("DELETE", "/api/v1/nodes/r0n4")
-    other = {
-        "metadata": {"name": "other"},
-        "spec": template("", 1, gpus=1, nodeName="r0n2")["spec"] | {"schedulingGates": []},
-    }
-    scene.plane.create(PODS, [other])
-    scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team=vision:NoSchedule")
-    eventually(lambda: scene.health() == {"r0n0": "drained", "r0n1": "down", "r0n2": "drained"})
-    assert f"no label {RACK}" in scene.note("bare", "LeftOut")
-    names = scene.client.snapshot().topology.all_names()
-    assert "r3n0" in names and not {"bare", "r0n4"} & set(names)
-    scene.group("plain", 4)
-    assert scene.runs("plain", 4) == rack(2)
-    scene.group("second", 4, nodeSelector={BLOCK: "b0"})
-    scene.note("second-0", "Waiting")
-    scene.group("tolerant", 2, ONE_RACK, tolerations=[{"key": "team", "value": "vision"}])
-    assert scene.runs("tolerant", 2) == rack(1, [0, 1])
-    scene.delete("tolerant")
-    scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team-")
-    assert scene.runs("second", 4) == rack(1)
-
-
 def test_a_drained_node_gives_its_rank_to_the_spare(scene):
     scene.start(1)
     scene.stateful_set("kept", 4)
@@ -336,16 +269,3 @@ def test_a_pod_that_has_changed_meanwhile_is_not_patched(scene):
     scene.plane.kubectl("label", "pod", "moved-0", "changed=yes")
     Pods(scene.api, View(Work())).release({0: slim_pod(created)}, ["r0n0"])
     assert scene.is_gated("moved")
-
-
-def test_lists_are_read_in_pages_and_again_when_a_watch_expires(scene):
-    scene.plane.add_racks(1, 7)
-    view, stopped = View(Work()), threading.Event()
-    informer = Informer(scene.api, "/api/v1/nodes", slim_node, view.put_node, page=2)
-    informer.list()
-    assert sorted(view.nodes) == rack(0, range(7))
-    scene.api.call("DELETE", "/api/v1/nodes/r0n6")
-    informer._version = "1"  # from before the API server's cache began
-    threading.Thread(target=informer.follow, args=[stopped], daemon=True).start()
-    eventually(lambda: informer._version not in ("1", None) and sorted(view.nodes) == rack(0, range(6)))
-    stopped.set()

@@ -11,11 +11,11 @@ from rackfit.cluster.formats.node_paths import Path, Paths, find_paths
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.service.client import Client
-from rackfit.service.kube.gangs import GPUS_LABEL
-from rackfit.service.kube.notes import Notes
-from rackfit.service.kube.objects import Node
-from rackfit.service.kube.suits import suits
-from rackfit.service.kube.view import View
+from rackfit.service.kube.fleet.demand import Demand
+from rackfit.service.kube.fleet.nodes import GPUS_LABEL, LOCATED_LABEL, Node
+from rackfit.service.kube.fleet.state import Fleet
+from rackfit.service.kube.fleet.suits import suits
+from rackfit.service.kube.notes import Notes, Subject
 
 log = logging.getLogger("rackfit")
 
@@ -41,9 +41,11 @@ def levels_of(nodes: Collection[Node], named: Sequence[str] | None, cluster: Clu
 
 
 class Mirror:
-    def __init__(self, view: View, client: Client, notes: Notes, levels: dict[str, str], cluster: Cluster) -> None:
-        self.levels = levels
-        self._view, self._client, self._notes, self._lock = view, client, notes, threading.Lock()
+    def __init__(
+        self, fleet: Fleet, client: Client, notes: Notes, named_levels: Sequence[str] | None, cluster: Cluster
+    ) -> None:
+        self.levels = levels = levels_of(list(fleet.nodes.values()), named_levels, cluster)
+        self._fleet, self._client, self._notes, self._lock = fleet, client, notes, threading.Lock()
         topology = cluster.topology
         if tuple(levels) != topology.levels and (topology.size or cluster.records):
             raise InputError(
@@ -64,28 +66,28 @@ class Mirror:
         self._staying: set[str] = set()  # nodes that belong in another rack, but that a job still holds
         self._unsuited: dict[str, frozenset[str]] = {}  # by a pod's needs
         self._given_up: dict[str, set[str]] = {}  # by gang
-        view.touch([*self._entries, *view.nodes])
+        fleet.touch([*self._entries, *fleet.nodes])
 
     def sync(self) -> None:
         with self._lock:
-            if not (names := self._view.take_changed_nodes()):
+            if not (names := self._fleet.take_changed()):
                 return
             try:
-                nodes = {name: self._view.nodes.get(name) for name in sorted(names)}
+                nodes = {name: self._fleet.nodes.get(name) for name in sorted(names)}
                 for name in self._update_paths(nodes):
                     names.add(name)
-                    nodes.setdefault(name, self._view.nodes.get(name))
+                    nodes.setdefault(name, self._fleet.nodes.get(name))
                 self._sync_entries(nodes)
                 self._sync_health(nodes)
             except Exception:
-                self._view.touch(names)
+                self._fleet.touch(names)
                 raise
             before = self._unsuited
             self._unsuited = {
                 needs: (old - names) | self._unsuited_among(names, needs) for needs, old in before.items()
             }
             if self._unsuited != before:
-                self._view.touch_all_gangs()
+                self._fleet.on_gangs_affected()
 
     def _update_paths(self, nodes: dict[str, Node | None]) -> list[str]:
         """Returns the nodes whose path has changed. One node's clique can change the paths of its neighbours."""
@@ -117,14 +119,18 @@ class Mirror:
     def look_again_at_staying(self) -> None:
         """To be called when a job has given up nodes."""
         if staying := self._staying:
-            self._view.touch(staying)
+            self._fleet.touch(staying)
 
     def _sync_entries(self, nodes: dict[str, Node | None]) -> None:
         """A known node that has lost a label or its GPUs stays, drained: that is often only a daemon restarting."""
         entries = {name: self._entry(node) for name, node in nodes.items() if node}
         for node in filter(None, nodes.values()):
             if cause := node.status.unfit or self._paths.left_out.get(node.name):
-                self._notes.about_node(node, f"rackfit puts no gang on this node, as it has {cause}")
+                self._notes.warn(
+                    Subject("v1", "Node", node.name, node.uid),
+                    "LeftOut",
+                    f"rackfit puts no gang on this node, as it has {cause}",
+                )
         self._staying = (self._staying - nodes.keys()) | self._held_among_moved(entries)
         put = {
             name: entry
@@ -137,7 +143,13 @@ class Mirror:
             for name, entry in put.items():
                 alike.setdefault(entry, []).append(name)
             listed = [
-                Nodes(names=names, path=path, gpus=gpus, gpu_type=gpu_type, labels={GPUS_LABEL: str(gpus)})
+                Nodes(
+                    names=names,
+                    path=path,
+                    gpus=gpus,
+                    gpu_type=gpu_type,
+                    labels={GPUS_LABEL: str(gpus), LOCATED_LABEL: "true"},
+                )
                 for (path, gpus, gpu_type), names in alike.items()
             ]
             self._client.update_nodes(listed, remove=gone, levels=list(self.levels))
@@ -152,7 +164,7 @@ class Mirror:
         """The node's own health, made worse by what only the controller knows."""
         if node.status.health is Health.DOWN or any(node.name in one for one in self._given_up.values()):
             return Health.DOWN
-        if not self._entry(node) or node.name in self._staying or self._view.foreign_gpus(node.name):
+        if not self._entry(node) or node.name in self._staying or self._fleet.foreign_gpus(node.name):
             return Health.DRAINED
         return node.status.health
 
@@ -164,7 +176,7 @@ class Mirror:
             self._health |= changed
 
     def _unsuited_among(self, names: Collection[str], needs: str) -> frozenset[str]:
-        nodes = (self._view.nodes.get(name) for name in names if name in self._entries)
+        nodes = (self._fleet.nodes.get(name) for name in names if name in self._entries)
         return frozenset(node.name for node in nodes if node and not suits(node, needs))
 
     def unsuited(self, needs: str) -> frozenset[str]:
@@ -180,12 +192,28 @@ class Mirror:
     def known(self, names: Collection[str]) -> frozenset[str]:
         return frozenset(name for name in names if name in self._entries)
 
-    def takes(self, name: str, needs: str, gpus: int) -> bool:
-        """Whether kube-scheduler would bind a pod there, as far as rackfit can tell. `gpus` 0 is all of them."""
-        if not (node := self._view.nodes.get(name)):
+    def takes(self, name: str, needs: str, demand: Demand) -> bool:
+        """Whether kube-scheduler would bind a pod there, as far as rackfit can tell."""
+        if not (node := self._fleet.nodes.get(name)):
             return False
-        room = node.gpus - self._view.foreign_gpus(name) >= (gpus or node.gpus or 1)
+        room = node.gpus - self._fleet.foreign_gpus(name) >= (demand.gpus or (node.gpus or 1 if demand.claims else 0))
         return room and node.status.health is Health.UP and suits(node, needs)
+
+    def path_of(self, name: str) -> Path | None:
+        """As the server has it."""
+        return entry[0] if (entry := self._entries.get(name)) else None
+
+    def domain_of(self, name: str, label: str) -> str | None:
+        """The value of any label of a node."""
+        return node.labels.get(label) if (node := self._fleet.nodes.get(name)) else None
+
+    def nodes_in(self, label: str, values: Collection[str]) -> frozenset[str]:
+        """The server's nodes on which a label has one of these values."""
+        return frozenset(name for name in list(self._entries) if self.domain_of(name, label) in values)
+
+    def refresh(self) -> None:
+        """To be called now and then."""
+        self._fleet.touch(list(self._fleet.nodes))
 
     def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
         """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""
@@ -194,4 +222,4 @@ class Mirror:
             if now := {name for name in before if name in held} | set(unusable):
                 self._given_up[gang] = now
         if now != before:
-            self._view.touch(now ^ before)
+            self._fleet.touch(now ^ before)

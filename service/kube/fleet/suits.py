@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from rackfit.cluster.formats.node_status import is_closing_taint
-from rackfit.service.kube.objects import Node
+from rackfit.service.kube.fleet.nodes import Node
 
 parsed = lru_cache(maxsize=1024)(json.loads)
 
