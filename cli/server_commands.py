@@ -113,15 +113,22 @@ def kube(
     bind_timeout: Annotated[
         float, Option(metavar="S", min=0.1, help="A pod that is not bound by then rolls its gang back.")
     ] = 120,
+    lease: Annotated[
+        str | None,
+        Option(metavar="NAMESPACE/NAME", help="Act only while holding this Lease. Default: be the only controller."),
+    ] = None,
+    lease_duration: Annotated[
+        int, Option(metavar="S", min=3, max=3600, help="A standby takes a Lease that is not renewed for this long.")
+    ] = 15,
     log_format: LogFormat = None,
     log_level: LogLevel = "info",
 ) -> None:
-    """Place Kubernetes gangs: run the controller, beside a server."""
+    """Place Kubernetes gangs: run the controller, beside a server. Exits with 75 if it loses its Lease."""
     from rackfit.cli import kube
     from rackfit.service.logs import start_logging
 
     start_logging(log_format, log_level)
-    kube.run(server, kubeconfig, levels, bind_timeout)
+    kube.run(server, kubeconfig, levels, bind_timeout, lease, lease_duration)
 
 
 @app.command()

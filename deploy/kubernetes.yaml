@@ -1,5 +1,6 @@
 # The server and the controller in one pod. They talk over loopback, so no port is open to the cluster.
 # Build the image from the Dockerfile, and put its name in place of rackfit:latest.
+# The Helm chart beside this file has more: see docs/kubernetes-install.md.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -42,6 +43,21 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackfit}
 subjects:
   - {kind: ServiceAccount, name: rackfit, namespace: rackfit}
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: rackfit, namespace: rackfit}
+rules:
+  # The right to create can't be held to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [rackfit], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: rackfit, namespace: rackfit}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: rackfit}
+subjects:
+  - {kind: ServiceAccount, name: rackfit, namespace: rackfit}
+---
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: rackfit-state, namespace: rackfit}
@@ -60,7 +76,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: rackfit}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: rackfit}
+      labels: {app.kubernetes.io/name: rackfit, rackfit/managed: "false"}
     spec:
       serviceAccountName: rackfit
       securityContext:
@@ -82,7 +98,7 @@ spec:
             - {name: state, mountPath: /var/lib/rackfit}
         - name: controller
           image: rackfit:latest
-          args: [kube]
+          args: [kube, --lease, rackfit/rackfit]
           resources:
             requests: {cpu: 500m, memory: 512Mi}
           securityContext: *confined
