@@ -13,6 +13,7 @@ from pathlib import Path
 import trustme
 
 from rackfit.service.kube.api import Api, ApiError
+from rackfit.service.kube.informer import Informer
 from support.programs import eventually, free_port
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl")
@@ -72,6 +73,7 @@ class Kubernetes:
             controllers = "job,statefulset,deployment,replicaset,garbagecollector,disruption,resource-claim-controller"
             self._run("kube-controller-manager", *quick, f"--controllers={controllers}")
         self.kubectl("apply", "--filename", ROOT / "deploy" / "kubernetes.yaml")
+        self.api.call("DELETE", "/apis/apps/v1/namespaces/rackfit/deployments/rackfit")  # it runs as a process here
         token = self.kubectl("create", "token", "rackfit", "--namespace=rackfit", "--duration=4h")
         self.controller_kubeconfig = self._kubeconfig("rackfit", token.strip())
 
@@ -125,19 +127,19 @@ class Kubernetes:
     @contextmanager
     def kubelets(self):
         """Stands in for them on ready nodes: a bound pod runs, and a terminating one ends unless it is `stubborn`."""
-        done = threading.Event()
+        done, nodes, pods = threading.Event(), {}, {}
 
         def tend():
-            while not done.wait(0.1):
-                with suppress(ApiError):
-                    nodes = self.api.call("GET", "/api/v1/nodes")["items"]
-                    ready = {
-                        one["metadata"]["name"] for one in nodes if one["status"]["conditions"][0]["status"] == "True"
-                    }
-                    for pod in self.pods():
-                        if pod["spec"].get("nodeName") in ready:
+            while not done.wait(0.05):
+                ready = {one["metadata"]["name"] for one in list(nodes.values()) if one and _is_ready(one)}
+                for pod in list(pods.values()):
+                    if pod and pod["spec"].get("nodeName") in ready:
+                        with suppress(ApiError):
                             self._tend(pod)
 
+        for path, known in (("/api/v1/nodes", nodes), ("/api/v1/pods", pods)):
+            informer = Informer(self.api, path, dict, known.__setitem__)
+            threading.Thread(target=informer.follow, args=[done], daemon=True).start()
         (thread := threading.Thread(target=tend)).start()
         try:
             yield
@@ -149,16 +151,18 @@ class Kubernetes:
         metadata = pod["metadata"]
         if "deletionTimestamp" not in metadata:
             if pod["status"]["phase"] == "Pending":
-                self.set_phase(pod, "Running")
+                self.set_phase(pod, "Running", resourceVersion=metadata["resourceVersion"])
         elif "stubborn" not in metadata.get("labels", {}):
             if pod["status"]["phase"] in ("Pending", "Running"):
-                self.set_phase(pod, "Failed")
+                self.set_phase(pod, "Failed", resourceVersion=metadata["resourceVersion"])
             self.api.call("DELETE", path_of(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}})
 
-    def set_phase(self, pod, phase):
+    def set_phase(self, pod, phase, **preconditions):
         status = {"phase": phase, "conditions": [{"type": "Ready", "status": str(phase == "Running")}]}
         self.api.call(
-            "PATCH", f"{path_of(pod)}/status", {"metadata": {"uid": pod["metadata"]["uid"]}, "status": status}
+            "PATCH",
+            f"{path_of(pod)}/status",
+            {"metadata": {"uid": pod["metadata"]["uid"], **preconditions}, "status": status},
         )
 
     def clear(self):
@@ -187,6 +191,10 @@ class Kubernetes:
             self.controller_kubeconfig,
         ]
         return subprocess.Popen([*command, *flags], **popen)
+
+
+def _is_ready(node):
+    return node["status"]["conditions"][0]["status"] == "True"
 
 
 def path_of(pod):
