@@ -1,7 +1,7 @@
 """What a Kubernetes Node object says of its GPUs and its health. The file reader and the controller both ask here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ def gpu_type_of(labels: Mapping[str, str]) -> str:
     return next((labels[key] for key in (*_GPU_TYPE_LABELS, _INSTANCE_TYPE) if labels.get(key)), "")
 
 
-def has_gpu_labels(labels: Mapping[str, str]) -> bool:
+def has_gpu_labels(labels: Iterable[str]) -> bool:
     return any(key.startswith(f"{GPU}.") or key in _GPU_TYPE_LABELS for key in labels)
 
 

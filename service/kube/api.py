@@ -1,13 +1,13 @@
 """Calls to the API server, as plain JSON: the client's models would cost more than the calls."""
 
-import json
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import urllib3
 import yaml
 from kubernetes import client, config
@@ -18,6 +18,49 @@ WRITERS = 16  # calls at once
 _TIMEOUT_S = 30
 _WATCH_S = 300
 _THROTTLED_TRIES = 5
+
+
+class _Metadata(TypedDict, total=False):
+    """Without managedFields, which are often half of an object."""
+
+    name: Any
+    generateName: Any
+    namespace: Any
+    uid: Any
+    resourceVersion: Any
+    generation: Any
+    creationTimestamp: Any
+    deletionTimestamp: Any
+    deletionGracePeriodSeconds: Any
+    labels: Any
+    annotations: Any
+    ownerReferences: Any
+    finalizers: Any
+
+
+class _Object(TypedDict, total=False):
+    """What lists and watches give of one."""
+
+    apiVersion: Any
+    kind: Any
+    metadata: _Metadata
+    spec: Any
+    status: Any
+
+
+class _Page(msgspec.Struct):
+    metadata: dict[str, Any]
+    items: list[msgspec.Raw] | None = None
+
+
+class _Change(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_decode_object = msgspec.json.Decoder(_Object).decode
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_change = msgspec.json.Decoder(_Change).decode
 
 
 class ApiError(Exception):
@@ -43,7 +86,7 @@ def _error(status: int, body: Any) -> ApiError:
 def _talking() -> Iterator[None]:
     try:
         yield
-    except (urllib3.exceptions.HTTPError, client.ApiException, OSError, json.JSONDecodeError) as error:
+    except (urllib3.exceptions.HTTPError, client.ApiException, OSError, msgspec.DecodeError) as error:
         raise ApiError(0, f"the API server does not answer: {error}") from None
 
 
@@ -73,7 +116,7 @@ class Api:
             response = self._client.call_api(method, url, headers, body, None, (5, timeout_s)).response
             if response.status < 300:
                 break
-            error = _error(response.status, json.loads(response.data) if response.data[:1] == b"{" else None)
+            error = _error(response.status, msgspec.json.decode(response.data) if response.data[:1] == b"{" else None)
             if error.status != 429 or error.is_budget or tries == _THROTTLED_TRIES:
                 raise error
             wait = response.headers.get("Retry-After", "")
@@ -82,7 +125,13 @@ class Api:
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         with _talking():
-            return json.loads(self._open(method, path, body, query, _TIMEOUT_S).data)
+            return msgspec.json.decode(self._open(method, path, body, query, _TIMEOUT_S).data)
+
+    def page(self, path: str, **query: Any) -> tuple[dict[str, Any], Iterator[Any]]:
+        """One page of a list: its metadata, and its objects. Each is decoded only when its turn comes."""
+        with _talking():
+            page = _decode_page(self._open("GET", path, None, query, _TIMEOUT_S).data)
+        return page.metadata, map(_decode_object, page.items or ())
 
     def watch(self, path: str, version: str, **query: Any) -> Iterator[tuple[str, Any]]:
         """Each change's type and object, until the API server ends the watch."""
@@ -92,7 +141,8 @@ class Api:
             rest = b""
             for chunk in response.stream(1 << 16):
                 *lines, rest = (rest + chunk).split(b"\n")
-                for change in map(json.loads, lines):
-                    if change["type"] == "ERROR":
-                        raise _error(change["object"].get("code", 500), change["object"])
-                    yield change["type"], change["object"]
+                for change in map(_decode_change, lines):
+                    if change.type == "ERROR":
+                        status = msgspec.json.decode(change.object)
+                        raise _error(status.get("code", 500), status)
+                    yield change.type, _decode_object(change.object)

@@ -66,17 +66,17 @@ class Informer(Generic[T]):
         more: dict[str, str] = {}
         while True:
             try:
-                page = self._api.call("GET", self._path, limit=self._page, **self._query, **more)
+                page, items = self._api.page(self._path, limit=self._page, **self._query, **more)
             except ApiError as error:
                 if error.status != 410 or not more:
                     raise
                 found, more = {}, {}  # the pages so far are of a moment that is gone
                 continue
-            for item in page["items"] or ():
+            for item in items:
                 if (slim := self._slimmed(item)) is not None:
                     found[item["metadata"]["uid"]] = slim
-            if not (token := page["metadata"].get("continue")):
-                return found, page["metadata"]["resourceVersion"]
+            if not (token := page.get("continue")):
+                return found, page["resourceVersion"]
             more = {"continue": token}
 
     def _slimmed(self, item: Any) -> T | None:

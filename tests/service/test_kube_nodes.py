@@ -1,18 +1,19 @@
 """A node's health and its whole GPUs, as the file reader and the controller both see them."""
 
 import json
+import random
 
 import pytest
 from support.kubernetes import BLOCK, RACK, node
 
 from rackfit.cluster import load
+from rackfit.cluster.formats.node_paths import find_paths
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
-from rackfit.service.kube.fleet import Fleet, Mirror
-from rackfit.service.kube.fleet.mirror import levels_of
+from rackfit.service.kube.fleet.claims import GpuNeed
+from rackfit.service.kube.fleet.layout import Layout, levels_of
 from rackfit.service.kube.fleet.nodes import slim_node
-from rackfit.service.kube.fleet.suits import suits
-from rackfit.service.kube.notes import Notes
+from rackfit.service.kube.fleet.suits import needs_from, suits
 
 GPU = "nvidia.com/gpu"
 EIGHT = {GPU: "8"}
@@ -123,17 +124,6 @@ def test_a_level_that_the_server_lacks_is_dropped_unless_the_servers_racks_are_i
     assert levels_of([slim_node(odd_node())], None, cluster) == levels
 
 
-def test_the_controller_leaves_alone_a_servers_nodes_that_have_no_gpus(serve):
-    client = serve({"nodes": [{"names": "odd,elsewhere", "path": ["b0", "c"], "gpus": 0, "resources": {"cpu": 8}}]})
-    before, fleet = client.nodes(), Fleet(list, list)
-    fleet.put_node("1", slim_node(odd_node({"cpu": "8"})))
-    fleet.put_node("2", slim_node(odd_node(metadata={"name": "gpu"})))
-    mirror = Mirror(fleet, client, Notes(api=None), [f"block={BLOCK}", f"rack={RACK}"], client.snapshot())
-    mirror.sync()
-    assert client.nodes("odd,elsewhere") == before
-    assert 0 not in mirror.widths  # or a pod that claims its GPUs would be sent to these
-
-
 def requiring(*terms):
     return {"terms": terms}
 
@@ -161,4 +151,25 @@ def test_which_nodes_suit(spec, taint, suited):
     taints = [{"key": "team", "value": "a", "effect": taint}] if taint else []
     terms = spec.get("terms", [])
     needs = json.dumps([spec.get("nodeSelector", {}), terms, spec.get("tolerations", [])])
-    assert suits(slim_node(odd_node(labels={RACK: "7"}, taints=taints)), needs) == suited
+    assert suits(slim_node(odd_node(labels={RACK: "7"}, taints=taints)), needs_from(needs, GpuNeed(0))) == suited
+
+
+def test_paths_worked_out_near_each_change_are_those_of_the_whole_cluster():
+    rng, keys = random.Random(0), [BLOCK, "cabinet"]
+    values = {
+        BLOCK: ["b0", "b0", "b1", "unknown"],
+        "cabinet": [*"abcdefgh", "c0", "unknown", ""],
+        RACK: [*(f"c{n}" for n in range(12)), "", ""],
+        f"{GPU}.product": ["GB200", "GB200", "H100"],
+    }
+    layout, nodes, worked_out = Layout(keys), {}, 0
+    for _ in range(600):
+        changed = {}
+        for name in rng.sample("nopqrstuvwxy", rng.randint(1, 2)):
+            labels = {key: rng.choice(some) for key, some in values.items()}
+            changed[name] = slim_node(odd_node(labels=labels, metadata={"name": name})) if rng.random() < 0.9 else None
+        worked_out += len(layout.update(changed, lambda name: None))
+        nodes |= changed
+        whole = find_paths({name: one.labels for name, one in nodes.items() if one}, keys)
+        assert (layout.paths, layout.left_out) == (whole.of_node, whole.left_out)
+    assert worked_out < 600 * 9

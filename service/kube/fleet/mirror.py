@@ -1,207 +1,220 @@
-"""Keeping rackfit's nodes, and their health, like Kubernetes' own."""
+"""Keeping the server's nodes like Kubernetes' own: their paths, resources and health, and which pods they suit."""
 
-import logging
 import threading
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from rackfit.cluster import Cluster, InputError, Nodes
-from rackfit.cluster.formats.node_labels import find_levels, named_levels
-from rackfit.cluster.formats.node_paths import Path, Paths, find_paths
+from rackfit.cluster.formats.node_paths import Path
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
+from rackfit.cluster.limits import MAX_RESOURCES
+from rackfit.cluster.racks import Kind
+from rackfit.cluster.resources import GPUS, ONE, PODS, Amounts, quantities_of
 from rackfit.service.client import Client
-from rackfit.service.kube.fleet.demand import Demand
+from rackfit.service.kube.fleet.demand import Demand, amount_of
+from rackfit.service.kube.fleet.layout import Layout, levels_of, path_without_gpus
+from rackfit.service.kube.fleet.maintenance import Maintenance
 from rackfit.service.kube.fleet.nodes import GPUS_LABEL, LOCATED_LABEL, Node
 from rackfit.service.kube.fleet.state import Fleet
-from rackfit.service.kube.fleet.suits import suits
-from rackfit.service.kube.notes import Notes, Subject
+from rackfit.service.kube.fleet.suits import Unsuited, gpus_in, suits
+from rackfit.service.kube.fleet.tenants import Tenants
+from rackfit.service.kube.notes import Notes
 
-log = logging.getLogger("rackfit")
-
-_Entry = tuple[Path, int, str]  # a node's path, GPUs and their type
 _MARKS = {Health.UP: 0, Health.DOWN: DOWN, Health.DRAINED: DRAINED}
+_Nodes = Mapping[str, Node | None]  # by name; None for one that is gone
 
 
-def levels_of(nodes: Collection[Node], named: Sequence[str] | None, cluster: Cluster) -> dict[str, str]:
-    """The label of each level, by its name. A server that has nodes can't gain a level, so it goes without."""
-    labels = [node.labels for node in nodes if node.gpus]
-    if named:
-        return named_levels(named, labels)
-    found = find_levels(labels, log.warning)
-    topology = cluster.topology
-    if not topology.size or not set(topology.levels) < found.keys() or topology.levels[-1] != "rack":
-        return found
-    unused = [label for name, label in found.items() if name not in topology.levels]
-    rack_of = {name: rack.path[-1] for rack in topology.racks for name in rack.names}
-    if any(node.labels.get(label, "") == rack_of.get(node.name) for node in nodes for label in unused):
-        return found  # the new level is under the server's racks, so they are wrong, and Mirror refuses them
-    log.warning("these labels are not used as levels until the server starts without nodes", extra={"labels": unused})
-    return {name: label for name, label in found.items() if name in topology.levels}
+class _Entry(NamedTuple):
+    """A node as the server has it."""
+
+    path: Path
+    kind: Kind
+
+    @property
+    def identity(self) -> object:
+        """If this changes, the server takes the node from its jobs, as if it had failed."""
+        return self.path, self.kind.gpus, self.kind.gpu_type
 
 
 class Mirror:
+    """One for each session with a server. A sync costs as much as has changed, and no question waits for it."""
+
     def __init__(
         self, fleet: Fleet, client: Client, notes: Notes, named_levels: Sequence[str] | None, cluster: Cluster
     ) -> None:
         self.levels = levels = levels_of(list(fleet.nodes.values()), named_levels, cluster)
-        self._fleet, self._client, self._notes, self._lock = fleet, client, notes, threading.Lock()
+        self._fleet, self._client, self._notes, self._syncing = fleet, client, notes, threading.Lock()
         topology = cluster.topology
         if tuple(levels) != topology.levels and (topology.size or cluster.records):
             raise InputError(
                 f"the server has the levels {', '.join(topology.levels)}, but the labels give "
                 f"{', '.join(levels)}. Start the server without nodes, or name the labels with --levels NAME=LABEL,..."
             )
-        self._entries: dict[str, _Entry] = {  # as the server has them
-            name: (rack.path, kind.gpus, kind.gpu_type)
+        self._entries = {
+            name: _Entry(rack.path, kind)
             for rack in topology.racks
             for name, kind in zip(rack.names, rack.kinds, strict=True)
-            if kind.gpus  # no gang goes on the others, which are left as they are
         }
-        self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
+        self.widths = _widths(self._entries.values())  # how many nodes have each number of GPUs
         self._health = dict(zip(topology.all_names(), cluster.health.tolist(), strict=True))
-        self._unlabelled = set(self._entries)  # not yet known to have GPUS_LABEL
-        self._labels: dict[str, dict[str, str]] = {}  # of the nodes with whole GPUs, as `_paths` was made from them
-        self._paths = Paths({}, {}, [])
-        self._staying: set[str] = set()  # nodes that belong in another rack, but that a job still holds
-        self._unsuited: dict[str, frozenset[str]] = {}  # by a pod's needs
-        self._given_up: dict[str, set[str]] = {}  # by gang
-        fleet.touch([*self._entries, *fleet.nodes])
+        self._resources = {"cpu", "memory", PODS, *topology.resources}  # the names that the server is told of
+        self._layout, self._unsuited = Layout(list(levels.values())), Unsuited()
+        self._staying: set[str] = set()  # nodes that belong elsewhere or have gained GPUs, but that a job still holds
+        self._given_up: dict[str, set[str]] = {}
+        self._left_out: set[str] = set()  # nodes that have an event, saying that they or their resources are
+        self._maintenance, self._tenants = Maintenance(client, notes, cluster), Tenants(client, notes, cluster)
+        self._namespace_changes: int | None = None  # the fleet's count, as of the last sync
+        fleet.touch([*self._entries, *fleet.nodes, *self._maintenance.booked])
 
     def sync(self) -> None:
-        with self._lock:
-            if not (names := self._fleet.take_changed()):
-                return
-            try:
-                nodes = {name: self._fleet.nodes.get(name) for name in sorted(names)}
-                for name in self._update_paths(nodes):
-                    names.add(name)
-                    nodes.setdefault(name, self._fleet.nodes.get(name))
-                self._sync_entries(nodes)
-                self._sync_health(nodes)
-            except Exception:
-                self._fleet.touch(names)
-                raise
-            before = self._unsuited
-            self._unsuited = {
-                needs: (old - names) | self._unsuited_among(names, needs) for needs, old in before.items()
-            }
-            if self._unsuited != before:
-                self._fleet.on_gangs_affected()
+        with self._syncing:
+            if names := self._fleet.take_changed():
+                try:
+                    self._sync_nodes(names)
+                except Exception:
+                    self._fleet.touch(names)
+                    raise
+            changes = self._fleet.namespace_changes
+            if changes != self._namespace_changes and (namespaces := self._fleet.namespaces()) is not None:
+                self._tenants.sync(namespaces)
+                self._namespace_changes = changes
+        for subject, doubt in self._fleet.take_doubts().items():
+            self._notes.warn(subject, "WholeNode", doubt)
 
-    def _update_paths(self, nodes: dict[str, Node | None]) -> list[str]:
-        """Returns the nodes whose path has changed. One node's clique can change the paths of its neighbours."""
-        labels = {name: node.labels if node and node.gpus else None for name, node in nodes.items()}
-        if all(self._labels.get(name) == now for name, now in labels.items()):
-            return []
-        self._labels = {name: now for name, now in (self._labels | labels).items() if now is not None}
-        before, in_use = self._paths, {name: path for name, (path, _, _) in self._entries.items()}
-        self._paths = find_paths(self._labels, list(self.levels.values()), in_use)
-        for warning in self._paths.warnings:
-            if warning not in before.warnings:
-                log.warning(warning)
-        return [name for name in self._labels if self._paths.of_node.get(name) != before.of_node.get(name)]
-
-    def _entry(self, node: Node) -> _Entry | None:
-        path = self._paths.of_node.get(node.name)
-        return (path, node.gpus, node.gpu_type) if path and node.gpus else None
-
-    def _held_among_moved(self, entries: dict[str, _Entry | None]) -> set[str]:
-        """The server takes a node that changes rack for a failed one, so a node stays put while a job holds it."""
-        moved = set()
-        for name, entry in entries.items():
-            old = self._entries.get(name)
-            if entry and old and entry[0] != old[0] and entry[1:] == old[1:]:
-                moved.add(name)
-        jobs = self._client.jobs() if moved else []
-        return moved & {name for job in jobs for one in job.slices for name in one.nodes}
+    def refresh(self) -> None:
+        """To be called now and then. It renews events, and tries again what the server has refused."""
+        with self._syncing:
+            if self._tenants.has_refusals:
+                self._namespace_changes = None
+            self._fleet.touch([*self._staying, *self._left_out, *self._maintenance.refused])
 
     def look_again_at_staying(self) -> None:
         """To be called when a job has given up nodes."""
         if staying := self._staying:
             self._fleet.touch(staying)
 
-    def _sync_entries(self, nodes: dict[str, Node | None]) -> None:
-        """A known node that has lost a label or its GPUs stays, drained: that is often only a daemon restarting."""
+    def _sync_nodes(self, names: set[str]) -> None:
+        """`names` gains the neighbours whose paths may have changed with them."""
+        nodes = {name: self._fleet.nodes.get(name) for name in names}
+        names |= self._layout.update(nodes, lambda name: (entry := self._entries.get(name)) and entry.path)
+        nodes = {name: nodes[name] if name in nodes else self._fleet.nodes.get(name) for name in sorted(names)}
         entries = {name: self._entry(node) for name, node in nodes.items() if node}
-        for node in filter(None, nodes.values()):
-            if cause := node.status.unfit or self._paths.left_out.get(node.name):
-                self._notes.warn(
-                    Subject("v1", "Node", node.name, node.uid),
-                    "LeftOut",
-                    f"rackfit puts no gang on this node, as it has {cause}",
-                )
-        self._staying = (self._staying - nodes.keys()) | self._held_among_moved(entries)
-        put = {
-            name: entry
-            for name, entry in entries.items()
-            if entry and name not in self._staying and (entry != self._entries.get(name) or name in self._unlabelled)
-        }
-        gone = [name for name, node in nodes.items() if not node and name in self._entries]
-        if put or gone or not self._entries:
-            alike: dict[_Entry, list[str]] = {}
-            for name, entry in put.items():
-                alike.setdefault(entry, []).append(name)
-            listed = [
-                Nodes(
-                    names=names,
-                    path=path,
-                    gpus=gpus,
-                    gpu_type=gpu_type,
-                    labels={GPUS_LABEL: str(gpus), LOCATED_LABEL: "true"},
-                )
-                for (path, gpus, gpu_type), names in alike.items()
-            ]
-            self._client.update_nodes(listed, remove=gone, levels=list(self.levels))
-            self._entries |= put
-            self._unlabelled -= put.keys()
-            for name in gone:
-                del self._entries[name]
-                self._health.pop(name, None)
-            self.widths = Counter(gpus for _, gpus, _ in self._entries.values())
+        self._staying = (self._staying - names) | self._held_among_changed(entries)
+        self._put(
+            {name: entry for name, entry in entries.items() if entry and name not in self._staying},
+            [name for name, node in nodes.items() if not node and name in self._entries],
+        )
+        mirrored = {name: node if name in self._entries else None for name, node in nodes.items()}
+        self._maintenance.look_at(mirrored)
+        self._sync_health(mirrored, entries)
+        if self._unsuited.update(mirrored):
+            self._fleet.on_gangs_affected()
+        if again := self._maintenance.carry_out_some():
+            self._fleet.touch(again)
 
-    def _health_of(self, node: Node) -> Health:
-        """The node's own health, made worse by what only the controller knows."""
-        if node.status.health is Health.DOWN or any(node.name in one for one in self._given_up.values()):
-            return Health.DOWN
-        if not self._entry(node) or node.name in self._staying or self._fleet.foreign_gpus(node.name):
-            return Health.DRAINED
-        return node.status.health
+    def _entry(self, node: Node) -> _Entry | None:
+        """None if it is left out. One that the server has then stays, drained: often a daemon is only restarting."""
+        self._left_out.discard(node.name)
+        old = self._entries.get(node.name)
+        if node.is_cpu_node and not (old and old.kind.gpus):
+            path, is_located = path_without_gpus(node, list(self.levels.values()))
+        elif node.name in self._layout.paths:
+            path, is_located = self._layout.paths[node.name], True
+        else:
+            if cause := node.status.unfit or self._layout.left_out.get(node.name):
+                self._tell(node, f"rackfit puts no gang on this node, as it has {cause}")
+            return None
+        node = node._replace(resources=self._admitted(node))
+        labels = ((GPUS_LABEL, str(node.gpus)), *([(LOCATED_LABEL, "true")] if is_located else []))
+        gpu_type = node.gpu_type if node.gpus else ""
+        return _Entry(path, Kind(node.gpus, gpu_type, labels, node.resources, self._fleet.used_on(node)))
 
-    def _sync_health(self, nodes: dict[str, Node | None]) -> None:
-        health = {name: _MARKS[self._health_of(node)] for name, node in nodes.items() if node and name in self._entries}
-        if changed := {name: mark for name, mark in health.items() if mark != self._health.get(name, 0)}:
+    def _admitted(self, node: Node) -> Amounts:
+        """The resources that fit under the server's limit on names, one of which is kept for `gpus` in `used`."""
+        new = [name for name, _ in node.resources if name not in self._resources]
+        self._resources.update(new[: max(MAX_RESOURCES - 1 - len(self._resources), 0)])
+        if dropped := [name for name in new if name not in self._resources]:
+            self._tell(node, f"rackfit can't count its {', '.join(dropped)}: the cluster has too many resources")
+            return tuple(pair for pair in node.resources if pair[0] in self._resources)
+        return node.resources
+
+    def _tell(self, node: Node, message: str) -> None:
+        self._left_out.add(node.name)
+        self._notes.warn(node.subject, "LeftOut", message)
+
+    def _held_among_changed(self, entries: Mapping[str, _Entry | None]) -> set[str]:
+        """A node stays as it was while a job holds it, unless the GPUs that the job was given have changed."""
+        changed = set()
+        for name, new in entries.items():
+            old = self._entries.get(name)
+            if new and old and new.identity != old.identity and (not old.kind.gpus or new.kind[:2] == old.kind[:2]):
+                changed.add(name)
+        jobs = self._client.jobs(nodes=sorted(changed)) if changed else []
+        return changed & {name for job in jobs for one in job.slices for name in one.nodes}
+
+    def _put(self, entries: Mapping[str, _Entry], gone: Sequence[str]) -> None:
+        put = {name: entry for name, entry in entries.items() if entry != self._entries.get(name)}
+        if not put and not gone and self._entries:
+            return
+        alike = defaultdict(list)
+        for name, entry in put.items():
+            alike[entry].append(name)
+        listed = [_listed(names, entry) for entry, names in alike.items()]
+        self._client.update_nodes(listed, remove=gone, levels=list(self.levels))
+        replaced = [self._entries[name] for name in (*put, *gone) if name in self._entries]
+        self.widths = self.widths + _widths(put.values()) - _widths(replaced)
+        self._entries |= put
+        for name in gone:
+            del self._entries[name]
+            self._health.pop(name, None)
+
+    def _sync_health(self, nodes: _Nodes, entries: Mapping[str, _Entry | None]) -> None:
+        changed: dict[str, int] = {}
+        for name, node in nodes.items():
+            if node:
+                is_closed = not entries[name] or name in self._staying or self._maintenance.is_changing(name)
+                mark = _MARKS[node.health] or (DRAINED if is_closed else 0)
+                mark = DOWN if any(name in one for one in self._given_up.values()) else mark
+                changed |= {name: mark} if mark != self._health.get(name, 0) else {}
+        if changed:
             down, drained = ([name for name, mark in changed.items() if mark == one] for one in (DOWN, DRAINED))
             self._client.report_nodes(down=down, drained=drained, up=[n for n, mark in changed.items() if mark != DOWN])
             self._health |= changed
 
-    def _unsuited_among(self, names: Collection[str], needs: str) -> frozenset[str]:
-        nodes = (self._fleet.nodes.get(name) for name in names if name in self._entries)
-        return frozenset(node.name for node in nodes if node and not suits(node, needs))
+    # What gangs ask. `needs` is from `Fleet.needs_of`.
 
     def unsuited(self, needs: str) -> frozenset[str]:
-        with self._lock:
-            if needs not in self._unsuited:
-                self._unsuited[needs] = self._unsuited_among(self._entries, needs)
-            return self._unsuited[needs]
+        """The nodes that such a pod must be kept off, of those that the server might give it."""
+        return self._unsuited.to(needs)
 
     def keep_only(self, needs: Collection[str]) -> None:
-        with self._lock:
-            self._unsuited = {one: nodes for one, nodes in self._unsuited.items() if one in needs}
+        self._unsuited.keep_only(needs)
 
     def known(self, names: Collection[str]) -> frozenset[str]:
         return frozenset(name for name in names if name in self._entries)
 
     def takes(self, name: str, needs: str, demand: Demand) -> bool:
-        """Whether kube-scheduler would bind a pod there, as far as rackfit can tell."""
-        if not (node := self._fleet.nodes.get(name)):
+        """Whether kube-scheduler would bind such a pod there, if rackfit's own pods leave room for it."""
+        if not (node := self._fleet.nodes.get(name)) or node.health is not Health.UP or not suits(node, needs):
             return False
-        room = node.gpus - self._fleet.foreign_gpus(name) >= (demand.gpus or (node.gpus or 1 if demand.claims else 0))
-        return room and node.status.health is Health.UP and suits(node, needs)
+        gpus = gpus_in(needs)
+        asked = {GPUS: (node.gpus or 1 if gpus is None else gpus) * ONE}
+        asked |= {resource: amount_of(quantity) for resource, quantity in demand.resources}
+        room = Counter({GPUS: node.gpus * ONE, **dict(node.resources)})
+        asked |= {PODS: ONE} if PODS in room else {}
+        room.subtract(dict(self._fleet.used_on(node)))
+        return all(room[resource] >= amount for resource, amount in asked.items())
 
-    def path_of(self, name: str) -> Path | None:
-        """As the server has it."""
-        return entry[0] if (entry := self._entries.get(name)) else None
+    def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
+        """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""
+        with self._syncing:
+            before = self._given_up.pop(gang, set())
+            if now := {name for name in before if name in held} | set(unusable):
+                self._given_up[gang] = now
+        if now != before:
+            self._fleet.touch(now ^ before)
 
     def domain_of(self, name: str, label: str) -> str | None:
         """The value of any label of a node."""
@@ -209,17 +222,22 @@ class Mirror:
 
     def nodes_in(self, label: str, values: Collection[str]) -> frozenset[str]:
         """The server's nodes on which a label has one of these values."""
-        return frozenset(name for name in list(self._entries) if self.domain_of(name, label) in values)
+        nodes = list(self._fleet.nodes.values()) if values else []
+        return self.known([node.name for node in nodes if node.labels.get(label) in values])
 
-    def refresh(self) -> None:
-        """To be called now and then."""
-        self._fleet.touch(list(self._fleet.nodes))
 
-    def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
-        """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""
-        with self._lock:
-            before = self._given_up.pop(gang, set())
-            if now := {name for name in before if name in held} | set(unusable):
-                self._given_up[gang] = now
-        if now != before:
-            self._fleet.touch(now ^ before)
+def _widths(entries: Collection[_Entry]) -> Counter[int]:
+    return Counter(entry.kind.gpus for entry in entries if entry.kind.gpus)
+
+
+def _listed(names: list[str], entry: _Entry) -> Nodes:
+    kind = entry.kind
+    return Nodes(
+        names=names,
+        path=entry.path,
+        gpus=kind.gpus,
+        gpu_type=kind.gpu_type,
+        labels=dict(kind.labels),
+        resources=quantities_of(kind.resources),
+        used=quantities_of(kind.used),
+    )

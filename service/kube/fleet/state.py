@@ -1,14 +1,24 @@
-"""The nodes as the informers have last seen them, and what other people's pods use there."""
+"""The nodes as the informers have last seen them, with their GPUs and what other people's pods use there."""
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE
+from rackfit.cluster.resources import GPUS, ONE, PODS, Amounts
 from rackfit.service.kube.api import Api
-from rackfit.service.kube.fleet.demand import Demand
+from rackfit.service.kube.fleet.claims import Claim, Claims, DeviceClass, GpuNeed, slim_claim, slim_class, slim_template
+from rackfit.service.kube.fleet.demand import Demand, amount_of
+from rackfit.service.kube.fleet.devices import Devices, Slice, slim_slice
 from rackfit.service.kube.fleet.nodes import Node, slim_node
+from rackfit.service.kube.fleet.suits import needs_from
+from rackfit.service.kube.fleet.tenants import Namespace, slim_namespace
 from rackfit.service.kube.informer import Informer
+from rackfit.service.kube.notes import Subject
+
+_DRA = "/apis/resource.k8s.io/v1"
+_GATHER_S = 0.5  # pods with no GPU come and go all the time, so news of them is sent together
 
 
 class Fleet:
@@ -17,27 +27,125 @@ class Fleet:
     def __init__(self, on_nodes_changed: Callable[[], None], on_gangs_affected: Callable[[], None]) -> None:
         """`on_nodes_changed` asks for a Mirror's `sync`, and `on_gangs_affected` for a look at every gang."""
         self.on_nodes_changed, self.on_gangs_affected = on_nodes_changed, on_gangs_affected
-        self.nodes: dict[str, Node] = {}  # by name
+        self.nodes: dict[str, Node] = {}  # by name, with the GPUs of their slices
         self._lock = threading.Lock()
-        self._names: dict[str, str] = {}  # of nodes, by uid
+        self._bare_nodes: dict[str, Node] = {}  # the same, without
+        self._names: dict[str, str] = {}  # of nodes and namespaces, by uid
         self._foreign: dict[str, dict[str, Demand]] = defaultdict(dict)  # by node and uid
         self._node_of: dict[str, str] = {}  # by a foreign pod's uid
-        self._own: set[str] = set()
-        self._changed: set[str] = set()
+        self._devices, self._claims = Devices(), Claims()
+        self._namespaces: dict[str, Namespace] = {}  # by name
+        self._namespace_informer: Informer[Namespace] | None = None
+        self._changed: set[str] = set()  # nodes, since the last sync
+        self._is_gathering = False
+        self.namespace_changes = 0
 
     def informers(self, api: Api) -> list[Informer[Any]]:
-        return [Informer(api, "/api/v1/nodes", slim_node, self.put_node)]
+        """Slices come before nodes, so that no GPU node is first taken for one without."""
+        self._namespace_informer = Informer(
+            api, "/api/v1/namespaces", slim_namespace, self.put_namespace, optional=True
+        )
+        return [
+            Informer(api, f"{_DRA}/resourceslices", slim_slice, self.put_slice, optional=True),
+            Informer(api, f"{_DRA}/deviceclasses", slim_class, self.put_class, optional=True),
+            Informer(api, f"{_DRA}/resourceclaimtemplates", slim_template, self.put_claim, optional=True),
+            Informer(api, f"{_DRA}/resourceclaims", slim_claim, self.put_claim, optional=True),
+            Informer(api, "/api/v1/nodes", slim_node, self.put_node),
+            self._namespace_informer,
+        ]
+
+    # What the informers bring.
 
     def put_node(self, uid: str, node: Node | None) -> None:
         with self._lock:
             name = node.name if node else self._names.pop(uid)
-            if node and node != self.nodes.get(name):
-                self.nodes[name], self._names[uid] = node, name
+            if node and node != self._bare_nodes.get(name):
+                self._bare_nodes[name], self._names[uid] = node, name
+                self.nodes[name] = self._devices.completed(node)
             elif not node and name in self.nodes and self.nodes[name].uid == uid:
-                del self.nodes[name]
+                del self.nodes[name], self._bare_nodes[name]
             else:
                 return
         self.touch([name])
+
+    def put_slice(self, uid: str, item: Slice | None) -> None:
+        with self._lock:
+            is_first = not self._devices.in_use
+            names = self._devices.put_slice(uid, item)
+            names = set(self.nodes) if is_first else names & self.nodes.keys()
+            self.nodes.update({name: self._devices.completed(self._bare_nodes[name]) for name in names})
+        self.touch(names)
+        if is_first:
+            self.on_gangs_affected()
+
+    def put_class(self, uid: str, item: DeviceClass | None) -> None:
+        with self._lock:
+            self._claims.put_class(uid, item)
+        self.on_gangs_affected()
+
+    def put_claim(self, uid: str, claim: Claim | None) -> None:
+        with self._lock:
+            names = self._devices.put_allocation(uid, claim.allocation if claim else None)
+            was_asked_for = self._claims.put_claim(uid, claim and claim._replace(allocation=None))
+        if names:
+            self.touch(names)
+        if was_asked_for:
+            self.on_gangs_affected()
+
+    def put_namespace(self, uid: str, namespace: Namespace | None) -> None:
+        with self._lock:
+            name = namespace.name if namespace else self._names.pop(uid)
+            if namespace == self._namespaces.get(name):
+                return
+            tenant = self.tenant_of(name)
+            if namespace:
+                self._namespaces[name], self._names[uid] = namespace, name
+            else:
+                self._namespaces.pop(name, None)
+            self.namespace_changes += 1
+        self.on_nodes_changed()
+        if self.tenant_of(name) != tenant:
+            self.on_gangs_affected()
+
+    def put_foreign(self, uid: str, node: str, namespace: str, demand: Demand, *, stray: bool = False) -> None:
+        """For each pod on a node that is not in a job of rackfit's. A `stray` was, until the server lost its state."""
+        with self._lock:
+            if stray and demand.claims and not demand.gpus and not self._devices.in_use:
+                demand = demand._replace(gpus=MAX_GPUS_PER_NODE)  # it was given a whole node
+            if self._foreign[node].get(uid) == demand:
+                return
+            self._foreign[node][uid], self._node_of[uid] = demand, node  # no pod changes its node
+        self._use_has_changed(node, demand)
+
+    def drop_foreign(self, uid: str) -> None:
+        with self._lock:
+            if (node := self._node_of.pop(uid, None)) is None:
+                return
+            demand = self._foreign[node].pop(uid)
+            if not self._foreign[node]:
+                del self._foreign[node]
+        self._use_has_changed(node, demand)
+
+    def put_own(self, uid: str) -> None:
+        """Does nothing."""
+
+    def drop_own(self, uid: str) -> None:
+        """Does nothing."""
+
+    def _use_has_changed(self, node: str, demand: Demand) -> None:
+        with self._lock:
+            self._changed.add(node)
+            was_gathering, self._is_gathering = self._is_gathering, True
+        if demand.gpus or demand.claims:
+            self.on_nodes_changed()
+        if not was_gathering:
+            threading.Timer(_GATHER_S, self._end_gathering).start()
+
+    def _end_gathering(self) -> None:
+        self._is_gathering = False
+        self.on_nodes_changed()
+
+    # What gangs ask.
 
     def has_gpus(self) -> bool:
         return any(node.gpus for node in list(self.nodes.values()))
@@ -45,41 +153,47 @@ class Fleet:
     def is_ready(self, name: str) -> bool:
         return bool((node := self.nodes.get(name)) and node.status.ready)
 
-    def put_foreign(self, uid: str, node: str, namespace: str, demand: Demand) -> None:
-        """For each pod on a node that is not in a job of rackfit's."""
-        self.drop_foreign(uid)
-        with self._lock:
-            self._foreign[node][uid], self._node_of[uid] = demand, node
-        self.touch([node])
-
-    def drop_foreign(self, uid: str) -> None:
-        with self._lock:
-            if (node := self._node_of.pop(uid, None)) is None:
-                return
-            del self._foreign[node][uid]
-        self.touch([node])
-
-    def put_own(self, uid: str) -> None:
-        """For each pod that rackfit has placed, so that its resource claims are not taken for someone else's."""
-        self._own.add(uid)
-
-    def drop_own(self, uid: str) -> None:
-        self._own.discard(uid)
-
-    def foreign_gpus(self, node: str) -> int:
-        with self._lock:
-            return sum(demand.gpus for demand in self._foreign.get(node, {}).values())
+    def tenant_of(self, namespace: str) -> str:
+        return known.tenant if (known := self._namespaces.get(namespace)) else namespace
 
     def gpus_of(self, namespace: str, demand: Demand) -> int | None:
-        """The GPUs that such a pod takes. None: all of its node's."""
-        return None if demand.claims and not demand.gpus else demand.gpus
+        """The GPUs that such a pod takes. None: all of its node's. It raises InputError for a claim that is wrong."""
+        return self._need_of(namespace, demand).number
 
     def needs_of(self, namespace: str, constraints: str, demand: Demand) -> str:
         """What a Mirror takes as `needs`. `constraints` is JSON: node selector, node affinity terms and tolerations."""
-        return constraints
+        return needs_from(constraints, self._need_of(namespace, demand))
 
-    def tenant_of(self, namespace: str) -> str:
-        return namespace
+    def _need_of(self, namespace: str, demand: Demand) -> GpuNeed:
+        if not self._devices.in_use:
+            if demand.claims and not demand.gpus:
+                return GpuNeed(None, on_any_gpu_node=True)
+            return GpuNeed(demand.gpus, by_plugin=bool(demand.gpus))
+        with self._lock:
+            need = self._claims.need_of(namespace, demand)
+        if self._claims.doubts:
+            self.on_nodes_changed()
+        return need
+
+    # What a Mirror asks.
+
+    def used_on(self, node: Node) -> Amounts:
+        """By foreign pods, of its GPUs and its resources. It is never more than the node has."""
+        with self._lock:
+            pods = self._foreign.get(node.name, {})
+            used = Counter({PODS: len(pods) * ONE, GPUS: self._devices.gpus_held(node.name, pods) * ONE})
+            demands = list(pods.values())
+        for demand in demands:
+            used[GPUS] += demand.gpus * ONE
+            for name, quantity in demand.resources:
+                used[name] += amount_of(quantity)
+        offered = (*node.resources, (GPUS, node.gpus * ONE))
+        return tuple(sorted((name, min(used[name], most)) for name, most in offered if used[name] and most))
+
+    def namespaces(self) -> list[Namespace] | None:
+        """None if they may not be read."""
+        is_unknown = self._namespace_informer and self._namespace_informer.missing
+        return None if is_unknown else list(self._namespaces.values())
 
     def touch(self, nodes: Iterable[str]) -> None:
         with self._lock:
@@ -90,3 +204,8 @@ class Fleet:
         with self._lock:
             changed, self._changed = self._changed, set()
             return changed
+
+    def take_doubts(self) -> dict[Subject, str]:
+        with self._lock:
+            doubts, self._claims.doubts = self._claims.doubts, {}
+            return doubts

@@ -7,6 +7,8 @@ from support.programs import eventually
 from support.scene import PODS, rack
 
 from rackfit.cluster import load
+from rackfit.cluster.tenants import Tenant
+from rackfit.service.kube.api import Api
 from rackfit.service.kube.fleet import Fleet
 from rackfit.service.kube.fleet.nodes import slim_node
 from rackfit.service.kube.informer import Informer
@@ -61,7 +63,8 @@ def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
     }
     scene.plane.create(PODS, [other])
     scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team=vision:NoSchedule")
-    eventually(lambda: scene.health() == {"r0n0": "drained", "r0n1": "down", "r0n2": "drained"})
+    eventually(lambda: scene.health() == {"r0n0": "drained", "r0n1": "down"})
+    eventually(lambda: scene.client.nodes("r0n2")[0].used == {"cpu": "1", "gpus": "1", "pods": "1"})
     assert f"no label {RACK}" in scene.note("bare", "LeftOut")
     names = scene.client.snapshot().topology.all_names()
     assert "r3n0" in names and not {"bare", "r0n4"} & set(names)
@@ -74,6 +77,58 @@ def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
     scene.delete("tolerant")
     scene.plane.kubectl("taint", "nodes", "--selector", f"{RACK}=r1", "team-")
     assert scene.runs("second", 4) == rack(1)
+
+
+def test_tenants_and_maintenance_come_from_annotations_and_go_with_them_even_across_a_restart(scene):
+    def tenants():
+        return {name: one for name, one in scene.client.snapshot().settings.tenants.items() if "/" not in name}
+
+    def annotate(kind, name, *annotations):
+        scene.plane.kubectl("annotate", "--overwrite", kind, name, *(f"rackfit/{one}" for one in annotations))
+
+    scene.start(2)
+    scene.client.update_settings(tenants={"company": {"quota_gpus": 40}})
+    scene.plane.kubectl("label", "namespace", "default", "rackfit/tenant=vision")
+    annotate("namespace", "kube-public", "quota-gpus=lots")
+    annotate("namespace", "default", "parent=company", "limit-gpus=16")
+    annotate("node", "r1n4", "maintenance-start=tomorrow", "maintenance-end=2100-01-01")
+    for name in ("r0n0", "r0n1"):
+        annotate("node", name, "maintenance-start=2020-01-01T08:00Z", "maintenance-end=2100-01-01")
+    eventually(lambda: [one.id for one in scene.client.reservations()] == ["kube/r0n0", "kube/r0n1"])
+    assert tenants() == {"company": Tenant(quota_gpus=40), "vision": Tenant(parent="company", limit_gpus=16)}
+    assert "must be a whole number" in scene.note("kube-public", "Refused")
+    assert '"tomorrow"' in scene.note("r1n4", "Refused")
+    scene.stop_controller()
+    annotate("namespace", "kube-public", "quota-gpus-")
+    annotate("namespace", "default", "parent-", "limit-gpus-")
+    annotate("node", "r0n0", "maintenance-start-", "maintenance-end-")
+    scene.plane.kubectl("label", "namespace", "default", "rackfit/tenant-")
+    scene.start_controller()
+    eventually(lambda: list(tenants()) == ["company"])
+    assert [one.id for one in scene.client.reservations()] == ["kube/r0n1"]
+
+
+def test_a_kind_that_is_missing_or_forbidden_is_empty_until_it_comes_and_an_odd_object_is_skipped(scene):
+    path, sizes, stopped = "/apis/example.com/v1/widgets", {}, threading.Event()
+    forbidden = Informer(Api(scene.plane.controller_kubeconfig), "/api/v1/secrets", len, sizes.update, optional=True)
+    forbidden.list()
+    informer = Informer(scene.api, path, lambda one: int(one["spec"]["size"]), sizes.__setitem__, optional=True)
+    informer.list()
+    assert "ClusterRole" in forbidden.missing and "no such kind" in informer.missing
+    threading.Thread(target=informer.follow, args=[stopped], daemon=True).start()
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": "example.com", "scope": "Cluster", "names": {"plural": "widgets", "kind": "Widget"}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    scene.plane.create(definitions, [{"metadata": {"name": "widgets.example.com"}, "spec": spec}])
+    eventually(lambda: informer.nudge() or not informer.missing)
+    for name, size in (("odd", "large"), ("plain", 0)):
+        widget = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": name}, "spec": {"size": size}}
+        scene.plane.create(path, [widget])
+    eventually(lambda: list(sizes.values()) == [0])
+    scene.api.call("DELETE", f"{definitions}/widgets.example.com")
+    eventually(lambda: informer.missing and list(sizes.values()) == [None])
+    stopped.set()
 
 
 def test_lists_are_read_in_pages_and_again_when_a_watch_expires(scene):

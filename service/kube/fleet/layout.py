@@ -1,0 +1,113 @@
+"""Where each node belongs: the cluster's levels, and nodes' paths, worked out again only near a change."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import takewhile
+
+from rackfit.cluster import Cluster
+from rackfit.cluster.formats.node_labels import CLIQUE, find_levels, is_known, named_levels
+from rackfit.cluster.formats.node_paths import Path, find_paths
+from rackfit.cluster.limits import MAX_NAME_CHARS
+from rackfit.service.kube.fleet.nodes import Node
+
+log = logging.getLogger("rackfit")
+
+_NOWHERE = "(none)"  # no label's value has brackets
+
+
+def levels_of(nodes: Collection[Node], named: Sequence[str] | None, cluster: Cluster) -> dict[str, str]:
+    """The label of each level, by its name. A server that has nodes can't gain a level, so it goes without."""
+    labels = [node.labels for node in nodes if node.gpus]
+    if named:
+        return named_levels(named, labels)
+    found = find_levels(labels, log.warning)
+    topology = cluster.topology
+    if not topology.size or not set(topology.levels) < found.keys() or topology.levels[-1] != "rack":
+        return found
+    unused = [label for name, label in found.items() if name not in topology.levels]
+    rack_of = {name: rack.path[-1] for rack in topology.racks for name in rack.names}
+    if any(node.labels.get(label, "") == rack_of.get(node.name) for node in nodes for label in unused):
+        return found  # the new level is under the server's racks, so they are wrong, and Mirror refuses them
+    log.warning("these labels are not used as levels until the server starts without nodes", extra={"labels": unused})
+    return {name: label for name, label in found.items() if name in topology.levels}
+
+
+def path_without_gpus(node: Node, keys: Sequence[str]) -> tuple[Path, bool]:
+    """And whether it has the labels of all levels. If not, it is a rack of its own, and near no node that has them."""
+    known = tuple(takewhile(is_known, (node.labels.get(key, "") for key in keys)))
+    if len(known) == len(keys):
+        return known, True
+    return (*known, *[_NOWHERE] * (len(keys) - len(known) - 1), f"({node.name[: MAX_NAME_CHARS - 2]})"), False
+
+
+class Layout:
+    """The paths of the nodes that have whole GPUs.
+
+    A node's path depends on others only if they are linked to it by a chain of shared cliques and racks' labels. So a
+    change costs in proportion to those, which are usually the nodes of one rack.
+    """
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        """`keys` are the levels' labels, from the top."""
+        self.paths: dict[str, Path] = {}
+        self.left_out: dict[str, str] = {}  # for each other node, words to follow "it has"
+        self._keys = keys
+        self._nodes: dict[str, Node] = {}
+        self._members: dict[str, set[str]] = defaultdict(set)  # by a clique, or by the value of the rack's label
+        self._warned: set[str] = set()
+
+    def update(self, nodes: Mapping[str, Node | None], path_in_use: Callable[[str], Path | None]) -> set[str]:
+        """Returns the nodes whose paths have been worked out again. `path_in_use` gives the one that a server has."""
+        names, groups = set(), set()
+        for name, node in nodes.items():
+            old, new = self._nodes.get(name), node if node and node.gpus else None
+            if self._basis(old) == self._basis(new):
+                continue
+            names.add(name)
+            if old:
+                self._remove(old)
+                groups |= self._groups(old)
+            if new:
+                self._add(new)
+                groups |= self._groups(new)
+        names |= self._linked_to(groups)
+        labels = {name: self._nodes[name].labels for name in names if name in self._nodes}
+        found = find_paths(labels, self._keys, {name: path for name in labels if (path := path_in_use(name))})
+        for name in names:
+            self.paths.pop(name, None)
+            self.left_out.pop(name, None)
+        self.paths |= found.of_node
+        self.left_out |= found.left_out
+        for warning in set(found.warnings) - self._warned:
+            self._warned.add(warning)
+            log.warning(warning)
+        return names
+
+    def _basis(self, node: Node | None) -> object:
+        """All that `find_paths` reads of it."""
+        return node and (node.gpu_type, [node.labels.get(key) for key in (*self._keys, CLIQUE)])
+
+    def _groups(self, node: Node) -> set[str]:
+        return set(filter(is_known, (node.labels.get(key, "") for key in (self._keys[-1], CLIQUE))))
+
+    def _add(self, node: Node) -> None:
+        self._nodes[node.name] = node
+        for group in self._groups(node):
+            self._members[group].add(node.name)
+
+    def _remove(self, node: Node) -> None:
+        del self._nodes[node.name]
+        for group in self._groups(node):
+            self._members[group].remove(node.name)
+            if not self._members[group]:
+                del self._members[group]
+
+    def _linked_to(self, groups: set[str]) -> set[str]:
+        names, seen = set[str](), set[str]()
+        while groups:
+            seen |= groups
+            members = {name for group in groups for name in self._members.get(group, ())}
+            names |= members
+            groups = {group for name in members for group in self._groups(self._nodes[name])} - seen
+        return names

@@ -1,0 +1,139 @@
+"""Keeping the server's tenants as the labels and annotations of Namespaces describe them.
+
+The controller keeps no state, yet must tell its own tenants from those that an operator has set. So beside each of its
+own it lists an empty one, the marker, whose name is `kube/` and the tenant's.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from rackfit.cluster import Cluster, InputError, checks
+from rackfit.cluster.errors import quote, suggest
+from rackfit.cluster.tenants import UNLISTED, Tenant, check_tree, checked_tenant
+from rackfit.service.client import Client
+from rackfit.service.kube.notes import Notes, Subject
+
+TENANT_LABEL = "rackfit/tenant"
+_FIELDS = {f"rackfit/{name.replace('_', '-')}": name for name in ("parent", "quota_gpus", "limit_gpus", "weight")}
+_MARKER = "kube/"
+
+
+class Namespace(NamedTuple):
+    uid: str
+    name: str
+    tenant: str
+    annotations: dict[str, str]  # rackfit's
+
+
+def slim_namespace(namespace: Any) -> Namespace:
+    metadata = namespace["metadata"]
+    annotations = {key: text for key, text in metadata.get("annotations", {}).items() if key.startswith("rackfit/")}
+    tenant = metadata.get("labels", {}).get(TENANT_LABEL) or metadata["name"]
+    return Namespace(metadata["uid"], metadata["name"], tenant, annotations)
+
+
+def _value(key: str, text: str) -> object:
+    if key not in _FIELDS:
+        advice = "It is a label." if key == TENANT_LABEL else suggest(key, _FIELDS)
+        raise InputError(f"the annotation {quote(key)} is not known. {advice}")
+    if _FIELDS[key] == "parent":
+        return checks.name(key, text)
+    try:
+        return float(text) if _FIELDS[key] == "weight" else int(text)
+    except ValueError:
+        kind = "number" if _FIELDS[key] == "weight" else "whole number"
+        raise InputError(f"{key} must be a {kind}, not {quote(text)}") from None
+
+
+def _described_by(namespaces: Sequence[Namespace]) -> Tenant:
+    said: dict[str, tuple[object, str]] = {}  # by annotation: its value, and which namespace has it
+    for namespace in namespaces:
+        for key, text in namespace.annotations.items():
+            first, where = said.setdefault(key, (value := _value(key, text), namespace.name))
+            if where != namespace.name and first != value:
+                raise InputError(f"the namespaces {quote(where)} and {quote(namespace.name)} differ in {key}")
+    return checked_tenant({_FIELDS[key]: value for key, (value, _) in said.items()})
+
+
+def _with(tenants: Mapping[str, Tenant], changes: Mapping[str, Tenant | None]) -> dict[str, Tenant]:
+    """None removes one. It raises InputError unless the tree is then sound."""
+    changed = {name: tenant for name, tenant in {**tenants, **changes}.items() if tenant}
+    check_tree(changed, tenants)
+    return changed
+
+
+def _as_many_as_fit(tenants: Mapping[str, Tenant], changes: dict[str, Tenant | None]) -> dict[str, str]:
+    """Drops the changes that would spoil the tree, and returns the cause for each."""
+    with suppress(InputError):
+        _with(tenants, changes)
+        return {}
+    causes = dict.fromkeys(changes, "")
+    while True:  # one change may make way for another
+        left = len(causes)
+        for name in list(causes):
+            try:
+                tenants = _with(tenants, {name: changes[name]})
+                del causes[name]
+            except InputError as error:
+                causes[name] = str(error)
+        if len(causes) == left:
+            break
+    for name in causes:
+        del changes[name]
+    return causes
+
+
+class Tenants:
+    def __init__(self, client: Client, notes: Notes, cluster: Cluster) -> None:
+        self._client, self._notes = client, notes
+        self._has_markers = any(name.startswith(_MARKER) for name in cluster.settings.tenants)
+        self._said: object = None  # by the namespaces, when the server was last brought into line
+        self.has_refusals = False
+
+    def sync(self, namespaces: Collection[Namespace]) -> None:
+        """A tenant that is described wrongly stays as it was."""
+        describing = defaultdict(list)
+        for namespace in sorted(namespaces, key=lambda one: one.name):
+            if namespace.annotations:
+                describing[namespace.tenant].append(namespace)
+        if (describing == self._said and not self.has_refusals) or not (describing or self._has_markers):
+            return
+        current = self._client.snapshot().settings.tenants
+        changes, causes = _changes(current, describing, {one.tenant for one in namespaces})
+        causes |= _as_many_as_fit(current, changes)
+        changes |= {_MARKER + name: tenant and UNLISTED for name, tenant in changes.items()}
+        if changes:
+            fields = {name: vars(tenant).items() for name, tenant in changes.items() if tenant}
+            self._client.update_settings(
+                tenants={name: {key: value for key, value in its if value is not None} for name, its in fields.items()},
+                remove_tenants=[name for name in changes if name not in fields],
+            )
+        for name, cause in causes.items():
+            for namespace in describing.get(name, ()):
+                subject = Subject("v1", "Namespace", namespace.name, namespace.uid)
+                self._notes.warn(subject, "Refused", f"the tenant {quote(name)} stays as it was: {cause}")
+        self._said, self._has_markers, self.has_refusals = describing, True, bool(causes)
+
+
+def _changes(
+    current: Mapping[str, Tenant], describing: Mapping[str, Sequence[Namespace]], in_cluster: Collection[str]
+) -> tuple[dict[str, Tenant | None], dict[str, str]]:
+    """What to set or remove, and why other tenants can't be set. `in_cluster` has the tenant of every namespace."""
+    ours = {name.removeprefix(_MARKER) for name in current if name.startswith(_MARKER)}
+    wanted: dict[str, Tenant | None] = dict.fromkeys(ours)
+    causes = {}
+    for name, namespaces in describing.items():
+        try:
+            if name in current and name not in ours:
+                raise InputError("the server has it from its settings or from a call. Remove it there first.")
+            wanted[name] = _described_by(namespaces)
+        except InputError as error:
+            causes[name] = str(error)
+            wanted.pop(name, None)
+    for tenant in {**current, **wanted}.values():  # a parent must be listed, even if nothing is said of it
+        if tenant and (parent := tenant.parent) and not wanted.get(parent):
+            is_implied = parent in wanted or (parent in in_cluster and parent not in current)
+            wanted |= {parent: UNLISTED} if is_implied else {}
+    return {name: tenant for name, tenant in wanted.items() if not tenant or tenant != current.get(name)}, causes
