@@ -25,6 +25,7 @@ spec:
   failurePolicy: Fail
   # Kueue's webhook runs later, and gives its topology gate even to pods that it will not pin. That is no news.
   reinvocationPolicy: Never
+  # Not an ApplyConfiguration, which refuses a pod that sets a variable twice.
   mutations:
     - patchType: JSONPatch
       jsonPatch:

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.chart import CORE, Containers, helm, open_ports
 from support.kubernetes import INSTALL, KUEUE, ROOT, Kubernetes, group_pods, is_installed
 from support.programs import eventually, missing
-from support.scene import PODS, Scene
+from support.scene import PODS, Scene, rack
 
 from rackfit.cluster import Job
 from rackfit.service import Client, ServerError
@@ -78,7 +78,9 @@ def containers(plane, stack, tmp_path):
 
 def install(plane, values):
     """Over deploy/kubernetes.yaml, whose namespace admits only restricted pods."""
-    flags = ("--install", "--take-ownership", "--force-conflicts")
+    flags = ["--install", "--take-ownership"]
+    if "--force-conflicts" in helm("upgrade", {}, "--help").stdout:  # Helm 4 needs it, and Helm 3 lacks it
+        flags.append("--force-conflicts")
     result = helm("upgrade", {"settings": SETTINGS} | values, *flags, kubeconfig=plane.kubeconfig)
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -245,6 +247,26 @@ def test_gangs_are_placed_while_leading_controllers_are_killed_frozen_and_cut_of
     plane.api_server.send_signal(signal.SIGSTOP)  # so that the renewal hangs
     stack.callback(plane.api_server.send_signal, signal.SIGCONT)
     assert last.wait(20) == 75
+
+
+def test_the_first_releases_rights_and_flags_still_place_a_gang(plane, scene, stack):
+    rules = [
+        {"apiGroups": [""], "resources": ["nodes"], "verbs": ["list", "watch"]},
+        {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["list", "watch"]},
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch", "patch"]},
+        {"apiGroups": [""], "resources": ["pods/eviction"], "verbs": ["create"]},
+        {"apiGroups": [""], "resources": ["pods/status"], "verbs": ["patch"]},
+        {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "patch"]},
+    ]
+    rbac = "/apis/rbac.authorization.k8s.io/v1"
+    for path, fewer in ((f"{rbac}/clusterroles/rackfit", rules), (f"{rbac}/namespaces/rackfit/roles/rackfit", [])):
+        stack.callback(plane.api.call, "PATCH", path, {"rules": plane.api.call("GET", path)["rules"]})
+        plane.api.call("PATCH", path, {"rules": fewer})
+    scene.start(1)
+    scene.stateful_set("a", 4)
+    assert scene.runs("a", 4) == rack(0)
+    scene.set_ready("r0n1", False)
+    eventually(lambda: scene.nodes("a") == rack(0, [0, 4, 2, 3]))
 
 
 def test_no_call_is_made_without_the_lease_and_a_deleted_one_is_waited_out(plane, stack, serve, monkeypatch):
