@@ -92,6 +92,13 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
         """The ranks that have any."""
         return self if self.gpus is None else self.only(self.gpus[:, 0] != NO_GPU)
 
+    def with_columns(self, columns: int) -> "Allocation":
+        """With rows of GPU indices of another length, which must be enough for each pod."""
+        if self.gpus is None or self.gpus.shape[1] == columns:
+            return self
+        padding = np.full((len(self.nodes), columns), NO_GPU)
+        return replace(self, gpus=np.hstack([self.gpus, padding])[:, :columns].copy())
+
     def having_lost(self, nodes: Ints) -> "Allocation":
         """The same slices, with LOST in place of these nodes."""
         left = np.where(np.isin(self.nodes, nodes), LOST, self.nodes)
@@ -128,6 +135,13 @@ def cut(nodes: int, size: int) -> tuple[int, ...]:
 def gpu_columns(roles: Sequence[RoleSpec]) -> int:
     """The length of each rank's row of GPU indices."""
     return max(1, *(role.gpus for role in roles))
+
+
+def renumbered(pods: Allocation, old: Sequence[RoleSpec], new: Sequence[RoleSpec]) -> Allocation:
+    """The same pods under another list of roles, which has the name of each one's."""
+    index_of = {role.name: index for index, role in enumerate(new)}
+    roles = np.array([index_of.get(role.name, -1) for role in old])[pods.roles]
+    return replace(pods, roles=roles).with_columns(gpu_columns(new))
 
 
 def in_role_order(roles: Sequence[RoleSpec], pods: Allocation) -> Allocation:

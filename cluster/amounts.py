@@ -6,13 +6,12 @@ from itertools import accumulate
 
 import numpy as np
 
-from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.rows import with_room_for
 from rackfit.cluster.kernel.tables import IDLE, OUTSIDE, POD_SLOTS, STATED, Fleet
 from rackfit.cluster.limits import MAX_PODS_PER_NODE
 from rackfit.cluster.racks import Kind, Rack
+from rackfit.cluster.record import Record
 from rackfit.cluster.resources import GPUS, ONE, PODS, Amounts
 
 
@@ -77,9 +76,10 @@ class AmountTables:
             [slots - slots_left, *(outside.get(name, 0) for name in self.number_of)],
         )
 
-    def write_roles(self, fleet: Fleet, job: int, spec: Spec, held: Allocation | None) -> tuple[Fleet, int]:
+    def write_roles(self, fleet: Fleet, job: int, record: Record) -> tuple[Fleet, int]:
         """For a job that takes resources. Also returns the row before its first. A job without roles gets one row."""
-        each = [role.resources for role in spec.roles] or [spec.resources]
+        spec, held, roles = record.spec, record.held, record.roles
+        each = [role.resources for role in roles] or [spec.resources]
         if (rows := self._rows_of.get(job)) is None:
             if not (unused := self._unused_rows[len(each)]):
                 unused.append(range(self._end_row, self._end_row + len(each)))
@@ -91,17 +91,18 @@ class AmountTables:
         first_extra = [spec.min_nodes // spec.slice]
         if spec.roles:
             pods = np.bincount(held.roles, minlength=len(each)) if held and held.roles is not None else [0] * len(each)
-            sizes = [role.step if role.elastic else role.pods for role in spec.roles]
-            droppable = [max(count - role.min_pods, 0) for role, count in zip(spec.roles, pods, strict=True)]
+            sizes = [role.step if role.elastic else role.pods for role in roles]
+            droppable = [max(count - role.min_pods, 0) for role, count in zip(roles, pods, strict=True)]
             if spec.elastic:
                 ends = accumulate(count // size for count, size in zip(pods, sizes, strict=True))
                 first_extra = [end - spare // size for end, spare, size in zip(ends, droppable, sizes, strict=True)]
-        fleet.roles["first_extra_slice"][rows.start : rows.stop] = first_extra
-        fleet.roles["slice_pods"][rows.start : rows.stop] = sizes
-        fleet.roles["droppable_pods"][rows.start : rows.stop] = droppable
+        written = slice(rows.start, rows.start + len(each))  # the rows of removed roles outlast their notice
+        fleet.roles["first_extra_slice"][written] = first_extra
+        fleet.roles["slice_pods"][written] = sizes
+        fleet.roles["droppable_pods"][written] = droppable
         return fleet, rows.start - 1
 
     def forget(self, job: int) -> None:
-        """It has ended, and its claims are gone."""
+        """Its claims must be gone."""
         if rows := self._rows_of.pop(job, None):
             self._unused_rows[len(rows)].append(rows)

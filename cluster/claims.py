@@ -38,9 +38,10 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
         staying, leaving = (staying_on(topology, record), handover.leaving) if handover else (held, None)
         shared_gpus, slice_nodes, roles_after = spec.gpus_per_node, spec.slice, NO_ROWS
         if takes_resources := spec.roles or spec.resources:
-            fleet, roles_after = amounts.write_roles(fleet, number, spec, held)
+            fleet, roles_after = amounts.write_roles(fleet, number, record)
         if spec.roles:
-            shared_gpus = gpu_columns(spec.roles)
+            shared_gpus = gpu_columns(record.roles)
+            staying = staying and staying.with_columns(shared_gpus)
             slice_nodes = min((role.step for role in spec.roles if role.elastic), default=1)
         if handover and staying and staying.gpus is not None:
             shared_gpus = staying.gpus.shape[1]

@@ -93,7 +93,7 @@ def _check_resources(state: State) -> None:
             None, (staying_on(state.topology, record), record.handover.leaving if record.handover else None)
         ):
             for rank, node in enumerate(allocation.nodes.tolist()):
-                asker = record.spec if allocation.roles is None else record.spec.roles[allocation.roles[rank]]
+                asker = record.spec if allocation.roles is None else record.roles[allocation.roles[rank]]
                 claimed.update({(node, name): amount for name, amount in asker.resources})
     for node in state.topology.members.tolist() if state.amounts.number_of else ():
         kind = state.topology.kind_of(node)

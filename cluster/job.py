@@ -176,6 +176,11 @@ class Spec:
 
 
 _SPEC_VALUES = attrgetter(*(f.name for f in fields(Spec)))
+# These have no bearing on which nodes a job may keep.
+TERMS = (
+    "priority", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s", "saves_on_notice",
+    "compact",
+)  # fmt: skip
 # A new field counts as a constraint unless it is named here, so two jobs are never taken for alike by oversight.
 _NOT_CONSTRAINTS = {
     "nodes", "min_nodes", "slice", "priority", "tenant", "duration_s",

@@ -7,6 +7,7 @@ import msgspec
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.job import Spec
+from rackfit.cluster.roles import RoleSpec
 
 Status = Literal["queued", "preempting", "placed", "degraded", "vacating", "unplaced"]
 Cause = Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan", "reserved"]
@@ -27,6 +28,7 @@ class Handover(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     exchange: int = 0  # the step's
     inherits: tuple[int, ...] = ()  # in an exchange, by rank of `target`: a bit for each GPU that a member has now
     answered: bool = False  # it has vacated, and waits for the rest of its exchange. It still has its old nodes.
+    removed_roles: tuple[RoleSpec, ...] = ()  # those that the job no longer has, but `leaving` may: see Record.roles
 
     @property
     def is_timed(self) -> bool:
@@ -63,6 +65,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         if self.degraded_until is not None:
             return "degraded"
         return "preempting" if self.awaiting else "placed"
+
+    @property
+    def roles(self) -> tuple[RoleSpec, ...]:
+        """Those that the `roles` of its allocations index."""
+        return self.spec.roles + self.handover.removed_roles if self.handover else self.spec.roles
 
     @property
     def moving(self) -> bool:

@@ -80,6 +80,14 @@ class RoleSpec(NamedTuple):
         return self.min_pods < self.pods
 
 
+def removed_role(name: str, gpus: int, resources: Amounts) -> RoleSpec:
+    """All that matters of a role whose pods are leaving is what each one has."""
+    return RoleSpec(
+        name=name, pods=1, min_pods=1, gpus=gpus, resources=resources, layers=(), within=-1, group="", balanced=False,
+        max_per_node=0, compact=True, gpu_type=None, selector=(), exclude=frozenset(),
+    )  # fmt: skip
+
+
 def level_or_node(topology: Topology, field: str, name: object) -> int:
     if checks.text(field, name) in topology.levels:
         return topology.level(field, str(name))

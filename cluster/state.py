@@ -243,10 +243,12 @@ class State:
             self.jobs[record.id] = self.records[number] = record
             numbered.append((number, record))
             if not old or old.spec is not record.spec:
+                if old:
+                    self._forget_request(old)
+                    self._drop_outdated_claims(number, old, record.spec)
                 self.graces[record.spec.grace_s] += 1
-                self._forget_grace(old)
-            if record.spec.beside:
-                self.beside.setdefault(record.spec.beside.job, set()).add(record.id)
+                if record.spec.beside:
+                    self.beside.setdefault(record.spec.beside.job, set()).add(record.id)
             if record.spec.borrow or self.settings.half_life_s:
                 self._count_use(record.spec, old, record)
             if min_run_s or record.backfilled:
@@ -261,11 +263,7 @@ class State:
             self.records[number] = None
             self._unused_numbers.append(number)
             numbered.append((number, Record(id=job_id, spec=old.spec)))
-            self._forget_grace(old)
-            if old.spec.beside:
-                self.beside[old.spec.beside.job].remove(job_id)
-                if not self.beside[old.spec.beside.job]:
-                    del self.beside[old.spec.beside.job]
+            self._forget_request(old)
             if old.spec.borrow or self.settings.half_life_s:
                 self._count_use(old.spec, old, None)
         self._write(numbered)
@@ -277,11 +275,21 @@ class State:
         context = claims.RowContext(self.topology, self.now, min_run_s, self.amounts)
         self.fleet = claims.write_jobs(self.fleet, numbered, context, len(self.records))
 
-    def _forget_grace(self, record: Record | None) -> None:
-        if record:
-            self.graces[record.spec.grace_s] -= 1
-            if not self.graces[record.spec.grace_s]:
-                del self.graces[record.spec.grace_s]
+    def _forget_request(self, record: Record) -> None:
+        spec = record.spec
+        self.graces[spec.grace_s] -= 1
+        if not self.graces[spec.grace_s]:
+            del self.graces[spec.grace_s]
+        if spec.beside:
+            self.beside[spec.beside.job].remove(record.id)
+            if not self.beside[spec.beside.job]:
+                del self.beside[spec.beside.job]
+
+    def _drop_outdated_claims(self, number: int, old: Record, spec: Spec) -> None:
+        """The kernel counts a claim by these fields of its job, so it must be given back under the old ones."""
+        if (old.spec.roles, old.spec.resources, old.spec.exclusive) != (spec.roles, spec.resources, spec.exclusive):
+            self._write([(number, replace(old, held=None, handover=None))])
+            self.amounts.forget(number)
 
     def _new_number(self, job_id: str) -> int:
         if not self._unused_numbers:
@@ -297,21 +305,20 @@ class State:
         return [at for at in times if self.now < at < math.inf]
 
     def _count_use(self, spec: Spec, old: Record | None, new: Record | None) -> None:
-        change = self._running_gpus(new) - self._running_gpus(old)
         if spec.borrow:
-            self._lent.change(spec.tenant, change, self.now)
+            self._lent.change(spec.tenant, self._running_gpus(new) - self._running_gpus(old), self.now)
         if self.settings.half_life_s:
-            if spec.exclusive:
-                was, now = (
-                    max(self._running_gpus(one), one.most_shut_gpus) if one and one.held else 0 for one in (old, new)
-                )
-                change = now - was
-            self._used.change(spec.tenant, change, self.now)
+            self._used.change(spec.tenant, self._used_gpus(new) - self._used_gpus(old), self.now)
 
     def age_usage(self, decayed_gpu_s: Mapping[str, float]) -> None:
         """`decayed_gpu_s` takes in all use until now."""
         self.aged_at, self.decayed_gpu_s = self.now, decayed_gpu_s
         self._used.reset(self.now)
+
+    def _used_gpus(self, record: Record | None) -> int:
+        if record and record.spec.exclusive:
+            return max(self._running_gpus(record), record.most_shut_gpus) if record.held else 0
+        return self._running_gpus(record)
 
     def _running_gpus(self, record: Record | None) -> int:
         if record is None or record.started_at is None:

@@ -13,6 +13,7 @@ from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.plan import Score
 from rackfit.cluster.record import Handover, Record, Status
+from rackfit.cluster.roles import RoleSpec
 from rackfit.cluster.topology import Topology
 from rackfit.engine.events import (
     Change,
@@ -79,6 +80,7 @@ class JobState:
     checkpoint_at: float | None = None
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # by name: the node of each rank, as in `slices`
     role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)  # by name: the GPU indices of each rank
+    refused: bool = False  # only in the answer of an `amend` that could not be done
 
 
 @dataclass(slots=True, kw_only=True)
@@ -231,8 +233,8 @@ def _by_rack(topology: Topology, pods: Allocation) -> Allocation:
 class ByRole(Mapping[str, T]):
     """Something of each role's pods, which is worked out only if it is read."""
 
-    def __init__(self, spec: Spec, held: Allocation, read: Callable[[Allocation], T]) -> None:
-        self._index_of = {role.name: index for index, role in enumerate(spec.roles)}
+    def __init__(self, roles: Sequence[RoleSpec], held: Allocation, read: Callable[[Allocation], T]) -> None:
+        self._index_of = {role.name: index for index, role in enumerate(roles)}
         self._held, self._read, self._known = held, read, dict[str, T]()
 
     def __getitem__(self, name: str) -> T:
@@ -259,16 +261,14 @@ class ByRole(Mapping[str, T]):
 def show_nodes(told: JobState, topology: Topology, spec: Spec, held: Allocation) -> None:
     told.slices = Slices(topology, held)
     if spec.roles:
-        _show_roles(told, topology, spec, held)
+        told.roles, told.role_gpus = _by_role(topology, spec.roles, held)
 
 
-def _show_roles(told: JobState | Notice, topology: Topology, spec: Spec, pods: Allocation) -> None:
-    told.roles, told.role_gpus = _by_role(topology, spec, pods)
-
-
-def _by_role(topology: Topology, spec: Spec, pods: Allocation) -> tuple[ByRole[list[str]], ByRole[list[list[int]]]]:
-    nodes = ByRole(spec, pods, lambda of_role: names_of(topology, of_role.nodes))
-    return nodes, ByRole(spec, pods, Allocation.gpu_lists)
+def _by_role(
+    topology: Topology, roles: Sequence[RoleSpec], pods: Allocation
+) -> tuple[ByRole[list[str]], ByRole[list[list[int]]]]:
+    nodes = ByRole(roles, pods, lambda of_role: names_of(topology, of_role.nodes))
+    return nodes, ByRole(roles, pods, Allocation.gpu_lists)
 
 
 def _notice(topology: Topology, record: Record, handover: Handover) -> Notice:
@@ -285,9 +285,9 @@ def _notice(topology: Topology, record: Record, handover: Handover) -> Notice:
         exchange=handover.exchange,
     )
     if spec.roles and leaving:
-        _show_roles(notice, topology, spec, leaving)
+        notice.roles, notice.role_gpus = _by_role(topology, record.roles, leaving)
     if spec.roles and target:
-        notice.moves_to_roles, notice.moves_to_role_gpus = _by_role(topology, spec, target)
+        notice.moves_to_roles, notice.moves_to_role_gpus = _by_role(topology, spec.roles, target)
     return notice
 
 

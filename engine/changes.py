@@ -1,109 +1,77 @@
-"""Changes that a job's owner asks for: its size, its terms, the nodes that it avoids, its checkpoint."""
+"""Changes that a job's owner asks for: its size, its terms, the nodes that it avoids, its checkpoint, or all of it."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 from msgspec.structs import replace
 
-from rackfit.cluster import checks
-from rackfit.cluster.allocation import in_role_order
-from rackfit.cluster.errors import InputError, counted, inside, quote, suggest
+from rackfit.cluster import checks, new_input
+from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.holds import FOR_QUEUE_HEAD
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.job import Spec
+from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_NODES, MAX_PODS
 from rackfit.cluster.record import Record
+from rackfit.engine.amending import Drop, change_request, with_request
 from rackfit.engine.gathering import is_gathering_for
-from rackfit.engine.growth import grow
-from rackfit.engine.handovers import running_on, with_nodes, without_slices
+from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.submissions import check_reservation
+from rackfit.heuristics.refusal import Refusal
 
 
-def _respecified(ledger: Ledger, record: Record, **fields: object) -> Record:
+def _with_fields(ledger: Ledger, spec: Spec, **fields: object) -> Spec:
+    return ledger.state.specs.resolve({**spec.given, **fields})
+
+
+def amend(ledger: Ledger, job: Job, drop: Drop) -> Refusal | None:
+    """Returns why it can't be done, if so."""
+    state = ledger.state
+    new_input.check_job(job)
+    record = ledger.record(checks.name("id", job.id))
+    # What it asks already was checked against the nodes of its own day.
+    if (spec := state.specs.of(job, stored=job.gpus is None or job.nodes is None)) != record.spec:
+        spec = state.specs.of(job)
+    if (spec.reservation, spec.tenant) != (record.spec.reservation, record.spec.tenant):
+        check_reservation(state, job.id, spec)
+    with inside(f"job {quote(record.id)}"):
+        _check_terms(ledger, record, spec)
+    return change_request(ledger, record, spec, drop)
+
+
+def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> Refusal | None:
+    """Returns why a rigid job could not grow, if so."""
+    with inside(f"job {quote(record.id)}"):
+        fields = _resized_role(record.spec, nodes, role) if record.spec.roles else _resized_nodes(record, nodes, role)
+        if not fields:
+            return None
+        spec = _with_fields(ledger, record.spec, **fields)
+    return change_request(ledger, record, spec, {})
+
+
+def _resized_nodes(record: Record, nodes: int, role: str) -> dict[str, object]:
+    """The fields that change."""
     spec = record.spec
-    origin = record.origin or (spec.nodes, spec.min_nodes, spec.priority)
-    most_shut_gpus = 0 if fields.keys() & {"nodes", "roles"} else record.most_shut_gpus
-    spec = ledger.state.specs.resolve({**spec.given, **fields})
-    return replace(record, spec=spec, origin=origin, most_shut_gpus=most_shut_gpus)
+    if role:
+        raise InputError(f"role: it has no roles, so not {quote(role)}", "role")
+    if checks.whole("nodes", nodes, 1, MAX_NODES) == spec.nodes:
+        return {}
+    _check_size(spec, record, nodes)
+    return {"nodes": nodes, **({"gpus": nodes * spec.node_gpus} if spec.node_gpus else {})}
 
 
-def resize(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
-    """Returns why a rigid job could not grow, or "" if all is well."""
-    failure = (_resize_role if record.spec.roles else _resize_nodes)(ledger, record, nodes, role)
-    if ledger.state.jobs[record.id] is not record and is_gathering_for(ledger, record.id):
-        ledger.gather(None)
-    return failure
-
-
-def _resize_nodes(ledger: Ledger, record: Record, nodes: int, role: str) -> str:
-    spec, held = record.spec, record.held
-    with inside(f"job {quote(record.id)}"):
-        if role:
-            raise InputError(f"role: it has no roles, so not {quote(role)}", "role")
-        if checks.whole("nodes", nodes, 1, MAX_NODES) == spec.nodes:
-            return ""
-        _check_size(spec, record, nodes)
-        fields = {"nodes": nodes, **({"gpus": nodes * spec.node_gpus} if spec.node_gpus else {})}
-        resized = _respecified(ledger, record, **fields)
-    if held and len(held.nodes) > nodes:
-        dropped = list(range(nodes // spec.slice, len(held.sizes)))
-        _write_shrunk(ledger, record, without_slices(ledger, resized, dropped, "resized"))
-    elif held and len(held.nodes) < resized.spec.min_nodes:
-        if record.status != "placed":
-            return f"did not grow: it is {record.status}, and has no min_nodes under which to wait for more"
-        if grow(ledger, resized, resized.spec):
-            return _no_room(ledger, spec, f"{nodes - len(held.nodes):,} more nodes")
-    else:
-        if record.moving:
-            resized = with_nodes(ledger, resized, held, None, "resized")
-        ledger.write("updated", [resized])
-    return ""
-
-
-def _no_room(ledger: Ledger, spec: Spec, more: str) -> str:
-    why, headroom = f"did not grow: there is no free room for {more}", ledger.quotas.terms_of(spec).headroom()
-    if headroom == math.inf:
-        return why
-    return f"{why} within the {counted(int(max(headroom, 0)), 'GPU')} that its tenant may still take"
-
-
-def _write_shrunk(ledger: Ledger, before: Record, after: Record) -> None:
-    ledger.write("notice" if after.handover and after.handover is not before.handover else "updated", [after])
-
-
-def _resize_role(ledger: Ledger, record: Record, pods: int, name: str) -> str:
-    spec, held = record.spec, record.held
-    with inside(f"job {quote(record.id)}"):
-        index = _role_to_resize(spec, name)
-        role, written = spec.roles[index], list(spec.given["roles"])
-        if checks.whole("nodes", pods, 1, MAX_PODS) == role.pods:
-            return ""
-        with inside(f"role {quote(role.name)}"):
-            _check_whole_slices("pods", pods, role.step)
-            if "min_pods" in written[index] and pods < role.min_pods:
-                raise InputError(f"pods {pods} is under its min_pods {role.min_pods}")
-        written[index] = {**written[index], "pods": pods}
-        resized = _respecified(ledger, record, roles=written)
-    if not held:
-        ledger.write("updated", [resized])
-        return ""
-    ranks, roles = held.ranks_of_role(index), resized.spec.roles
-    if (lacking := roles[index].min_pods - (ranks.stop - ranks.start)) > 0:
-        if record.status != "placed":
-            return f"did not grow: it is {record.status}, and has no min_pods under which to wait for more"
-        return _no_room(ledger, spec, counted(lacking, "more pod")) if grow(ledger, resized, resized.spec) else ""
-    is_kept = np.ones(len(held.nodes), np.bool_)
-    is_kept[ranks.start + pods : ranks.stop] = False
-    kept = in_role_order(roles, held.only(is_kept))
-    if is_kept.all() and record.moving:
-        ledger.write("updated", [with_nodes(ledger, resized, kept, None, "resized")])
-    elif is_kept.all():
-        ledger.write("updated", [replace(resized, held=kept)])
-    else:
-        leaving = running_on(ledger, record, held.only(~is_kept))
-        _write_shrunk(ledger, record, with_nodes(ledger, resized, kept, leaving, "resized"))
-    return ""
+def _resized_role(spec: Spec, pods: int, name: str) -> dict[str, object]:
+    """The fields that change."""
+    index = _role_to_resize(spec, name)
+    role, written = spec.roles[index], list(spec.given["roles"])
+    if checks.whole("nodes", pods, 1, MAX_PODS) == role.pods:
+        return {}
+    with inside(f"role {quote(role.name)}"):
+        _check_whole_slices("pods", pods, role.step)
+        if "min_pods" in written[index] and pods < role.min_pods:
+            raise InputError(f"pods {pods} is under its min_pods {role.min_pods}")
+    written[index] = {**written[index], "pods": pods}
+    return {"roles": written}
 
 
 def _role_to_resize(spec: Spec, name: str) -> int:
@@ -135,33 +103,51 @@ def _check_size(spec: Spec, record: Record, nodes: int) -> None:
 
 
 def update(
-    ledger: Ledger, record: Record, checkpoint_at: float | None, exclude: Hostlist | None, terms: Mapping[str, object]
+    ledger: Ledger,
+    record: Record,
+    checkpoint_at: float | None,
+    exclude: Hostlist | None,
+    abandon: Hostlist,
+    terms: Mapping[str, object],
 ) -> None:
     """`terms` are fields of a Job that have no bearing on which nodes it may hold. None leaves one as it is."""
-    updated = record
+    updated, held, topology = record, record.held, ledger.state.topology
     with inside(f"job {quote(record.id)}"):
         if given := {name: value for name, value in terms.items() if value is not None}:
-            if (respecified := _respecified(ledger, record, **given)).spec != record.spec:
-                updated = respecified
-            _check_backfill(ledger, record, updated.spec)
-            _check_protection(ledger, record, updated.spec)
+            if (spec := _with_fields(ledger, record.spec, **given)) != record.spec:
+                updated = with_request(record, spec)
+            _check_terms(ledger, record, spec)
         if exclude is not None:
             with inside("exclude"):
-                names = ledger.state.topology.names[ledger.state.topology.nodes_named(exclude)].tolist()
+                names = topology.names[topology.nodes_named(exclude)].tolist()
             if set(names) != record.spec.exclude:
-                updated = _respecified(ledger, updated, exclude=names)
+                updated = with_request(updated, _with_fields(ledger, updated.spec, exclude=names))
+        if abandon:
+            with inside("abandon"):
+                nodes = topology.nodes_among(frozenset(topology.expand(abandon)))
+            if held and np.isin(held.nodes, nodes).any():
+                held = held.having_lost(nodes)
         if checkpoint_at is not None:
             # The reporter's clock may run ahead of ours, and reports may come out of order.
             at = min(checks.seconds("checkpoint_at", checkpoint_at), ledger.state.now)
             if record.checkpoint_at is None or at > record.checkpoint_at:
                 updated = replace(updated, checkpoint_at=at)
     avoids_others = updated.spec.exclude != record.spec.exclude
-    if record.moving and (avoids_others or not updated.spec.movable):  # its target may be among those
+    if held is not record.held:  # it is repaired as if those nodes had left the cluster
+        updated = with_nodes(ledger, updated, held, None, "moved")
+        ledger.damaged.add(record.id)
+        ledger.needs_pass = True
+    elif record.moving and (avoids_others or not updated.spec.movable):  # its target may be among those
         updated = with_nodes(ledger, updated, record.held, None, "plan")
     if avoids_others and is_gathering_for(ledger, record.id):
         ledger.gather(None)
     if updated is not record:
         ledger.write("updated", [updated])
+
+
+def _check_terms(ledger: Ledger, record: Record, spec: Spec) -> None:
+    _check_backfill(ledger, record, spec)
+    _check_protection(ledger, record, spec)
 
 
 def _check_backfill(ledger: Ledger, record: Record, spec: Spec) -> None:

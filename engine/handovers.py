@@ -40,9 +40,15 @@ def with_nodes(
     if handover and handover.target:  # a step of a plan lapses when the job changes
         handover = None
     if leaving:
-        leaving = joined([handover.leaving, leaving]) if handover and handover.leaving else leaving
+        if handover and (earlier := handover.leaving):
+            leaving = joined(
+                [earlier, leaving if earlier.gpus is None else leaving.with_columns(earlier.gpus.shape[1])]
+            )
         deadline = deadline_for(state, record.spec, leaving.nodes)
-        handover = Handover(cause=cause, leaving=leaving, deadline=deadline, generation=generation, by=by)
+        removed = handover.removed_roles if handover else ()
+        handover = Handover(
+            cause=cause, leaving=leaving, deadline=deadline, generation=generation, by=by, removed_roles=removed
+        )
     if held:
         awaiting = may_have_to_wait(ledger, record, held, record.awaiting)
         started_at = state.now if record.started_at is None and not awaiting else record.started_at

@@ -112,7 +112,7 @@ class NodeList:
                 gpu_lists = listed.gpu_lists()
                 for rank, node in enumerate(listed.nodes.tolist()):
                     gpus = gpu_lists[rank] if gpu_lists else []
-                    role = "" if listed.roles is None else record.spec.roles[listed.roles[rank]].name
+                    role = "" if listed.roles is None else record.roles[listed.roles[rank]].name
                     found[node].append(Occupant(job=record.id, status=status, gpus=gpus, role=role))
         return found
 

@@ -43,7 +43,7 @@ def _run_queue(ledger: Ledger) -> None:
             return
         after = queue.list.key_of[record.id]
         if record.held:
-            if shortfall := grow(ledger, record, record.spec):
+            if shortfall := grow(ledger, record):
                 queue.list.note_failure(record.id, shortfall)
         elif isinstance(decision := decide(ledger, record), Decision):
             start(ledger, record, decision)

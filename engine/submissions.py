@@ -11,6 +11,7 @@ from rackfit.cluster.errors import InputError, JobExistsError, quote
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_JOBS
 from rackfit.cluster.record import Record
+from rackfit.cluster.state import State
 from rackfit.cluster.transaction import Transaction
 from rackfit.engine import handovers
 from rackfit.engine.admission import Decision, decide, packs_with, start, start_packed
@@ -37,14 +38,19 @@ def checked(ledger: Ledger, job: Job) -> Spec:
     spec = state.specs.of(job, stored=known is not None and (job.gpus is None or job.nodes is None))
     if known and not _same(known, spec):
         raise JobExistsError(f"job {quote(job.id)} exists, and asks for something else. Release it or use another id.")
-    if not known and spec.reservation and not own_booking(state, spec):
-        whose = f"tenant {quote(spec.tenant)}" if spec.tenant else "a job with no tenant"
-        raise InputError(
-            f"job {quote(job.id)}: there is no reservation {quote(spec.reservation)} for {whose}", "reservation"
-        )
+    if not known:
+        check_reservation(state, job.id, spec)
     if not known and len(state.jobs) >= MAX_JOBS:
         raise InputError(f"the cluster has {MAX_JOBS:,} jobs, which is the limit")
     return spec
+
+
+def check_reservation(state: State, job_id: str, spec: Spec) -> None:
+    if spec.reservation and not own_booking(state, spec):
+        whose = f"tenant {quote(spec.tenant)}" if spec.tenant else "a job with no tenant"
+        raise InputError(
+            f"job {quote(job_id)}: there is no reservation {quote(spec.reservation)} for {whose}", "reservation"
+        )
 
 
 def _same(known: Record, spec: Spec) -> bool:

@@ -24,7 +24,7 @@ class Tallies:
     def __init__(self, records: Iterable[Record]) -> None:
         self.by_tenant: dict[str, Tally] = {}
         self.queued = Counter[str]()  # by tenant
-        self._queued_ids: set[str] = set()
+        self._queued_for: dict[str, str] = {}  # by the id of each queued job: its tenant
         self._waiting_since: dict[str, float] = {}  # by the id of each job that has yet to start
         self._last_order = 0
         for record in records:
@@ -42,7 +42,7 @@ class Tallies:
             if is_new := record.order > self._last_order:
                 self._last_order = record.order
             is_queued = lives and not record.held and not record.handover
-            if is_queued != (record.id in self._queued_ids):
+            if is_queued or record.id in self._queued_for:
                 self._note_queued(record, is_queued)
             if not lives:
                 self._waiting_since.pop(record.id, None)
@@ -55,11 +55,13 @@ class Tallies:
                 self._add(record, 0, 0.0, 1)
 
     def _note_queued(self, record: Record, is_queued: bool) -> None:
-        tenant = record.spec.tenant
-        self._queued_ids ^= {record.id}
-        self.queued[tenant] += 1 if is_queued else -1
-        if not self.queued[tenant]:
-            del self.queued[tenant]
+        if (tenant := self._queued_for.pop(record.id, None)) is not None:
+            self.queued[tenant] -= 1
+            if not self.queued[tenant]:
+                del self.queued[tenant]
+        if is_queued:
+            self._queued_for[record.id] = record.spec.tenant
+            self.queued[record.spec.tenant] += 1
 
     def _add(self, record: Record, starts: int, waited_s: float, preemptions: int) -> None:
         tenant = record.spec.tenant

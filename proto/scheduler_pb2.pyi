@@ -225,7 +225,7 @@ class Notice(_message.Message):
     def __init__(self, cause: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., deadline: _Optional[float] = ..., stage: _Optional[str] = ..., by: _Optional[str] = ..., moves_to: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ..., moves_to_roles: _Optional[_Mapping[str, RoleNodes]] = ..., moves_to_role_gpus: _Optional[_Mapping[str, RoleGpus]] = ..., exchange: _Optional[int] = ...) -> None: ...
 
 class JobState(_message.Message):
-    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at", "roles", "role_gpus")
+    __slots__ = ("id", "status", "generation", "revision", "slices", "reason", "never_fits", "preempts", "shrinks", "notice", "nodes", "priority", "tenant", "abridged", "request", "submitted_at", "started_at", "checkpoint_at", "roles", "role_gpus", "refused")
     class RolesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -260,6 +260,7 @@ class JobState(_message.Message):
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
     ROLES_FIELD_NUMBER: _ClassVar[int]
     ROLE_GPUS_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
     id: str
     status: str
     generation: int
@@ -280,7 +281,8 @@ class JobState(_message.Message):
     checkpoint_at: float
     roles: _containers.MessageMap[str, RoleNodes]
     role_gpus: _containers.MessageMap[str, RoleGpus]
-    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ..., request: _Optional[_Union[Job, _Mapping]] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., checkpoint_at: _Optional[float] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ...) -> None: ...
+    refused: bool
+    def __init__(self, id: _Optional[str] = ..., status: _Optional[str] = ..., generation: _Optional[int] = ..., revision: _Optional[int] = ..., slices: _Optional[_Iterable[_Union[Slice, _Mapping]]] = ..., reason: _Optional[str] = ..., never_fits: _Optional[bool] = ..., preempts: _Optional[_Iterable[str]] = ..., shrinks: _Optional[_Iterable[str]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., nodes: _Optional[int] = ..., priority: _Optional[int] = ..., tenant: _Optional[str] = ..., abridged: _Optional[bool] = ..., request: _Optional[_Union[Job, _Mapping]] = ..., submitted_at: _Optional[float] = ..., started_at: _Optional[float] = ..., checkpoint_at: _Optional[float] = ..., roles: _Optional[_Mapping[str, RoleNodes]] = ..., role_gpus: _Optional[_Mapping[str, RoleGpus]] = ..., refused: _Optional[bool] = ...) -> None: ...
 
 class PlaceRequest(_message.Message):
     __slots__ = ("job", "dry_run", "queue", "request_id")
@@ -376,7 +378,7 @@ class ResizeRequest(_message.Message):
     def __init__(self, id: _Optional[str] = ..., nodes: _Optional[int] = ..., request_id: _Optional[str] = ..., role: _Optional[str] = ...) -> None: ...
 
 class UpdateJobRequest(_message.Message):
-    __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s")
+    __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s", "abandon")
     ID_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +390,7 @@ class UpdateJobRequest(_message.Message):
     GRACE_S_FIELD_NUMBER: _ClassVar[int]
     RESTART_S_FIELD_NUMBER: _ClassVar[int]
     DURATION_S_FIELD_NUMBER: _ClassVar[int]
+    ABANDON_FIELD_NUMBER: _ClassVar[int]
     id: str
     priority: int
     checkpoint_at: float
@@ -399,7 +402,31 @@ class UpdateJobRequest(_message.Message):
     grace_s: float
     restart_s: float
     duration_s: float
-    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ..., preemptible: _Optional[bool] = ..., may_preempt: _Optional[bool] = ..., movable: _Optional[bool] = ..., grace_s: _Optional[float] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ...) -> None: ...
+    abandon: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ..., preemptible: _Optional[bool] = ..., may_preempt: _Optional[bool] = ..., movable: _Optional[bool] = ..., grace_s: _Optional[float] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., abandon: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AmendJobRequest(_message.Message):
+    __slots__ = ("job", "request_id", "drop")
+    class DropEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Ranks
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Ranks, _Mapping]] = ...) -> None: ...
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    DROP_FIELD_NUMBER: _ClassVar[int]
+    job: Job
+    request_id: str
+    drop: _containers.MessageMap[str, Ranks]
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., request_id: _Optional[str] = ..., drop: _Optional[_Mapping[str, Ranks]] = ...) -> None: ...
+
+class Ranks(_message.Message):
+    __slots__ = ("ranks",)
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ranks: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReportNodesRequest(_message.Message):
     __slots__ = ("down", "drained", "up", "request_id")
@@ -615,7 +642,7 @@ class Occupant(_message.Message):
     def __init__(self, job: _Optional[str] = ..., status: _Optional[str] = ..., gpus: _Optional[_Iterable[int]] = ..., role: _Optional[str] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("place", "place_batch", "release", "release_batch", "vacate", "resize", "update_job", "decline_step", "get_job", "report_nodes", "update_nodes")
+    __slots__ = ("place", "place_batch", "release", "release_batch", "vacate", "resize", "update_job", "decline_step", "get_job", "report_nodes", "update_nodes", "amend_job")
     PLACE_FIELD_NUMBER: _ClassVar[int]
     PLACE_BATCH_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
@@ -627,6 +654,7 @@ class Command(_message.Message):
     GET_JOB_FIELD_NUMBER: _ClassVar[int]
     REPORT_NODES_FIELD_NUMBER: _ClassVar[int]
     UPDATE_NODES_FIELD_NUMBER: _ClassVar[int]
+    AMEND_JOB_FIELD_NUMBER: _ClassVar[int]
     place: PlaceRequest
     place_batch: PlaceBatchRequest
     release: ReleaseRequest
@@ -638,7 +666,8 @@ class Command(_message.Message):
     get_job: GetJobRequest
     report_nodes: ReportNodesRequest
     update_nodes: UpdateNodesRequest
-    def __init__(self, place: _Optional[_Union[PlaceRequest, _Mapping]] = ..., place_batch: _Optional[_Union[PlaceBatchRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., release_batch: _Optional[_Union[ReleaseBatchRequest, _Mapping]] = ..., vacate: _Optional[_Union[VacateRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., update_job: _Optional[_Union[UpdateJobRequest, _Mapping]] = ..., decline_step: _Optional[_Union[DeclineStepRequest, _Mapping]] = ..., get_job: _Optional[_Union[GetJobRequest, _Mapping]] = ..., report_nodes: _Optional[_Union[ReportNodesRequest, _Mapping]] = ..., update_nodes: _Optional[_Union[UpdateNodesRequest, _Mapping]] = ...) -> None: ...
+    amend_job: AmendJobRequest
+    def __init__(self, place: _Optional[_Union[PlaceRequest, _Mapping]] = ..., place_batch: _Optional[_Union[PlaceBatchRequest, _Mapping]] = ..., release: _Optional[_Union[ReleaseRequest, _Mapping]] = ..., release_batch: _Optional[_Union[ReleaseBatchRequest, _Mapping]] = ..., vacate: _Optional[_Union[VacateRequest, _Mapping]] = ..., resize: _Optional[_Union[ResizeRequest, _Mapping]] = ..., update_job: _Optional[_Union[UpdateJobRequest, _Mapping]] = ..., decline_step: _Optional[_Union[DeclineStepRequest, _Mapping]] = ..., get_job: _Optional[_Union[GetJobRequest, _Mapping]] = ..., report_nodes: _Optional[_Union[ReportNodesRequest, _Mapping]] = ..., update_nodes: _Optional[_Union[UpdateNodesRequest, _Mapping]] = ..., amend_job: _Optional[_Union[AmendJobRequest, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("failure", "job", "place_batch", "release", "release_batch", "repairs")

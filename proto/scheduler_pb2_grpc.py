@@ -69,6 +69,11 @@ class SchedulerStub:
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateJobRequest.SerializeToString,
                 response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
                 _registered_method=True)
+        self.AmendJob = channel.unary_unary(
+                '/rackfit.v1.Scheduler/AmendJob',
+                request_serializer=rackfit_dot_proto_dot_scheduler__pb2.AmendJobRequest.SerializeToString,
+                response_deserializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
+                _registered_method=True)
         self.ReportNodes = channel.unary_unary(
                 '/rackfit.v1.Scheduler/ReportNodes',
                 request_serializer=rackfit_dot_proto_dot_scheduler__pb2.ReportNodesRequest.SerializeToString,
@@ -212,6 +217,13 @@ class SchedulerServicer:
 
     def UpdateJob(self, request, context):
         """Changes a job's priority, terms or the nodes that it avoids, or reports a checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AmendJob(self, request, context):
+        """Has a known job ask for something else. The ranks that it still has stay in place, or else nothing changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -390,6 +402,11 @@ def add_SchedulerServicer_to_server(servicer, server):
             'UpdateJob': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateJob,
                     request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.UpdateJobRequest.FromString,
+                    response_serializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.SerializeToString,
+            ),
+            'AmendJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.AmendJob,
+                    request_deserializer=rackfit_dot_proto_dot_scheduler__pb2.AmendJobRequest.FromString,
                     response_serializer=rackfit_dot_proto_dot_scheduler__pb2.JobState.SerializeToString,
             ),
             'ReportNodes': grpc.unary_unary_rpc_method_handler(
@@ -676,6 +693,33 @@ class Scheduler:
             target,
             '/rackfit.v1.Scheduler/UpdateJob',
             rackfit_dot_proto_dot_scheduler__pb2.UpdateJobRequest.SerializeToString,
+            rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AmendJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackfit.v1.Scheduler/AmendJob',
+            rackfit_dot_proto_dot_scheduler__pb2.AmendJobRequest.SerializeToString,
             rackfit_dot_proto_dot_scheduler__pb2.JobState.FromString,
             options,
             channel_credentials,

@@ -26,7 +26,7 @@ Role = Literal["read-only", "submitter", "operator"]
 
 _LEAST_TOKEN_CHARS = 16
 _JOBS_NAMED: dict[str, Callable[[Any], Iterable[str]]] = {
-    "Place": lambda request: [request.job.id],
+    **dict.fromkeys(("Place", "AmendJob"), lambda request: [request.job.id]),
     "PlaceBatch": lambda request: [job.id for job in request.jobs],
     "ReleaseBatch": lambda request: request.ids,
     **dict.fromkeys(
@@ -69,7 +69,7 @@ class User:
         for job in jobs_in(method, request):
             if job.tenant and job.tenant != self.tenant:
                 raise ForbiddenError(f"job {quote(job.id)}: you may use only the tenant {quote(self.tenant)}")
-            if job.id not in state.jobs:
+            if job.id not in state.jobs or (method == "AmendJob" and job.beside.job):
                 self._check_ties(job, state)
             job.tenant = self.tenant or ""
             usual = state.settings.defaults.get("priority", 0)

@@ -28,8 +28,8 @@ def enforce(tenant: str, method: str, engine: Engine, request: Any, max_queue: i
             setattr(request, field, most)
         unstated = _unstated_s(state.settings, field)
         for job in jobs:
-            _clamp(state, job, field, unstated, most)
-    if jobs and request.queue:
+            _clamp(state, job, field, unstated, most, is_amended=method == "AmendJob")
+    if jobs and method != "AmendJob" and request.queue:
         stated = _inherited(state.settings, tenant, "max_queued")
         limit = -(-max_queue // _USUAL_QUEUE_PARTS) if stated is None else int(stated)
         check_queue(engine, jobs, f"the queue of tenant {quote(tenant)}", engine.view.tallies.queued[tenant], limit)
@@ -50,10 +50,11 @@ def _most_s(settings: Settings, tenant: str, field: str) -> float:
     return max(_USUAL_MOST_S[field], _unstated_s(settings, field)) if stated is None else stated
 
 
-def _clamp(state: State, job: pb.Job, field: Any, unstated: float, most: float) -> None:
+def _clamp(state: State, job: pb.Job, field: Any, unstated: float, most: float, *, is_amended: bool) -> None:
     """A value that is no time at all is left for the engine to refuse."""
     asked = getattr(job, field) if job.HasField(field) else unstated
     if most < asked <= MAX_SECONDS:
         # A job that is placed again must still be the same job, even if it was first placed under another limit.
         known = state.jobs.get(job.id)
-        setattr(job, field, min(asked, known.spec.given.get(field, unstated)) if known else most)
+        had = min(asked, known.spec.given.get(field, unstated)) if known else most
+        setattr(job, field, max(had, most) if is_amended else had)

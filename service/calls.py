@@ -41,7 +41,13 @@ def resize(engine: Engine, request: pb.ResizeRequest) -> bytes:
 
 def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
     given = {field.name: value for field, value in request.ListFields() if field.name not in ("id", "request_id")}
+    given["abandon"] = list(request.abandon)
     return wire.job(engine.update_job(request.id, **given))
+
+
+def amend_job(engine: Engine, request: pb.AmendJobRequest) -> bytes:
+    drop = {role: list(listed.ranks) for role, listed in request.drop.items()}
+    return wire.job(engine.amend(job_of(request.job), drop=drop))
 
 
 def _repairs(engine: Engine, repairs: list[Repair]) -> bytes:
@@ -99,6 +105,7 @@ UNARY: dict[str, Callable[[Engine, Any], bytes]] = {
     "Vacate": vacate,
     "Resize": resize,
     "UpdateJob": update_job,
+    "AmendJob": amend_job,
     "ReportNodes": report_nodes,
     "UpdateNodes": update_nodes,
     "ApplyPlan": apply_plan,

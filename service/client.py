@@ -13,6 +13,7 @@ from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.reservations import moment
 from rackfit.engine import Event, ExpectedStart, JobState, NodeState, Repair, TenantState
+from rackfit.engine.amending import checked_drop
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, sharing_messages
@@ -87,6 +88,10 @@ class Client:
     def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
         return self._job("Resize", id=id, nodes=nodes, role=role)
 
+    def amend(self, job: Job, *, drop: Mapping[str, Sequence[int]] | None = None) -> JobState:
+        listed = {role: {"ranks": ranks} for role, ranks in checked_drop(drop).items()}
+        return self._job("AmendJob", job=job_message(job), drop=listed)
+
     def update_job(
         self,
         id: str,
@@ -100,11 +105,20 @@ class Client:
         grace_s: float | None = None,
         restart_s: float | None = None,
         duration_s: float | None = None,
+        abandon: Hostlist = (),
     ) -> JobState:
         names = None if exclude is None else ",".join(as_list(exclude))
         terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
         times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
-        return self._job("UpdateJob", id=id, checkpoint_at=checkpoint_at, exclude=names, **terms, **times)
+        return self._job(
+            "UpdateJob",
+            id=id,
+            checkpoint_at=checkpoint_at,
+            exclude=names,
+            abandon=as_list(abandon or ()),
+            **terms,
+            **times,
+        )
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:
         lists = {name: as_list(value) for name, value in (("down", down), ("drained", drained), ("up", up))}

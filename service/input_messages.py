@@ -117,8 +117,8 @@ def job_of(message: pb.Job) -> Job:
 
 
 def jobs_in(method: str, request: Any) -> Sequence[pb.Job]:
-    """Those that a call would place."""
-    return [request.job] if method == "Place" else request.jobs if method == "PlaceBatch" else ()
+    """Those that a call would place or amend."""
+    return [request.job] if method in ("Place", "AmendJob") else request.jobs if method == "PlaceBatch" else ()
 
 
 def _role_of(message: pb.Role) -> dict[str, Any]:

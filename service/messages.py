@@ -36,8 +36,8 @@ def _read_roles(told: JobState | Notice, message: pb.JobState | pb.Notice, reque
 def _roles(
     nodes: Mapping[str, pb.RoleNodes], gpus: Mapping[str, pb.RoleGpus], request: pb.Job
 ) -> tuple[dict[str, list[str]], dict[str, list[list[int]]]]:
-    """A map has no order, so the roles get the request's; if that was left out, that of their names."""
-    names = [role.name for role in request.roles if role.name in nodes] or sorted(nodes)
+    """A map has no order, so the roles get the request's. Those that it lacks come last, by name."""
+    names = dict.fromkeys([*(role.name for role in request.roles if role.name in nodes), *sorted(nodes)])
     return {name: nodes[name].nodes[:] for name in names}, {name: _gpus(gpus[name].gpus) for name in names}
 
 

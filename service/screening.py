@@ -25,13 +25,18 @@ def screen(method: str, request: Any, most_names: int) -> None:
     match method:
         case "Place":
             _screen_jobs([request.job], most_names)
+        case "AmendJob":
+            _screen_jobs([request.job], most_names)
+            if len(request.drop) > MAX_ROLES or sum(len(one.ranks) for one in request.drop.values()) > MAX_NODES:
+                raise InputError(f"drop may name up to {MAX_ROLES} roles, and {MAX_NODES:,} ranks in all")
         case "PlaceBatch" | "Plan":
             _screen_jobs(request.jobs, most_names)
         case "ReleaseBatch":
             _check_batch(max(len(request.ids), len(request.generations)))
-        case "UpdateJob" if request.exclude:
+        case "UpdateJob" if request.exclude or request.abandon:
             with inside(f"job {quote(request.id)}"):
                 _count("exclude", request.exclude, most_names)
+                _count("abandon", request.abandon, most_names)
         case "ListJobs":
             _count("nodes", request.nodes, most_names)
         case "ListNodes":

@@ -192,7 +192,7 @@ def job(state: JobState, *, abridged: bool = False) -> bytes:
     if state.priority or state.tenant:
         message.priority, message.tenant = state.priority, state.tenant
     if state.reason:
-        message.reason, message.never_fits = state.reason, state.never_fits
+        message.reason, message.never_fits, message.refused = state.reason, state.never_fits, state.refused
     tail = field(pb.JobState.NOTICE_FIELD_NUMBER, _notice(state.notice, abridged)) if state.notice else b""
     if abridged:
         message.abridged = True

@@ -126,6 +126,13 @@ class RanksEntry(TypedDict, total=False):
 
 
 @strict_keys
+class RemovedRoleEntry(TypedDict, total=False):
+    name: Required[str]
+    gpus: Required[int]
+    resources: dict[str, Quantity]
+
+
+@strict_keys
 class NoticeEntry(TypedDict, total=False):
     cause: Required[Literal["preempted", "reclaimed", "shrunk", "resized", "moved", "degraded", "plan", "reserved"]]
     deadline: Required[float]
@@ -139,6 +146,7 @@ class NoticeEntry(TypedDict, total=False):
     exchange: int
     answered: bool
     ranks: list[RanksEntry]
+    removed_roles: list[RemovedRoleEntry]
 
 
 @strict_keys

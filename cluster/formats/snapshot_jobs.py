@@ -18,9 +18,11 @@ from rackfit.cluster.errors import InputError, inside, quote
 from rackfit.cluster.formats.schema import KnownJob, NoticeEntry
 from rackfit.cluster.formats.snapshot_ranks import check_roles, read_ranks
 from rackfit.cluster.job import FIELDS, Job, Spec, Specs
-from rackfit.cluster.limits import MAX_DEADLINE, MAX_JOBS, MAX_PODS_PER_NODE, MAX_RANGE_NAMES
+from rackfit.cluster.limits import MAX_DEADLINE, MAX_GPUS_PER_NODE, MAX_JOBS, MAX_PODS_PER_NODE, MAX_RANGE_NAMES
 from rackfit.cluster.moves import claims_ahead, inheritances
 from rackfit.cluster.record import Handover, Record
+from rackfit.cluster.resources import asked_of_a_node
+from rackfit.cluster.roles import RoleSpec, removed_role
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.topology import Topology
 
@@ -248,13 +250,16 @@ class _Reader:
     def _handover(self, index: int, spec: Spec, held: Allocation | None, notice: NoticeEntry) -> Handover:
         leaving = target = None
         _check_keys(spec, notice)
+        removed = _removed_roles(spec, notice)
         if "moves_to" in notice or "moves_to_ranks" in notice:
             target = self._target(spec, held, notice)
         elif stray := sorted(notice.keys() & {"exchange", "answered"}):
             raise InputError(f"{stray[0]} is only for a step of a plan", stray[0])
         else:
             if spec.roles:
-                leaving = read_ranks(self.topology, spec.roles, notice.get("ranks", []), self.held.of_gpus).present()
+                leaving = read_ranks(
+                    self.topology, spec.roles + removed, notice.get("ranks", []), self.held.of_gpus
+                ).present()
             else:
                 leaving = self._allocation(spec, [notice.get("nodes", [])], notice.get("gpu_indices"), repeats=True)
             self.leaving.claim(index, spec, leaving)
@@ -273,6 +278,7 @@ class _Reader:
             target=target,
             exchange=checks.whole("exchange", notice.get("exchange", 0), 0, 2**63 - 1),
             answered=notice.get("answered", False),
+            removed_roles=removed,
         )
         if held and target and not handover.exchange:
             if handover.answered:
@@ -296,6 +302,19 @@ class _Reader:
         return target
 
 
+def _removed_roles(spec: Spec, notice: NoticeEntry) -> tuple[RoleSpec, ...]:
+    entries, roles = notice.get("removed_roles", []), {role.name: role for role in spec.roles}
+    if entries and "moves_to_ranks" in notice:
+        raise InputError("removed_roles is not for a step of a plan", "removed_roles")
+    for i, entry in enumerate(entries):
+        with inside(f"removed_roles[{i}]", "removed_roles", i):
+            if (name := checks.name("name", entry["name"])) in roles:
+                raise InputError("name: two roles have this name", "name")
+            gpus = checks.whole("gpus", entry["gpus"], 0, MAX_GPUS_PER_NODE)
+            roles[name] = removed_role(name, gpus, asked_of_a_node(entry.get("resources", {})))
+    return tuple(roles.values())[len(spec.roles) :]
+
+
 def _check_keys(spec: Spec, entry: Mapping[str, object]) -> None:
     """Of a job or of its notice."""
     if spec.roles and (stray := sorted(_NOT_WITH_ROLES.intersection(entry))):
@@ -304,7 +323,7 @@ def _check_keys(spec: Spec, entry: Mapping[str, object]) -> None:
             f"ranks: [{{role: {spec.roles[0].name}, nodes: HOSTLIST}}]",
             stray[0],
         )
-    if not spec.roles and (stray := sorted(entry.keys() & {"ranks", "moves_to_ranks"})):
+    if not spec.roles and (stray := sorted(entry.keys() & {"ranks", "moves_to_ranks", "removed_roles"})):
         raise InputError(f"{stray[0]} is only for a job with roles", stray[0])
 
 

@@ -205,7 +205,11 @@ def _notice(topology: Topology, spec: Spec, handover: Handover) -> dict[str, Any
     return _present(
         cause=handover.cause,
         deadline=handover.deadline,
-        ranks=pods and list(rank_entries(topology, spec.roles, pods)),
+        ranks=pods and list(rank_entries(topology, spec.roles + handover.removed_roles, pods)),
+        removed_roles=[
+            _present(name=role.name, gpus=role.gpus, resources=quantities_of(role.resources))
+            for role in handover.removed_roles
+        ],
         nodes=leaving and topology.hostlist(leaving.nodes),
         moves_to=target and hostlists(topology, target),
         moves_to_ranks=target_pods and list(rank_entries(topology, spec.roles, target_pods)),

@@ -55,7 +55,7 @@ def _most(known: int, limit: int, step: int, attempt: Callable[[int], bool]) -> 
 def more_pods(roles: Roles, held: Allocation, most_gpus: float) -> Allocation | None:
     """For the roles that have fewer than they ask for, near their others. They take at most `most_gpus` in all.
 
-    None if there is no room for any, or too little for one that is under its `min_pods`.
+    None if there is no room for any.
     """
     specs = roles.spec.roles
     assert held.roles is not None
@@ -76,9 +76,6 @@ def more_pods(roles: Roles, held: Allocation, most_gpus: float) -> Allocation | 
             lacking, ties = role.pods - counts[index], ties_of(roles.tie, index)
             if lacking and (scope := home_of(roles.state.topology, held, ties)):
                 attempt = partial(place_instead, index, scope, len(sketch.picks))
-                if counts[index] < role.min_pods:
-                    if not attempt(lacking):
-                        return None
-                elif attempt(role.step):
+                if attempt(role.step):
                     _most(role.step, lacking, role.step, attempt)
         return joined(sketch.with_gpus(sketch.picks, AS_IT_IS, gpu_columns(specs))) if sketch.picks else None

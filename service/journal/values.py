@@ -24,6 +24,7 @@ from rackfit.cluster.job import BesideSpec, Spec
 from rackfit.cluster.racks import Kind, Rack, natural
 from rackfit.cluster.record import Flaps, Gathering, Handover, Record
 from rackfit.cluster.reservations import Reservation
+from rackfit.cluster.roles import removed_role
 from rackfit.cluster.settings import Planning, Settings, Spares, Timing
 from rackfit.cluster.standbys import Pool, Standby
 from rackfit.cluster.tenants import Tenant
@@ -123,6 +124,8 @@ def of_record(topology: Topology, one: Record) -> Any:
             name: _of_allocation(topology, value) if type(value) is Allocation else value
             for name, value in _unusual_fields(one.handover).items()
         }
+        if removed := one.handover.removed_roles:
+            named["handover"]["removed_roles"] = [(role.name, role.gpus, role.resources) for role in removed]
     return named
 
 
@@ -133,10 +136,14 @@ def record(topology: Topology, value: Any) -> Record:
     if "held" in named:
         named["held"] = _allocation(topology, named["held"], columns)
     if handover := named.get("handover"):
+        listed = handover.get("removed_roles", ())
+        removed = tuple(removed_role(name, count, pods.pairs(amounts)) for name, count, amounts in listed)
+        columns = gpu_columns(spec.roles + removed) if removed else columns
         allocations = {
             name: _allocation(topology, handover[name], columns) for name in ("leaving", "target") if name in handover
         }
-        named["handover"] = Handover(**handover | allocations | {"inherits": tuple(handover.get("inherits", ()))})
+        tuples = {"inherits": tuple(handover.get("inherits", ())), "removed_roles": removed}
+        named["handover"] = Handover(**handover | allocations | tuples)
     named = {name: tuple(value) if type(value) is list else value for name, value in named.items()}
     return Record(**named)
 

@@ -1,5 +1,6 @@
 from collections import Counter
 
+from support.amend_story import AmendRoleStory, AmendStory
 from support.role_story import RoleStory
 from support.story import Story
 
@@ -49,3 +50,11 @@ def test_every_rule_holds_with_roles_amid_plans_quotas_and_pools():
     for seed in range(116, 122):
         seen += RoleStory(seed, plans=True, pooled=seed % 2 == 1, quotas=0.5).run(100)
     assert seen.keys() >= {"step_started", "evicted for pods", "move of pods"}
+
+
+def test_every_rule_holds_as_jobs_are_amended_and_abandon_nodes():
+    seen = Counter()
+    for seed in range(12):
+        story = AmendRoleStory if seed % 3 else AmendStory
+        seen += story(seed, plans=seed % 2 == 1, pooled=seed % 5 == 0, quotas=0.4).run(80)
+    assert seen.keys() >= {"never", "later", "amended to more", "role added", "role removed", "dropped", "abandoned"}

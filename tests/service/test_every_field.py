@@ -16,7 +16,7 @@ from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.job import Spec, Specs
 from rackfit.cluster.plan import Applying
 from rackfit.cluster.record import Handover, Record
-from rackfit.cluster.roles import Role
+from rackfit.cluster.roles import Role, removed_role
 from rackfit.engine.events import JobChanged
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service.journal import images
@@ -62,6 +62,12 @@ ROLES = SPECS.of(Job(id="any", roles=[{"name": "head", "pods": 1, "gpus": 0}, {"
 PODS = Allocation(
     np.array([14, 14, 14]), (1, 2), np.array([[NO_GPU, NO_GPU], [2, 3], [0, 1]]), roles=np.array([0, 1, 1])
 )
+GONE = Handover(
+    cause="resized",
+    deadline=135.0,
+    leaving=Allocation(np.array([15]), (1,), np.array([[0, 1, 2]]), roles=np.array([2])),
+    removed_roles=(removed_role("gone", 3, (("cpu", 1500),)),),
+)
 STEP = Handover(cause="plan", deadline=140.0, target=on(9, 8))
 TOLD = Handover(cause="plan", deadline=145.0, target=on(10, 11), exchange=3, inherits=(15, 15))
 ANSWERED = Handover(cause="plan", deadline=145.0, target=on(7, 6), exchange=3, inherits=(15, 15), answered=True)
@@ -86,7 +92,7 @@ RECORDS = [
         backfilled=True,
         origin=(4, 3, -1),
     ),
-    Record(id="pods", spec=ROLES, submitted_at=8.0, started_at=9.0, held=PODS),
+    Record(id="pods", spec=ROLES, submitted_at=8.0, started_at=9.0, held=PODS, handover=GONE),
     Record(id="told", spec=PAIR, submitted_at=9.1, started_at=9.2, held=on(6, 7), handover=TOLD),
     Record(id="answered", spec=PAIR, submitted_at=9.3, started_at=9.4, held=on(10, 11), handover=ANSWERED),
     Record(id="evicted", spec=SPECS.of(PLAIN), submitted_at=9.5, evicted_from="r0n[0-1]", most_shut_gpus=16),

@@ -105,11 +105,11 @@ class Site:
     def roles_of(self, job):
         return roles_of(job, self.levels[-2])
 
-    def pods_of(self, told, ranks=None):
+    def pods_of(self, told):
         takes = {role["name"]: tuple(role["takes"].items()) for role in self.roles_of(told.request)}
         return [
             Pod(told.id, role, node, tuple(range(self.nodes[node].gpus) if gpus is WHOLE_NODE else gpus), takes[role])
-            for role, of_role in (ranks_of(told) if ranks is None else ranks).items()
+            for role, of_role in ranks_of(told).items()
             for node, gpus in of_role
             if node in self.nodes
         ]

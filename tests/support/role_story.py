@@ -22,6 +22,7 @@ class RoleStory(Story):
         self.site, self.heard = Site(self.engine, self.nodes), []
         self.exchanging = {}  # by job: the event of its notice, which says where its pods are until the exchange ends
         self.running, self.leavers = Counter(), []  # pods, as of the last check
+        self.takes = {}  # by job and role. It outlasts the role, whose pods may be leaving.
         self.engine.subscribe(self.heard.append)
 
     def new_engine(self, **settings):
@@ -74,7 +75,7 @@ class RoleStory(Story):
     def occupants(self):
         """The pods that the list of nodes shows, by their status."""
         site, pods = self.site, defaultdict(list)
-        takes = {
+        self.takes |= {
             (told.id, role["name"]): tuple(role["takes"].items())
             for told in site.jobs.values()
             for role in site.roles_of(told.request)
@@ -82,7 +83,7 @@ class RoleStory(Story):
         for node in self.engine.nodes():
             for one in node.jobs:
                 gpus = tuple(one.gpus if one.gpus or one.role else range(node.gpus))
-                pods[one.status].append(Pod(one.job, one.role, node.name, gpus, takes[one.job, one.role]))
+                pods[one.status].append(Pod(one.job, one.role, node.name, gpus, self.takes[one.job, one.role]))
         return pods
 
     def room(self, gone=(), answered=lambda record: False):
@@ -169,7 +170,15 @@ class RoleStory(Story):
             self.seen["evicted for pods"] += bool(told.request.roles and told.preempts)
             self.seen["shrunk for pods"] += bool(told.request.roles and told.shrinks)
             return
-        site.check_room(site.pods, new)
+        # A pod that is amended stays where it is, so only what it takes more of must fit.
+        took = {pod[:4]: Counter(dict(pod.takes)) for pod in had}
+        amended = [
+            pod._replace(gpus=(), takes=(Counter(dict(pod.takes)) - took[pod[:4]]).items())
+            for pod in new
+            if pod[:4] in took and event.kind != "repaired"
+        ]
+        new = [pod for pod in new if pod[:4] not in took or event.kind == "repaired"]
+        site.check_room(site.pods, new + amended)
         fresh = {pod.node for pod in new} - {pod.node for pod in had}
         assert fresh <= before.open_nodes(replace(told.request, beside=None)), event
         if event.kind == "grown":
@@ -186,7 +195,11 @@ class RoleStory(Story):
         for told in site.jobs.values():
             if told.notice and told.request.roles:
                 roles, gpus = told.notice.roles, told.notice.role_gpus
-                named = site.pods_of(told, {role: zip(roles[role], gpus[role], strict=True) for role in roles})
+                named = [
+                    Pod(told.id, role, node, tuple(indices), self.takes[told.id, role])
+                    for role in roles
+                    for node, indices in zip(roles[role], gpus[role], strict=True)
+                ]
                 assert Counter(named) == Counter(pod for pod in pods["leaving"] if pod.job == told.id), "its notice"
         left, running = site.left(pods["held"] + pods["leaving"]), Counter(pods["held"] + pods["leaving"])
         for pod in running - self.running:
