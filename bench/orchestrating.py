@@ -22,8 +22,8 @@ from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
 from rackfit.service import Client
 from rackfit.service.kube.api import WRITERS
-from rackfit.service.kube.objects import slim_pod
-from rackfit.service.kube.pods import release_patch
+from rackfit.service.kube.pod import slim_pod
+from rackfit.service.kube.writes import Release, release_patch
 
 PODS = 128 if QUICK else 1024
 _PODS_PATH = "/api/v1/namespaces/default/pods"
@@ -108,7 +108,7 @@ def _through_kubernetes() -> None:
             pods = list(map(slim_pod, plane.create(_PODS_PATH, kubernetes.group_pods(fresh_id(), PODS))))
             started_at = time.perf_counter()
             with ThreadPoolExecutor(WRITERS) as pool:
-                list(pool.map(lambda pod: plane.api.call("PATCH", pod.path, release_patch(pod, 0, "r0n0")), pods))
+                list(pool.map(lambda pod: plane.api.call("PATCH", pod.path, release_patch(Release(pod, "main", 0, "r0n0"))), pods))
             return started_at
 
         def controlled() -> float:

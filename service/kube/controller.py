@@ -4,7 +4,6 @@ import logging
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from rackfit.cluster import InputError
 from rackfit.engine import Event
@@ -12,13 +11,14 @@ from rackfit.service import Client, ServerError
 from rackfit.service.keeper import crashing_on_error
 from rackfit.service.kube.api import Api, ApiError
 from rackfit.service.kube.fleet import Mirror
-from rackfit.service.kube.informer import NOT_ENDED, Informer
+from rackfit.service.kube.look import LATER_S, SOON_S, Session
+from rackfit.service.kube.memory import memories_from
 from rackfit.service.kube.notes import Notes
-from rackfit.service.kube.objects import JOB_PREFIX, slim_job, slim_pod
-from rackfit.service.kube.pods import Pods
-from rackfit.service.kube.reconcile import Look, Shared, memories_from
+from rackfit.service.kube.reconcile import reconcile
 from rackfit.service.kube.view import NODES, ROUND, View
 from rackfit.service.kube.work import Work
+from rackfit.service.kube.workloads.model import JOB_PREFIX
+from rackfit.service.kube.writes import Writes
 
 log = logging.getLogger("rackfit")
 
@@ -49,16 +49,11 @@ class Controller:
         self._api, self._connect, self._named, self._bind_timeout_s = api, connect, levels, bind_timeout_s
         self._work = Work()
         self._view = View(self._work)
-        self._notes, self._pods = Notes(api), Pods(api, self._view)
+        self._notes, self._writes = Notes(api), Writes(api, self._view)
 
     def run(self) -> None:
         view = self._view
-        informers: list[Informer[Any]] = [
-            *view.fleet.informers(self._api),
-            Informer(self._api, "/apis/batch/v1/jobs", slim_job, view.put_job),
-            Informer(self._api, "/api/v1/pods", slim_pod, view.put_pod, fields=NOT_ENDED),
-        ]
-        for informer in informers:
+        for informer in view.informers(self._api):
             try:
                 informer.list()
             except ApiError as error:
@@ -71,30 +66,38 @@ class Controller:
             try:
                 if view.fleet.has_gpus():
                     with self._connect() as client:
-                        self._session(client)
+                        self._keep_in_step(client)
             except ServerError as error:
                 if error.code in _FATAL:
                     raise
                 log.warning("lost the server", extra={"cause": str(error)})
             self._stopped.wait(0.5)
 
-    def _session(self, client: Client) -> None:
+    def _keep_in_step(self, client: Client) -> None:
         view, work, cluster = self._view, self._work, client.snapshot()
         events, lost = client.watch(cluster.revision), threading.Event()
         mirror = Mirror(view.fleet, client, self._notes, self._named, cluster)
-        shared = Shared(
-            client, view, mirror, self._pods, self._notes, work, self._bind_timeout_s, memories_from(cluster)
+        session = Session(
+            client=client,
+            view=view,
+            mirror=mirror,
+            writes=self._writes,
+            notes=self._notes,
+            work=work,
+            slice=cluster.settings.slice,
+            bind_timeout_s=self._bind_timeout_s,
+            memories=memories_from(cluster),
         )
         del cluster
         for gang in view.gangs():
-            view.set_stray(gang, gang not in shared.memories and any(pod.node for pod in view.pods_of(gang)))
+            view.set_stray(gang, gang not in session.memories and any(pod.node for pod in view.pods_of(gang)))
         mirror.sync()
         log.info("in step with the server", extra={"levels": mirror.levels, "nodes": mirror.widths.total()})
         _thread("events", self._follow, events, lost)
         work.add(ROUND, 0)
         with ThreadPoolExecutor(_WORKERS, "worker") as workers:
             for _ in range(_WORKERS):
-                workers.submit(self._keep_working, shared, lost)
+                workers.submit(self._keep_working, session, lost)
 
     def _follow(self, events: Generator[Event, None, None], lost: threading.Event) -> None:
         try:
@@ -106,33 +109,35 @@ class Controller:
                 log.warning("lost the server", extra={"cause": str(error)})
         lost.set()
 
-    def _keep_working(self, shared: Shared, lost: threading.Event) -> None:
+    def _keep_working(self, session: Session, lost: threading.Event) -> None:
         work = self._work
         with crashing_on_error():
             while not lost.is_set() and not self._stopped.is_set():
                 if (key := work.take(0.25)) is None:
                     continue
                 try:
-                    self._look_at(shared, key)
+                    self._look_at(session, key)
                 except (ApiError, InputError, ServerError) as error:
                     log.warning("will try again", extra={"about": key, "cause": str(error)})
-                    work.add(key, 2)
+                    work.add(key, SOON_S)
                     if isinstance(error, ServerError) and error.code != "RESOURCE_EXHAUSTED":
                         lost.set()
+                except Exception:  # owners come from CRDs that check little, and an odd one must hold up nobody else
+                    log.exception("will try again", extra={"about": key})
+                    work.add(key, LATER_S)
                 finally:
                     work.done(key)
 
-    def _look_at(self, shared: Shared, key: str) -> None:
-        view = self._view
+    def _look_at(self, session: Session, key: str) -> None:
         if key == NODES:
-            shared.mirror.sync()
+            session.mirror.sync()
         elif key == ROUND:
-            gangs = view.gangs()
-            for gang in {*gangs, *list(shared.memories)}:
+            in_use, session.needs_in_use = session.needs_in_use, set()
+            session.mirror.keep_only(in_use)
+            for gang in {*self._view.gangs(), *list(session.memories)}:
                 self._work.add(gang)
-            shared.mirror.keep_only({pod.needs for gang in gangs for pod in view.pods_of(gang)[:1]})
-            shared.mirror.refresh()
+            session.mirror.refresh()
             self._notes.forget_old()
             self._work.add(ROUND, _ROUND_S)
         else:
-            Look(shared, key).run()
+            reconcile(session, key)

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rackfit.service.kube.api import Api, ApiError
 
 if TYPE_CHECKING:
-    from rackfit.service.kube.objects import BatchJob, Pod
+    from rackfit.service.kube.pod import Pod
+    from rackfit.service.kube.workloads.model import Owner
 
 log = logging.getLogger("rackfit")
 
 _RENEW_S = 1800  # the API server drops an event after an hour
-_WARNINGS = {"Refused", "RolledBack", "Degraded", "Blocked", "LeftOut", "Unknown"}
+_NORMAL = {"Incomplete", "Waiting", "Evicting", "Restarting"}  # any other reason is a warning
 
 
 class Subject(NamedTuple):
@@ -40,10 +41,12 @@ class Notes:
         self._unsent: dict[tuple[str, str], _Note] = {}  # by uid and reason, as is the next
         self._sent: dict[tuple[str, str], tuple[str, float]] = {}
 
-    def about_gang(self, owner: "BatchJob | None", pods: Sequence["Pod"], reason: str, message: str) -> None:
+    def about_gang(self, owner: "Owner | None", pods: Sequence["Pod"], reason: str, message: str) -> None:
         """New words for the same reason wait their turn, and for longer in a larger gang."""
         if owner:
-            self._add(Subject("batch/v1", "Job", owner.name, owner.uid, owner.namespace), reason, message, 2)
+            self._add(
+                Subject(owner.api_version, owner.kind, owner.name, owner.uid, owner.namespace), reason, message, 2
+            )
         for pod in pods:
             self._add(Subject("v1", "Pod", pod.name, pod.uid, pod.namespace), reason, message, 2 + len(pods) / 5)
 
@@ -90,7 +93,7 @@ class Notes:
             "metadata": {"name": name},
             "involvedObject": note.about,
             "reason": note.reason,
-            "type": "Warning" if note.reason in _WARNINGS else "Normal",
+            "type": "Normal" if note.reason in _NORMAL else "Warning",
             "source": {"component": "rackfit"},
             "firstTimestamp": now,
             "count": 1,

@@ -1,267 +1,140 @@
-"""Bringing a gang's pods and its job into line. Each look starts afresh from both, so any may be cut short."""
+"""Bringing a gang's pods and its job into line. Each look starts afresh from both, so any may be cut short.
 
-import dataclasses
+This file has what takes pods off their nodes, or nodes from a job. starting.py has what puts them on.
+"""
+
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 
-from rackfit.cluster import Cluster, InputError, Job, JobExistsError, UnknownJobError, hostlist
-from rackfit.engine import JobState
-from rackfit.service.client import Client
-from rackfit.service.kube import gangs
-from rackfit.service.kube.fleet import Mirror
-from rackfit.service.kube.notes import Notes
-from rackfit.service.kube.objects import JOB_PREFIX, RELEASED_AT, Pod
-from rackfit.service.kube.pods import Pods
-from rackfit.service.kube.view import View
-from rackfit.service.kube.work import Work
+from rackfit.cluster import InputError, hostlist
+from rackfit.engine import JobState, Notice
+from rackfit.service.kube.budgets import objection
+from rackfit.service.kube.look import LATER_S, Look, Session
+from rackfit.service.kube.memory import AVOID_S
+from rackfit.service.kube.pod import LEFT_TO_KUEUE
+from rackfit.service.kube.ranks import nodes_by_role, ranks_in_place
+from rackfit.service.kube.starting import start_pods
 
-_AVOID_S = 1800  # how long a gang stays off a node on which its pod did not bind
 _LINGER_S = 30  # for the pods of a group that a plan has moved to be made again
-_QUIET_S = 2  # a gang's pods are given this long to appear before any is told that it waits
-_RETRY_S = 2
-_REASON_S = 10
+_FIRST_BACK_OFF = 1 / 8  # of the time that a pod has to bind. It doubles with each rollback.
 
 
-@dataclass
-class Memory:
-    """It mostly spares calls. Only `avoided` matters, and the server has that too, in the job's `exclude`."""
-
-    excluded: frozenset[str] = frozenset()  # as the server has it
-    avoided: dict[str, float] | None = field(default_factory=dict)  # until when; None: to be worked out from `excluded`
-    submitted: Job | None = None
-    lingers_until: float = 0
-    unused_since: float | None = None  # when it was first seen with nodes but no pod on them
-    first_seen: float = field(default_factory=time.monotonic)
-
-
-@dataclass
-class Shared:
-    client: Client
-    view: View
-    mirror: Mirror
-    pods: Pods
-    notes: Notes
-    work: Work
-    bind_timeout_s: float
-    memories: dict[str, Memory]
-
-
-def memories_from(cluster: Cluster) -> dict[str, Memory]:
-    ours = (record for record in cluster.records if record.id.startswith(JOB_PREFIX))
-    return {record.id: Memory(frozenset(record.spec.exclude), None) for record in ours}
+def reconcile(session: Session, gang_id: str) -> None:
+    if gang_id == LEFT_TO_KUEUE:
+        session.writes.lift_gates(pod for pod in session.view.pods_of(gang_id) if not pod.terminating)
+        return
+    look = Look(session, gang_id)
+    state = look.state
+    session.view.set_stray(gang_id, bool(look.out) and not state)
+    is_over = _is_over(look)
+    if is_over and look.have_left(look.out):
+        _end(look)
+    elif state and state.notice:
+        _obey(look, state, state.notice)
+    elif is_over:
+        look.again(LATER_S)  # their node may fail before its last pods end
+    elif look.out and not state:
+        _leave_alone(look)
+    elif _has_sat_idle(look):
+        look.release_job()
+    elif not _roll_back_if_unbound(look):
+        look.evict([pod for pod in look.out if pod.uid not in look.ranks])
+        _protect(look)
+        with session.repelling if any(pod.template.pod_affinity for pod in look.gated) else nullcontext():
+            start_pods(look)
 
 
-class Look:
-    def __init__(self, shared: Shared, gang: str) -> None:
-        self.shared, self.gang, self.client = shared, gang, shared.client
-        self.memory = shared.memories.setdefault(gang, Memory())
-        self.owner, pods = shared.view.owners.get(gang), shared.view.pods_of(gang)
-        self.out = [pod for pod in pods if pod.node]  # released, and not yet gone
-        self.gated = [pod for pod in pods if pod.gated and not pod.terminating]
-        self.running = [pod for pod in self.out if not pod.terminating]
+def _obey(look: Look, state: JobState, notice: Notice) -> None:
+    """Whichever pods have no place once the notice is answered must go. Then it is answered."""
+    is_step = notice.cause == "plan"
+    afterwards = nodes_by_role(notice.moves_to, notice.moves_to_roles) if is_step else look.held
+    staying = ranks_in_place(look.out, afterwards)
+    leavers = [pod for pod in look.out if pod.uid not in staying]
+    if is_step:
+        if not any(pod.terminating for pod in leavers) and look.session.writes.objection(leavers):
+            look.client.decline_step(look.gang_id, state.generation)
+            return
+        look.memory.lingers_until = time.monotonic() + _LINGER_S
+    why = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
+    look.evict(leavers, "Evicting", f"it must leave its node ({why})")
+    if look.have_left(leavers):
+        look.client.vacate(look.gang_id, state.generation)
 
-    def run(self) -> None:
+
+def _is_over(look: Look) -> bool:
+    """A job outlives its pods while their owner may make them again."""
+    if look.gated or look.running:
+        return False
+    owner, part = look.owner, look.gang_id.split("/")[4:]
+    is_wanted = owner and not owner.is_over and all(one.isdecimal() and int(one) < owner.gangs for one in part)
+    if is_wanted and look.state:
+        return False
+    if (left_s := look.memory.lingers_until - time.monotonic()) > 0:
+        look.again(left_s)
+    return left_s <= 0
+
+
+def _end(look: Look) -> None:
+    session = look.session
+    look.release_job()
+    session.mirror.look_again_at_staying()
+    session.view.set_stray(look.gang_id, False)
+    session.view.owners.forget(look.gang_id)
+    if (left_s := max(look.memory.avoided.values(), default=0) - time.monotonic()) > 0:
+        look.again(left_s)  # its pods may come back, and must not go where they failed
+    else:
+        del session.memories[look.gang_id]
+
+
+def _leave_alone(look: Look) -> None:
+    """The server has lost the job. The gang gets a new one by starting again, once a pod needs that."""
+    if look.running:
+        look.tell("Unknown", "rackfit does not know this gang. It runs on, but is neither repaired nor moved.")
+    if any(len(pod.gates) == 1 for pod in look.gated):
+        look.evict(look.out)
+
+
+def _has_sat_idle(look: Look) -> bool:
+    """A gang whose pods do not all come back must not keep its nodes."""
+    memory, now = look.memory, time.monotonic()
+    if not look.state or look.state.status != "placed" or look.out:
+        memory.unused_since = None
+        return False
+    memory.unused_since = memory.unused_since or now
+    left_s = memory.unused_since + max(memory.hold_s or 0, look.session.bind_timeout_s) - now
+    look.again(left_s)
+    return left_s <= 0
+
+
+def _roll_back_if_unbound(look: Look) -> bool:
+    """If kube-scheduler won't bind a pod that its gang began with, all start again. A later pod goes by itself."""
+    session, memory, now = look.session, look.memory, time.time()
+    unbound = [pod for pod in look.in_place if not pod.bound_to]
+    if not (late := [pod for pod in unbound if now >= pod.released_at + session.bind_timeout_s]):
+        if unbound:
+            look.again(min(min(pod.released_at for pod in unbound) - now, 0) + session.bind_timeout_s)
+        return False
+    goes_alone = memory.has_run
+    nodes, who = hostlist.compress(sorted({pod.node for pod in late})), "it" if goes_alone else "the gang"
+    message = f"no pod was bound to {nodes} in time, so {who} starts again elsewhere"
+    if (
+        look.evict(late if goes_alone else look.out, "RolledBack", message)
+        and time.monotonic() > memory.backs_off_until
+    ):
+        for pod in late:
+            memory.avoid(pod.role, [pod.node], AVOID_S)
+        back_off_s = min(session.bind_timeout_s * _FIRST_BACK_OFF * 2 ** min(memory.failures, 20), AVOID_S)
+        memory.failures, memory.backs_off_until = memory.failures + 1, time.monotonic() + back_off_s
+    return True
+
+
+def _protect(look: Look) -> None:
+    """A gang that its budgets would not let go whole is no victim. Its next request lifts that, once they would."""
+    if not objection(look.session.view.budgets_in(look.namespace), look.in_place):
+        look.memory.is_protected = False
+    elif not look.memory.is_protected:
         try:
-            state = self.client.job(self.gang)
-        except UnknownJobError:
-            state = None
-        self.shared.view.set_stray(self.gang, bool(self.out) and not state)
-        held = _nodes_of(state)
-        self.shared.mirror.give_up(self.gang, (), held)
-        if self._is_over():
-            self._end(state)
-            return
-        if state:
-            self._update_exclusions(held)
-        # A node with a running pod may be among the avoided if it was tainted, and is so no longer, across a restart.
-        if failed := (self._avoided().keys() & held) - {pod.bound_to for pod in self.running}:
-            self._roll_back(sorted(failed))
-        elif state and state.notice:
-            self._obey(state)
-        elif self._has_sat_idle(state):
-            self.client.release(self.gang)
-        elif not state and self.out:
-            self._tell("Unknown", "rackfit does not know this gang. It runs on, but is neither repaired nor moved.")
-            self._evict(self.out if self.gated else [])
-        else:
-            self._evict([pod for pod in self.out if not _is_in_place(pod, held)])
-            try:
-                self._start(state, held)
-            except InputError as error:
-                self._tell("Refused", str(error))
-                self._again(_REASON_S)
-
-    def _tell(self, reason: str, message: str, pods: Sequence[Pod] | None = None) -> None:
-        self.shared.notes.about_gang(
-            self.owner, (self.gated or self.running) if pods is None else pods, reason, message
-        )
-
-    def _again(self, seconds: float) -> None:
-        self.shared.work.add(self.gang, seconds)
-
-    def _is_over(self) -> bool:
-        if self.owner and not self.owner.over:
-            return False
-        if self.gated or self.running:
-            return False
-        if (left_s := self.memory.lingers_until - time.monotonic()) > 0:
-            self._again(left_s)
-        return left_s <= 0
-
-    def _end(self, state: JobState | None) -> None:
-        if not self._have_left(self.out):
-            if state and state.notice:
-                self._obey(state)
-            self._again(_REASON_S)  # their node may fail first
-            return
-        if state:
-            self.client.release(self.gang)
-        self.shared.mirror.give_up(self.gang, (), ())
-        self.shared.mirror.look_again_at_staying()
-        self.shared.view.set_stray(self.gang, False)
-        self.memory.submitted = None
-        if self._avoided():
-            self._again(_AVOID_S)
-        else:
-            del self.shared.memories[self.gang]
-
-    def _has_sat_idle(self, state: JobState | None) -> bool:
-        """A gang whose pods do not all come back must not keep its nodes."""
-        memory, now = self.memory, time.monotonic()
-        if not state or state.status != "placed" or self.out:
-            memory.unused_since = None
-            return False
-        memory.unused_since = memory.unused_since or now
-        self._again(memory.unused_since + self.shared.bind_timeout_s - now)
-        return now >= memory.unused_since + self.shared.bind_timeout_s
-
-    def _have_left(self, pods: Sequence[Pod]) -> bool:
-        return all(pod.terminating and self.shared.pods.is_stranded(pod) for pod in pods)
-
-    def _evict(self, pods: Sequence[Pod]) -> None:
-        if not self.shared.pods.evict(pods):
-            self._tell("Blocked", "it must leave its node, but a disruption budget does not allow that yet", pods)
-        if pods:
-            self._again(_RETRY_S)
-
-    def _avoided(self) -> dict[str, float]:
-        now = time.monotonic()
-        return {node: until for node, until in (self.memory.avoided or {}).items() if until > now}
-
-    def _exclusions(self) -> frozenset[str]:
-        unsuited = self.shared.mirror.unsuited((self.gated or self.running)[0].needs)
-        if self.memory.avoided is None:
-            self.memory.avoided = dict.fromkeys(self.memory.excluded - unsuited, time.monotonic() + _AVOID_S)
-        return unsuited | self.shared.mirror.known(self._avoided())
-
-    def _update_exclusions(self, held: Sequence[str]) -> None:
-        if self.gated or self.running:
-            self._exclusions()
-            unbound = {pod.node: _age_s(pod) for pod in self.running if not pod.bound_to and _is_in_place(pod, held)}
-            late = [node for node, age_s in unbound.items() if age_s >= self.shared.bind_timeout_s]
-            self.memory.avoided = self._avoided() | dict.fromkeys(late, time.monotonic() + _AVOID_S)
-            if unbound and not late:
-                self._again(self.shared.bind_timeout_s - max(unbound.values()))
-            if (excluded := self._exclusions()) != self.memory.excluded:
-                self.client.update_job(self.gang, exclude=sorted(excluded))
-                self.memory.excluded = excluded
-
-    def _roll_back(self, failed: Sequence[str]) -> None:
-        nodes = hostlist.compress(failed)
-        self._tell(
-            "RolledBack", f"no pod was bound to {nodes} in time, so the gang starts again elsewhere", self.running
-        )
-        self._evict(self.out)
-        if self._have_left(self.out):
-            self.client.release(self.gang)
-
-    def _obey(self, state: JobState) -> None:
-        notice = state.notice
-        assert notice
-        nodes, held = set(notice.nodes), _nodes_of(state)
-        leavers = [pod for pod in self.out if pod.node in nodes]
-        self._evict([pod for pod in self.out if pod.node not in nodes and not _is_in_place(pod, held)])
-        if notice.cause == "plan":
-            if not any(pod.terminating for pod in leavers) and not self.shared.pods.evict(leavers, rehearse=True):
-                self.client.decline_step(self.gang, state.generation)
-                return
-            self.memory.lingers_until = time.monotonic() + _LINGER_S
-        why = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
-        self._tell("Evicting", f"it must leave its node ({why})", leavers)
-        self._evict(leavers)
-        if self._have_left(leavers):
-            self.client.vacate(self.gang, state.generation)
-
-    def _start(self, state: JobState | None, held: Sequence[str]) -> None:
-        if not self.gated:
-            if state and state.status == "degraded":
-                self._tell("Degraded", state.reason)
-            return
-        if "/job/" in self.gang and not self.owner:
-            return  # the Job is on its way, or its pods on theirs out
-        in_place = [pod for pod in self.running if _is_in_place(pod, held)]
-        size = gangs.size_of(self.gated[0], self.owner)
-        job = gangs.job_of(self.gated + in_place, size, self.shared.mirror.levels, self.shared.mirror.widths)
-        taken = gangs.completed(self.owner) | set(map(gangs.rank_of, in_place))
-        ready = gangs.ranked([pod for pod in self.gated if len(pod.gates) == 1], taken, size)
-        if in_place and size != len(held):
-            raise InputError(f"the gang has {len(held):,} nodes, and can't change to {size:,} while it runs")
-        if not in_place:
-            if (there := len(ready) + len(taken)) < size:
-                if time.monotonic() > self.memory.first_seen + _QUIET_S + size / 50:
-                    self._tell("Incomplete", f"{there:,} of the gang's {size:,} pods are there, with no other gate")
-                self._again(_QUIET_S)
-                return
-            if not state or job != self.memory.submitted:
-                state = self._submit(job, has_nodes=bool(held))
-        if state and state.status == "placed":
-            self._release(state, ready, bool(in_place))
-        elif state:
-            self._tell("Waiting", f"job {self.gang} is {state.status}: {state.reason}")
-            self._again(_REASON_S)
-
-    def _submit(self, job: Job, *, has_nodes: bool) -> JobState | None:
-        self.shared.mirror.sync()
-        excluded = self._exclusions()
-        try:
-            state = self.client.place(dataclasses.replace(job, exclude=sorted(excluded) or None), queue=True)
-        except JobExistsError:  # an earlier gang of this name asked for something else
-            if has_nodes and job.may_preempt is False:  # if only that differs, the nodes are its own to keep
-                return self._submit(dataclasses.replace(job, may_preempt=None), has_nodes=has_nodes)
-            if self._have_left(self.out):
-                self.client.release(self.gang)
-            return None
-        self.memory.submitted, self.memory.excluded = job, excluded
-        return state
-
-    def _release(self, state: JobState, ready: dict[int, Pod], started: bool) -> None:
-        nodes, mirror = _nodes_of(state), self.shared.mirror
-        unusable = {nodes[rank] for rank, pod in ready.items() if not mirror.takes(nodes[rank], pod.needs, pod.demand)}
-        if started:
-            mirror.give_up(self.gang, unusable, nodes)
-        elif unusable:  # since they were chosen
-            mirror.sync()
-            if self._have_left(self.out):
-                self.client.release(self.gang)
-            return
-        leaving = {gangs.rank_of(pod) for pod in self.out if not self._have_left([pod])}  # no rank runs twice
-        if started or not leaving:
-            self.shared.pods.release(
-                {r: pod for r, pod in ready.items() if nodes[r] not in unusable and r not in leaving}, nodes
-            )
-
-
-def _nodes_of(state: JobState | None) -> list[str]:
-    return [node for one in state.slices for node in one.nodes] if state else []
-
-
-def _is_in_place(pod: Pod, held: Sequence[str]) -> bool:
-    return 0 <= (rank := gangs.rank_of(pod)) < len(held) and held[rank] == pod.node
-
-
-def _age_s(pod: Pod) -> float:
-    try:
-        return max(time.time() - float(pod.annotations.get(RELEASED_AT, "0")), 0.0)
-    except ValueError:
-        return float("inf")
+            look.see(look.client.update_job(look.gang_id, preemptible=False, movable=False))
+            look.memory.is_protected, look.memory.asked = True, None
+        except InputError as error:
+            look.tell("Unprotected", f"a disruption budget covers it, but it may still be asked to leave: {error}")
