@@ -57,9 +57,15 @@ class Scene:
     def is_gated(self, name):
         return all(pod["spec"].get("schedulingGates") for pod in self.pods(name))
 
-    def note(self, name, reason):
+    def terminating(self, name):
+        return [pod for pod in self.pods(name) if "deletionTimestamp" in pod["metadata"]]
+
+    def notes(self, name, reason):
         selector = f"involvedObject.name={name},reason={reason}"
-        return eventually(lambda: self.api.call("GET", "/api/v1/events", fieldSelector=selector)["items"])[0]["message"]
+        return [event["message"] for event in self.api.call("GET", "/api/v1/events", fieldSelector=selector)["items"]]
+
+    def note(self, name, reason, words=""):
+        return eventually(lambda: next((message for message in self.notes(name, reason) if words in message), None))
 
     def delete(self, name):
         self.api.call("DELETE", PODS, labelSelector=f"{KUEUE}pod-group-name={name}")
@@ -83,8 +89,8 @@ class Scene:
         self.controller.kill()
         self.controller.wait()
 
-    def forbid_evictions(self, name):
-        spec = {"minAvailable": 99, "selector": {"matchLabels": {f"{KUEUE}pod-group-name": name}}}
+    def forbid_evictions(self, name, min_available=99, labels=None):
+        spec = {"minAvailable": min_available, "selector": {"matchLabels": labels or {f"{KUEUE}pod-group-name": name}}}
         budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
         self.plane.create(budgets, [{"metadata": {"name": name}, "spec": spec}])
         eventually(lambda: self.api.call("GET", f"{budgets}/{name}")["status"].get("observedGeneration"))

@@ -14,10 +14,10 @@ from support.programs import eventually
 from support.scene import PODS, rack
 
 from rackfit.cluster import Job, Plan, Step
-from rackfit.service.kube.objects import slim_pod
-from rackfit.service.kube.pods import Pods
+from rackfit.service.kube.pod import slim_pod
 from rackfit.service.kube.view import View
 from rackfit.service.kube.work import Work
+from rackfit.service.kube.writes import Release, Writes
 
 ONE_RACK = {f"{KUEUE}podset-required-topology": RACK}
 
@@ -52,14 +52,15 @@ def test_two_gangs_race_for_room_for_one(scene):
     assert scene.runs(loser, 8) == rack(0) + rack(1)
 
 
-def test_preemption_honours_the_budget_and_the_grace_period(scene):
+def test_a_gang_that_its_budget_protects_is_no_victim_and_one_that_is_gets_its_grace(scene):
     scene.start(1)
     scene.stateful_set("low", 4, labels={"stubborn": ""}, terminationGracePeriodSeconds=77)
     scene.runs("low", 4)
-    allow = scene.forbid_evictions("low")
+    allow = scene.forbid_evictions("low", min_available=3)  # the API server would let one pod go
+    eventually(lambda: scene.client.job("kube/default/group/low").request.preemptible is False)
     scene.group("high", 4, priorityClassName="urgent")
-    assert "disruption budget" in scene.note("low-0", "Blocked")
-    assert not any("deletionTimestamp" in pod["metadata"] for pod in scene.pods("low"))
+    assert "is queued" in scene.note("high-0", "Waiting")
+    assert not scene.client.job("kube/default/group/low").notice and not scene.terminating("low")
     allow()
     eventually(lambda: [pod["metadata"].get("deletionGracePeriodSeconds") for pod in scene.pods("low")] == [77] * 4)
     assert scene.is_gated("high") and scene.client.job("kube/default/group/high").status == "preempting"
@@ -68,6 +69,21 @@ def test_preemption_honours_the_budget_and_the_grace_period(scene):
     assert scene.runs("high", 4) == rack(0)
     scene.delete("high")
     assert scene.runs("low", 4) == rack(0)
+
+
+def test_gangs_under_notice_go_whole_or_not_at_all_on_a_budget_that_they_share(scene):
+    scene.start(1)
+    for name in "ab":
+        scene.stateful_set(name, 2, labels={"team": "low"})
+        scene.runs(name, 2)
+    allow = scene.forbid_evictions("both", min_available=1, labels={"team": "low"})  # either may go, but not both
+    scene.group("high", 4, priorityClassName="urgent")
+    blocked = eventually(lambda: next((name for name in "ab" if scene.notes(f"{name}-0", "Blocked")), None))
+    assert "both allows 1 of the 2 evictions" in scene.note(f"{blocked}-0", "Blocked")
+    eventually(lambda: sorted(len(scene.nodes(name)) for name in "ab") == [0, 2])
+    assert not scene.terminating(blocked)
+    allow()
+    assert scene.runs("high", 4) == rack(0)
 
 
 def test_a_gang_that_never_preempts_waits_ahead_of_lower_priorities(scene):
@@ -83,7 +99,7 @@ def test_a_gang_that_never_preempts_waits_ahead_of_lower_priorities(scene):
     assert scene.runs("polite", 4) == rack(0) and scene.is_gated("earlier")
 
 
-def test_a_job_stored_without_may_preempt_keeps_its_nodes_or_else_is_queued_anew(scene):
+def test_jobs_that_the_last_release_stored_keep_their_nodes_and_their_age(scene):
     scene.start(2)
     scene.stop_controller()
     fields = {"nodes": 4, "priority": 10, "tenant": "default", "grace_s": 40, "selector": {"rackfit/gpus": "4"}}
@@ -91,13 +107,13 @@ def test_a_job_stored_without_may_preempt_keeps_its_nodes_or_else_is_queued_anew
     for name in ("placed", "queued"):
         scene.client.place(Job(id=f"kube/default/group/{name}", **fields), queue=True)
         scene.group(name, 4, priorityClassName="polite")
-    before = scene.client.job("kube/default/group/placed")
+    before = scene.client.jobs()
     scene.start_controller()
     assert scene.runs("placed", 4) == rack(1)
-    assert scene.client.job(before.id).generation == before.generation
     scene.note("queued-0", "Waiting")
-    specs = {record.id.split("/")[-1]: record.spec for record in scene.client.snapshot().records}
-    assert specs["placed"].may_preempt and not specs["queued"].may_preempt
+    after = scene.client.jobs()
+    assert [job.submitted_at for job in after] == [job.submitted_at for job in before]
+    assert [(job.request.may_preempt, job.request.resources) for job in after[1:]] == [(False, {"cpu": "1"})] * 2
 
 
 def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
@@ -108,11 +124,15 @@ def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
     scene.delete("filler")
     eventually(lambda: len(scene.client.jobs()) == 2)
     plan, events = scene.client.plan(slots=1, time_limit_s=0), scene.client.watch()
+    scene.stop_controller()  # so that the notice comes before it has seen the budget
     allow = scene.forbid_evictions("small")
     scene.client.apply_plan(plan)
+    scene.start_controller()
     assert "declined" in next(event.detail for event in events if event.kind == "step_ended")
+    eventually(lambda: not scene.client.job("kube/default/group/small").request.movable)
     assert scene.nodes("small") == ["r0n0"]
     allow()
+    eventually(lambda: scene.client.job("kube/default/group/small").request.movable)
     scene.client.apply_plan(plan)
     eventually(lambda: scene.nodes("small") == ["r1n2"])
 
@@ -126,14 +146,20 @@ def test_gangs_exchange_nodes_or_under_a_budget_both_start_again_where_they_were
         Step(job=f"kube/default/group/{n}", cost=0, before=x, slices=y, exchange=1)
         for n, x, y in (("a", a, b), ("b", b, a))
     ]
-    allow, events = scene.forbid_evictions("b"), scene.client.watch()
+    events = scene.client.watch()
+    scene.stop_controller()
+    allow = scene.forbid_evictions("b")
     for (moved, declined), places in (((0, 1), a + b), ((2, 0), b + a)):
         scene.client.apply_plan(Plan(steps=steps))
+        if declined:
+            scene.start_controller()
         score = next(event.score for event in events if event.score)
         assert (score.moved, score.declined) == (moved, declined)
         eventually(lambda places=places: [",".join(scene.nodes(name)) for name in "ab"] == places)
         if declined:
+            eventually(lambda: not scene.client.job(steps[1].job).request.movable)
             allow()
+            eventually(lambda: scene.client.job(steps[1].job).request.movable)
 
 
 def test_the_controller_picks_up_after_being_killed(scene):
@@ -179,12 +205,22 @@ def test_a_server_that_forgets_does_not_give_away_what_runs(scene):
     assert "does not know this gang" in scene.note("old-0", "Unknown")
 
 
-def test_a_pod_that_does_not_bind_rolls_its_gang_back_and_keeps_it_off_that_node(scene):
-    scene.start(1, "--bind-timeout", "2")
-    scene.api.call("PATCH", "/api/v1/nodes/r0n1/status", {"status": {"allocatable": {"cpu": "1"}}})
-    scene.stateful_set("hungry", 4, cpu=8)
-    assert "r0n1" in scene.note("hungry-0", "RolledBack")
-    assert scene.runs("hungry", 4) == rack(0, [0, 2, 3, 4])
+def test_a_gang_that_does_not_bind_rolls_back_stays_off_that_node_and_preempts_no_more(scene):
+    scene.start(1, "--bind-timeout", "3")
+    scene.client.place(Job(id="victim", nodes=4, grace_s=600))
+    port = [{"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}]
+    scene.plane.create(PODS, [{"metadata": {"name": "web"}, "spec": {"nodeName": "r0n1", "containers": port}}])
+    port[0]["resources"] = {"limits": {"nvidia.com/gpu": 4}}  # rackfit does not count ports
+    events = scene.client.watch()
+    scene.stateful_set("clash", 4, containers=port, priorityClassName="urgent")
+    scene.client.vacate("victim", eventually(lambda: (job := scene.client.job("victim")).notice and job.generation))
+    assert "r0n1" in scene.note("clash-0", "RolledBack")
+    next(event for event in events if event.kind == "released")
+    assert "is queued" in scene.note("clash-0", "Waiting", "is queued")
+    assert scene.client.job("victim").status == "placed"
+    scene.client.release("victim")
+    assert scene.runs("clash", 4) == rack(0, [0, 2, 3, 4])
+    eventually(lambda: scene.client.job("kube/default/group/clash").request.may_preempt is None)
 
 
 def test_a_gang_that_has_lost_a_pod_while_waiting_does_not_keep_nodes(scene):
@@ -212,10 +248,10 @@ def test_wrong_annotations_are_explained_and_hold_up_nobody(scene):
     scene.start(2)
     wrong = {
         "typo": ({f"{KUEUE}podset-required-topology": "nvidia.com/gpu.clicke"}, f'Did you mean "{RACK}"'),
-        "leader": ({f"{KUEUE}podset-group-name": "g"}, "leader groups are not supported"),
+        "leader": ({f"{KUEUE}podset-group-name": "g"}, "needs podset-required-topology"),
         "layers": (
             {f"{KUEUE}podset-slice-required-topology-constraints": "[]"},
-            "multi-layer slices are not supported",
+            "must be a JSON list",
         ),
     }
     for name, (annotations, _) in wrong.items():
@@ -228,7 +264,7 @@ def test_wrong_annotations_are_explained_and_hold_up_nobody(scene):
         gpus=2,
         affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": affinity}},
     )
-    assert scene.runs("right", 2) == rack(1, [0, 1])
+    assert scene.runs("right", 2) == rack(1, [0, 0])
     for name, (_, cause) in wrong.items():
         assert cause in scene.note(f"{name}-1", "Refused") and scene.is_gated(name)
 
@@ -267,5 +303,5 @@ def test_throttled_writes_are_made_later(scene):
 def test_a_pod_that_has_changed_meanwhile_is_not_patched(scene):
     (created,) = scene.plane.create(PODS, group_pods("moved", 1))
     scene.plane.kubectl("label", "pod", "moved-0", "changed=yes")
-    Pods(scene.api, View(Work())).release({0: slim_pod(created)}, ["r0n0"])
+    Writes(scene.api, View(Work())).release([Release(slim_pod(created), "main", 0, "r0n0")])
     assert scene.is_gated("moved")
