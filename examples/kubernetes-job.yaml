@@ -1,12 +1,16 @@
 # 32 pods of 4 GPUs, in two slices that each sit on one NVLink domain.
 apiVersion: batch/v1
 kind: Job
-metadata: {name: train}
+metadata:
+  name: train
+  annotations:
+    # The Job controller waits longer after each eviction, up to 10 minutes. This keeps the gang's nodes meanwhile.
+    rackfit/hold-s: "660"
 spec:
   completionMode: Indexed
   completions: 32
   parallelism: 32
-  # With these two, a pod that is evicted or loses its node comes back soon, and does not count as a failure.
+  # With these two, a pod that is evicted or loses its node uses up no retry, and holds up only its own index.
   backoffLimitPerIndex: 3
   podFailurePolicy:
     rules:
@@ -15,8 +19,8 @@ spec:
   template:
     metadata:
       annotations:
-        kueue.x-k8s.io/podset-slice-required-topology: nvidia.com/gpu.clique
-        kueue.x-k8s.io/podset-slice-size: "16"
+        rackfit/podset-slice-required-topology: nvidia.com/gpu.clique
+        rackfit/podset-slice-size: "16"
     spec:
       schedulingGates: [{name: rackfit/gang}]
       restartPolicy: Never
