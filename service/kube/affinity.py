@@ -1,6 +1,7 @@
 """The required pod affinity that rackfit heeds: anti-affinity by host, and a LeaderWorkerSet's exclusive topology."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rackfit.cluster import InputError
@@ -46,15 +47,21 @@ def affinity_of(template: Template, namespace: str) -> Affinity:
             )
         if term.get("namespaceSelector"):
             raise InputError("required podAntiAffinity with a namespaceSelector is not supported. List its namespaces.")
-    return Affinity(
-        together_in=attractions[0]["topologyKey"] if attractions else "",
-        repulsions=tuple(_repulsion(term, namespace) for term in repulsions),
+    together_in = attractions[0]["topologyKey"] if attractions else ""
+    return Affinity(together_in, repulsions_in(template.pod_affinity, namespace))
+
+
+@lru_cache(maxsize=4096)
+def repulsions_in(pod_affinity: str, namespace: str) -> tuple[Repulsion, ...]:
+    """A term with a namespaceSelector, which only another's pod can have, is taken to hold for every namespace."""
+    return tuple(
+        Repulsion(
+            term.get("labelSelector"),
+            term["topologyKey"],
+            None if term.get("namespaceSelector") is not None else tuple(term.get("namespaces") or [namespace]),
+        )
+        for term in parsed(pod_affinity)[1]
     )
-
-
-def _repulsion(term: Any, namespace: str) -> Repulsion:
-    namespaces = None if term.get("namespaceSelector") == {} else tuple(term.get("namespaces") or [namespace])
-    return Repulsion(term.get("labelSelector"), term["topologyKey"], namespaces)
 
 
 def _is_exclusive_topology(term: Any) -> bool:

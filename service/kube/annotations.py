@@ -14,7 +14,6 @@ _REQUIRED, _PREFERRED, _UNCONSTRAINED = (f"podset-{how}-topology" for how in ("r
 _SLICE_LEVEL, _SLICE_SIZE, _GROUP = "podset-slice-required-topology", "podset-slice-size", "podset-group-name"
 _LAYERS = f"{_SLICE_LEVEL}-constraints"
 _TOPOLOGY = (_REQUIRED, _PREFERRED, _UNCONSTRAINED, _SLICE_LEVEL, _SLICE_SIZE, _GROUP, _LAYERS)
-MIN_PODS = f"{OWN}min-pods"
 _GO_FLAGS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
 
 
@@ -29,7 +28,7 @@ class TopologyRequest(NamedTuple):
     required: LevelLabel | None = None
     preferred: LevelLabel | None = None
     compact: bool | None = None
-    layers: tuple[tuple[LevelLabel, int], ...] = ()  # coarse to fine, each with its number of pods
+    layers: tuple[tuple[LevelLabel, int], ...] = ()  # coarse to fine, each with its number of pods; 0 is all
     group: str = ""
 
 
@@ -50,7 +49,7 @@ _OF_THE_GANG: dict[str, Callable[[str, str], Any]] = {
     **dict.fromkeys((f"{OWN}{key}" for key in ("restart-s", "duration-s", "hold-s")), _seconds),
     f"{OWN}max-slices-per-rack": whole,
 }
-_OF_A_ROLE = (MIN_PODS, *(f"{prefix}{key}" for prefix in (KUEUE, OWN) for key in _TOPOLOGY))
+_OF_A_ROLE = tuple(f"{prefix}{key}" for prefix in (KUEUE, OWN) for key in _TOPOLOGY)
 
 
 def gang_fields(of_roles: Iterable[Mapping[str, str]], of_owner: Mapping[str, str]) -> dict[str, Any]:

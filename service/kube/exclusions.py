@@ -1,12 +1,13 @@
 """The nodes that each role of a gang must stay off. The server is told them, so that repairs and plans stay off too."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from rackfit.service.kube.affinity import Repulsion, affinity_of
+from rackfit.service.kube.affinity import Repulsion, affinity_of, repulsions_in
 from rackfit.service.kube.gang import Gang, GangRole
 from rackfit.service.kube.look import Look, Session
 from rackfit.service.kube.memory import AVOID_S
-from rackfit.service.kube.pod import HOSTNAME, Pod
+from rackfit.service.kube.pod import HOSTNAME, ForeignPod, Pod
 from rackfit.service.kube.template import Template
 
 
@@ -35,18 +36,21 @@ def _repulsions(role: GangRole, namespace: str) -> Iterator[Repulsion]:
 
 
 def _near_other_gangs(look: Look, role: GangRole) -> set[str]:
-    """The domains that hold a pod from outside the gang, if the role's anti-affinity is against it."""
-    view, mirror, nodes = look.session.view, look.session.mirror, set[str]()
-    for repulsion in _repulsions(role, look.namespace):
-        hosts = {
-            pod.node
-            for pod in view.pods_in(repulsion.namespaces)
-            if pod.node
-            and not (isinstance(pod, Pod) and pod.member.gang == look.gang_id)
-            and repulsion.repels(pod.namespace, pod.labels)
-        }
-        domains = {mirror.domain_of(host, repulsion.topology_key) for host in hosts}
-        nodes |= mirror.nodes_in(repulsion.topology_key, set(filter(None, domains)))
+    """The domains that hold a pod from outside the gang, if either's anti-affinity is against the other."""
+    view, mirror = look.session.view, look.session.mirror
+    rivals = defaultdict[str, list[Pod | ForeignPod]](list)  # by the label of the domains that are not to be shared
+    for own in _repulsions(role, look.namespace):
+        rivals[own.topology_key] += (
+            pod for pod in view.pods_in(own.namespaces) if own.repels(pod.namespace, pod.labels)
+        )
+    for namespace, pod_affinity in view.affinities():
+        for theirs in repulsions_in(pod_affinity, namespace):
+            if any(theirs.repels(look.namespace, template.labels) for template in role.templates):
+                rivals[theirs.topology_key] += view.pods_with((namespace, pod_affinity))
+    nodes = set[str]()
+    for label, pods in rivals.items():
+        hosts = {pod.node for pod in pods if isinstance(pod, ForeignPod) or pod.member.gang != look.gang_id}
+        nodes |= mirror.nodes_in(label, {domain for host in hosts if (domain := mirror.domain_of(host, label))})
     return nodes
 
 

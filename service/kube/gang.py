@@ -4,13 +4,15 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from math import lcm
+from typing import NamedTuple
 
 from rackfit.cluster import InputError
 from rackfit.cluster.errors import inside
 from rackfit.service.kube.annotations import LevelLabel, TopologyRequest, topology_request, whole
 from rackfit.service.kube.owners import Owners
 from rackfit.service.kube.pod import Pod
-from rackfit.service.kube.template import Template
+from rackfit.service.kube.template import Template, as_admitted
 from rackfit.service.kube.workloads.built_in import JOB, REPLICA_SET
 from rackfit.service.kube.workloads.model import MAIN, Owner, PodSet, Roles
 from rackfit.service.kube.workloads.plain_pods import TOTAL_COUNT
@@ -27,7 +29,12 @@ class GangRole:
     awaited: int  # how many of its pods are made before any pod of the gang runs
     done: frozenset[int] = frozenset()  # ranks that will not run again
     replica_size: int = 0  # pods that belong together, as those of one Job of a JobSet do; 0 if it has no replicas
-    is_interchangeable: bool = False  # as in Member
+    is_interchangeable: bool = False  # its owner may remove any replica, and not only the last
+
+    @property
+    def step(self) -> int:
+        """The fewest pods that are both whole replicas and whole slices."""
+        return lcm(self.replica_size or 1, *(size or 1 for _, size in self.topology.layers))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,10 +43,18 @@ class Gang:
     namespace: str
     roles: Sequence[GangRole]  # one of size 0 only has pods that are left over
     owner: Owner | None = None
-    is_one_role: bool  # for good, and not only for now
+    is_one_role: bool  # and can never have another, as a JobSet may once a stage is done
+    lacks_a_role: bool = False  # it runs, and has one more role, of which no pod is left to tell what it asks for
 
     def resized(self, sizes: Mapping[str, int]) -> "Gang":
         return replace(self, roles=[replace(role, size=sizes[role.name]) for role in self.roles])
+
+
+class Correction(NamedTuple):
+    """A pod set's pods have turned out to ask for other things than its template does, as after a webhook."""
+
+    written: Template | None
+    real: Template
 
 
 class IncompleteError(InputError):
@@ -61,11 +76,11 @@ def owned_gang(
     owner: Owner,
     pods: Sequence[Pod],
     owners: Owners,
-    stand_ins: Mapping[str, Template],
+    corrected: Mapping[str, Correction],
     running_sizes: Mapping[str, int],
     ask_of: Callable[[Template], Hashable],
 ) -> Gang:
-    """`pods` come oldest first. `stand_ins` replace the owner's templates, by pod set.
+    """`pods` come oldest first, and `corrected` is by pod set.
 
     `running_sizes` are by role, and empty unless the gang runs. `ask_of` is equal for pods that can trade nodes.
     """
@@ -85,7 +100,7 @@ def owned_gang(
         if size is None:
             size = whole("its size", pods[-1].member.gang_size) - sum(other.size or 0 for other in sets.values())
         if pods_of[name] or (size and name not in ended and one.after <= ended):
-            template = pods_of[name][-1].template if pods_of[name] else stand_ins.get(name, one.template)
+            template = pods_of[name][-1].template if pods_of[name] else _stand_in(one, corrected.get(name))
             roles.append(_role(one, size, pods_of[name], template, done[name], pods[-1].member.is_interchangeable))
     if owner.roles is Roles.ONE_IF_ALIKE:
         is_one_role = MAIN in running_sizes if running_sizes else _are_alike(roles, ask_of)
@@ -94,6 +109,13 @@ def owned_gang(
     if is_one_role:
         roles = [_joined(roles, own_templates=owner.roles is Roles.ONE_IF_ALIKE)]
     return Gang(id=pods[0].member.gang, namespace=owner.namespace, roles=roles, owner=owner, is_one_role=is_one_role)
+
+
+def _stand_in(pod_set: PodSet, correction: Correction | None) -> Template | None:
+    """What the pods that are not there yet will ask for, as far as can be told."""
+    if correction and correction.written == pod_set.template:
+        return correction.real
+    return pod_set.template and as_admitted(pod_set.template)
 
 
 def _done(pod_set: PodSet, owner: Owner, owners: Owners) -> frozenset[int]:
@@ -121,7 +143,7 @@ def _role(
         size=size,
         pods=pods,
         templates=[template],
-        topology=_with_owners_topology(topology_request(template.annotations), pod_set, size),
+        topology=_with_owners_topology(topology_request(template.annotations), pod_set),
         indexes=indexes,
         awaited=size if pod_set.awaited is None else pod_set.awaited,
         done=done,
@@ -140,11 +162,11 @@ def _index(pod: Pod, pod_set: PodSet) -> int | None:
         return replica * pod_set.replica_size + whole("its index", member.number, 0, 2**31) - first
 
 
-def _with_owners_topology(request: TopologyRequest, pod_set: PodSet, size: int) -> TopologyRequest:
+def _with_owners_topology(request: TopologyRequest, pod_set: PodSet) -> TopologyRequest:
     """A role has one `within`. If its group takes that, a narrower one of its own becomes a slice of all its pods."""
     own, (group, group_label) = pod_set.within and LevelLabel(pod_set.within, "topologyConstraint"), pod_set.group
     if group:
-        layers = ((own, size),) if own and own.label != group_label else request.layers
+        layers = ((own, 0),) if own and own.label != group_label else request.layers
         return TopologyRequest(required=LevelLabel(group_label, "topologyConstraint"), group=group, layers=layers)
     return TopologyRequest(required=own, layers=request.layers) if own else request
 
@@ -160,7 +182,8 @@ def _are_alike(roles: Sequence[GangRole], ask_of: Callable[[Template], Hashable]
 
 
 def _joined(roles: Sequence[GangRole], *, own_templates: bool) -> GangRole:
-    """Without templates of their own, the pods that are there know best what the late ones will ask for."""
+    """One role, whose ranks run through these in order. If they are all made from one template, and so have no
+    `own_templates`, then the pods that are there tell best what the late ones will ask for."""
     indexes, done, first = dict[str, int](), set[int](), 0
     for role in roles:
         indexes |= {uid: first + index if index >= 0 else index for uid, index in role.indexes.items()}
@@ -187,7 +210,8 @@ def plain_gang(pods: Sequence[Pod], running_sizes: Mapping[str, int]) -> Gang:
     if len(pods_of) == 1 and (MAIN in running_sizes or not running_sizes):
         role = _role(PodSet(MAIN, total), total, pods, pods[-1].template, frozenset(), is_interchangeable=False)
         return Gang(id=pods[0].member.gang, namespace=pods[0].namespace, roles=[role], is_one_role=True)
-    if sum(running_sizes.values()) == total and pods_of.keys() == running_sizes.keys():
+    is_as_it_runs = sum(running_sizes.values()) == total and pods_of.keys() <= running_sizes.keys()
+    if is_as_it_runs:
         sizes = running_sizes
     elif len(pods) == total:
         sizes = {name: len(alike) for name, alike in pods_of.items()}
@@ -204,7 +228,10 @@ def plain_gang(pods: Sequence[Pod], running_sizes: Mapping[str, int]) -> Gang:
         )
         for name, alike in sorted(pods_of.items())
     ]
-    return Gang(id=pods[0].member.gang, namespace=pods[0].namespace, roles=roles, is_one_role=False)
+    lacks_a_role = is_as_it_runs and len(roles) < len(running_sizes)
+    return Gang(
+        id=pods[0].member.gang, namespace=pods[0].namespace, roles=roles, is_one_role=False, lacks_a_role=lacks_a_role
+    )
 
 
 def _by_likeness(pods: Sequence[Pod], running_sizes: Mapping[str, int]) -> dict[str, list[Pod]]:

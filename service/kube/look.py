@@ -42,9 +42,10 @@ class Look:
         self.session, self.gang_id, self.client = session, gang_id, session.client
         self.memory = session.memories.setdefault(gang_id, Memory())
         self.owner, pods = session.view.owners.of(gang_id), session.view.pods_of(gang_id)
+        # Its pods are gated, then out: first running, which they are from their release, and then terminating.
         self.gated = [pod for pod in pods if pod.gated and not pod.terminating]
-        self.out = [pod for pod in pods if pod.node]  # released, and not yet gone
-        self.running = [pod for pod in self.out if not pod.terminating]  # or about to
+        self.out = [pod for pod in pods if pod.node]
+        self.running = [pod for pod in self.out if not pod.terminating]
         try:
             self.see(self.client.job(gang_id))
         except UnknownJobError:
@@ -54,7 +55,9 @@ class Look:
         """To be given each newer state of the job."""
         self.state = state
         self.held = nodes_by_role(state.slices, state.roles) if state else {}
-        self.ranks = ranks_in_place(self.out, self.held)  # by uid
+        self.ranks = ranks_in_place(
+            self.out, self.held
+        )  # by uid, of the pods that are where the job has a rank for them
         self.in_place = [pod for pod in self.running if pod.uid in self.ranks]
 
     @property
@@ -80,13 +83,15 @@ class Look:
             return True
         self.again(SOON_S)
         if refusal := self.session.writes.evict(pods):
-            self.tell("Blocked", f"it must leave its node, but {refusal}", pods)
+            self.tell(
+                "Blocked", f"it must leave its node, but {refusal}. It stays until the budget allows them all.", pods
+            )
         elif reason:
             self.tell(reason, message, pods)
         return not refusal
 
     def release_job(self) -> None:
-        """Only once its pods have left, or their nodes would be given to others."""
+        """It does nothing until the pods have left, or their nodes would be given to others."""
         if self.state and self.have_left(self.out):
             self.client.release(self.gang_id)
             self.memory.asked = None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rackfit.cluster import Cluster, Job
-from rackfit.service.kube.template import Template
+from rackfit.service.kube.gang import Correction
 from rackfit.service.kube.workloads.model import JOB_PREFIX, MAIN
 
 AVOID_S = 1800  # how long a role stays off a node on which its pod did not bind
@@ -24,13 +24,11 @@ class Memory:
     failures: int = 0  # rollbacks since it last ran. While there are any, it preempts nobody.
     backs_off_until: float = 0
     is_protected: bool = False  # by a disruption budget, and the server has been told
-    hold_s: float | None = None  # from its annotation
+    hold_s: float = 0  # from its annotation
     unused_since: float | None = None  # when it was first seen with nodes but no pod on them
     lingers_until: float = 0  # it keeps its job until then, even with no pods
     names: dict[str, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))  # of pods, by role and rank
-    stand_ins: dict[str, Template] = field(
-        default_factory=dict
-    )  # by pod set: late pods that were unlike their template
+    corrected: dict[str, Correction] = field(default_factory=dict)  # by pod set
 
     def avoid(self, role: str, nodes: Iterable[str], seconds: float) -> None:
         now = time.monotonic()
@@ -49,5 +47,7 @@ def memories_from(cluster: Cluster) -> dict[str, Memory]:
     for record in cluster.records:
         if record.id.startswith(JOB_PREFIX):
             excluded = {role.name: role.exclude for role in record.spec.roles} or {MAIN: record.spec.exclude}
-            memories[record.id] = Memory(inherited={} if record.spec.may_preempt else excluded)
+            memories[record.id] = Memory(
+                asked=record.spec.as_job(record.id), inherited={} if record.spec.may_preempt else excluded
+            )
     return memories

@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rackfit.service.kube.fleet.demand import Demand, demand_of
-from rackfit.service.kube.template import KUEUE, NODE, RANK, RELEASED_AT, ROLE, Template, template_of
-from rackfit.service.kube.workloads import member_of, meta_of
-from rackfit.service.kube.workloads.model import MAIN, Controller, Member, PodMeta
+from rackfit.service.kube.template import NODE, RANK, RELEASED_AT, ROLE, Template, pod_affinity_of, template_of
+from rackfit.service.kube.workloads import first_release_member, member_of, meta_of
+from rackfit.service.kube.workloads.model import MAIN, Controller, Member
+from rackfit.service.kube.workloads.plain_pods import is_pinned_by_kueue
 
 GATE = "rackfit/gang"
 HOSTNAME = "kubernetes.io/hostname"
@@ -25,6 +26,7 @@ class Pod(NamedTuple):
     created: str  # as a time that sorts
     controller: Controller
     member: Member
+    members: tuple[Member, Member] | None  # what it is now, and was to the first release, where those differ
     template: Template
     gates: tuple[str, ...]
     bound_to: str
@@ -39,6 +41,20 @@ class Pod(NamedTuple):
     @property
     def gated(self) -> bool:
         return GATE in self.gates
+
+    @property
+    def waits_for_rackfit(self) -> bool:
+        """And for no other gate."""
+        return self.gates == (GATE,)
+
+    @property
+    def is_of_former_gang(self) -> bool:
+        """Whether it is placed as the first release would have placed it."""
+        return self.members is not None and self.member == self.members[1]
+
+    @property
+    def pod_affinity(self) -> str:
+        return self.template.pod_affinity
 
     @property
     def node(self) -> str:
@@ -65,6 +81,7 @@ class ForeignPod(NamedTuple):
     node: str
     demand: Demand
     labels: Mapping[str, str]
+    pod_affinity: str
 
 
 def slim_pod(pod: Any) -> Pod | ForeignPod | None:
@@ -79,7 +96,10 @@ def slim_pod(pod: Any) -> Pod | ForeignPod | None:
     if GATE not in gates and NODE not in annotations:
         return _foreign(metadata, spec)
     meta, rank, released_at = meta_of(metadata), annotations.get(RANK, ""), annotations.get(RELEASED_AT, "")
-    member = Member(LEFT_TO_KUEUE) if GATE in gates and _is_pinned_by_kueue(meta) else member_of(meta)
+    member, former = member_of(meta), first_release_member(meta)
+    if GATE in gates and is_pinned_by_kueue(meta.labels, annotations):
+        member = former = Member(LEFT_TO_KUEUE)
+    is_of_former_gang = GATE not in gates and ROLE not in annotations and former.gang != member.gang
     return Pod(
         uid=meta.uid,
         namespace=meta.namespace,
@@ -87,7 +107,8 @@ def slim_pod(pod: Any) -> Pod | ForeignPod | None:
         version=metadata["resourceVersion"],
         created=metadata.get("creationTimestamp", ""),
         controller=meta.controller,
-        member=member,
+        member=former if is_of_former_gang else member,
+        members=(member, former) if former.gang != member.gang else None,
         template=template_of(pod, member.gang_label),
         gates=gates,
         bound_to=spec.get("nodeName", ""),
@@ -101,21 +122,17 @@ def slim_pod(pod: Any) -> Pod | ForeignPod | None:
     )
 
 
-def _is_pinned_by_kueue(pod: PodMeta) -> bool:
-    """It leaves no mark. But it admits a topology request only by pinning, and adds one to any pod that it pins."""
-    is_admitted = f"{KUEUE}podset" in pod.labels and f"{KUEUE}workload" in pod.annotations
-    return is_admitted and any(key.startswith(f"{KUEUE}podset-") and "topology" in key for key in pod.annotations)
-
-
 def _foreign(metadata: Any, spec: Any) -> ForeignPod | None:
     """One that Kueue has pinned counts from then on, and not only once it is bound."""
-    node = spec.get("nodeName")
-    if not node and not spec.get("schedulingGates") and _is_pinned_by_kueue(meta_of(metadata)):
+    node, labels = spec.get("nodeName"), metadata.get("labels", {})
+    if not node and not spec.get("schedulingGates") and is_pinned_by_kueue(labels, metadata.get("annotations", {})):
         node = spec.get("nodeSelector", {}).get(HOSTNAME)
     if not node:
         return None
-    labels = _shared_labels(tuple(metadata.get("labels", {}).items()))
-    return ForeignPod(sys.intern(metadata["namespace"]), sys.intern(node), demand_of(spec), labels)
+    labels = _shared_labels(tuple(labels.items()))
+    return ForeignPod(
+        sys.intern(metadata["namespace"]), sys.intern(node), demand_of(spec), labels, pod_affinity_of(spec)
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -24,33 +24,44 @@ def nodes_by_role(slices: Sequence[Slice], roles: Mapping[str, list[str]]) -> He
 def ranks_in_place(pods: Sequence[Pod], held: Held) -> dict[str, int]:
     """By uid, for those of the released pods that are on a node of their job's where they should be.
 
-    That is the rank that a pod was released with. But interchangeable ranks close up when one is removed, so such a pod
-    may have any rank that is on its node.
+    That is the rank that a pod was released with. But where replicas are interchangeable, ranks close up when one is
+    removed. So a running replica may also have any ranks that are on its nodes.
     """
     free = defaultdict[tuple[str, str], list[int]](list)  # by role and node
     for role, nodes in held.items():
         for rank, node in enumerate(nodes):
             free[role, node].append(rank)
     ranks: dict[str, int] = {}
-    for terminating in (False, True):
-        in_turn = [pod for pod in pods if pod.terminating == terminating]
-        for pod in in_turn:
-            if pod.rank in free[pod.role, pod.node]:
-                free[pod.role, pod.node].remove(pod.rank)
-                ranks[pod.uid] = pod.rank
-        for pod in in_turn:
-            if pod.uid not in ranks and pod.member.is_interchangeable and free[pod.role, pod.node]:
-                ranks[pod.uid] = free[pod.role, pod.node].pop(0)
+
+    def take(replica: Sequence[Pod], shift: int) -> bool:
+        if fits := all(pod.rank - shift in free[pod.role, pod.node] for pod in replica):
+            for pod in replica:
+                free[pod.role, pod.node].remove(pod.rank - shift)
+                ranks[pod.uid] = pod.rank - shift
+        return fits
+
+    replicas = defaultdict[tuple[str, str], list[Pod]](list)
+    for pod in pods:
+        if not pod.terminating:
+            replicas[pod.role, (pod.member.is_interchangeable and pod.member.replica) or pod.uid].append(pod)
+    for replica in [one for one in replicas.values() if not take(one, 0) and one[0].member.is_interchangeable]:
+        first = min(replica, key=lambda pod: pod.rank)
+        if not any(take(replica, first.rank - rank) for rank in list(free[first.role, first.node])):
+            for pod in replica:  # some of it has been repaired since
+                any(take([pod], pod.rank - rank) for rank in list(free[pod.role, pod.node]))
+    for pod in pods:
+        if pod.terminating:
+            take([pod], 0)
     return ranks
 
 
 def ranks_to_give(role: GangRole, in_place: Mapping[str, int], names: Mapping[int, str]) -> dict[int, Pod]:
     """For its pods that have no gate but rackfit's. Any that is left over must wait.
 
-    `names` has that of the last pod to run each rank, as far as it is remembered.
+    `names` says by rank what the pod that last ran it was called, as far as that is remembered.
     """
     running = {in_place[pod.uid]: pod for pod in role.pods if pod.uid in in_place}
-    waiting = [pod for pod in role.pods if pod.gated and len(pod.gates) == 1]
+    waiting = [pod for pod in role.pods if pod.waits_for_rackfit]
     taken = role.done.union(running)
     if role.is_interchangeable:
         wishes = _by_replica(role, waiting, running)

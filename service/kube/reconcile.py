@@ -4,10 +4,12 @@ This file has what takes pods off their nodes, or nodes from a job. starting.py 
 """
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from rackfit.cluster import InputError, hostlist
 from rackfit.engine import JobState, Notice
+from rackfit.service.kube.annotations import gang_fields
 from rackfit.service.kube.budgets import objection
 from rackfit.service.kube.look import LATER_S, Look, Session
 from rackfit.service.kube.memory import AVOID_S
@@ -34,13 +36,13 @@ def reconcile(session: Session, gang_id: str) -> None:
     elif is_over:
         look.again(LATER_S)  # their node may fail before its last pods end
     elif look.out and not state:
-        _leave_alone(look)
+        _handle_stray(look)
     elif _has_sat_idle(look):
         look.release_job()
     elif not _roll_back_if_unbound(look):
         look.evict([pod for pod in look.out if pod.uid not in look.ranks])
         _protect(look)
-        with session.repelling if any(pod.template.pod_affinity for pod in look.gated) else nullcontext():
+        with session.repelling if any(pod.pod_affinity for pod in look.gated) else nullcontext():
             start_pods(look)
 
 
@@ -51,7 +53,7 @@ def _obey(look: Look, state: JobState, notice: Notice) -> None:
     staying = ranks_in_place(look.out, afterwards)
     leavers = [pod for pod in look.out if pod.uid not in staying]
     if is_step:
-        if not any(pod.terminating for pod in leavers) and look.session.writes.objection(leavers):
+        if not any(pod.terminating for pod in leavers) and look.session.writes.objection_now(leavers):
             look.client.decline_step(look.gang_id, state.generation)
             return
         look.memory.lingers_until = time.monotonic() + _LINGER_S
@@ -65,9 +67,7 @@ def _is_over(look: Look) -> bool:
     """A job outlives its pods while their owner may make them again."""
     if look.gated or look.running:
         return False
-    owner, part = look.owner, look.gang_id.split("/")[4:]
-    is_wanted = owner and not owner.is_over and all(one.isdecimal() and int(one) < owner.gangs for one in part)
-    if is_wanted and look.state:
+    if look.state and look.owner and look.owner.will_make(look.gang_id):
         return False
     if (left_s := look.memory.lingers_until - time.monotonic()) > 0:
         look.again(left_s)
@@ -86,11 +86,11 @@ def _end(look: Look) -> None:
         del session.memories[look.gang_id]
 
 
-def _leave_alone(look: Look) -> None:
-    """The server has lost the job. The gang gets a new one by starting again, once a pod needs that."""
+def _handle_stray(look: Look) -> None:
+    """The server has lost the job. The gang runs on until it needs a new pod, and then starts again whole."""
     if look.running:
         look.tell("Unknown", "rackfit does not know this gang. It runs on, but is neither repaired nor moved.")
-    if any(len(pod.gates) == 1 for pod in look.gated):
+    if any(pod.waits_for_rackfit for pod in look.gated):
         look.evict(look.out)
 
 
@@ -101,27 +101,32 @@ def _has_sat_idle(look: Look) -> bool:
         memory.unused_since = None
         return False
     memory.unused_since = memory.unused_since or now
-    left_s = memory.unused_since + max(memory.hold_s or 0, look.session.bind_timeout_s) - now
+    with suppress(InputError):  # after a restart, only the owner can tell
+        memory.hold_s = gang_fields((), look.owner.annotations if look.owner else {}).get("hold_s", memory.hold_s)
+    left_s = memory.unused_since + max(memory.hold_s, look.session.bind_timeout_s) - now
     look.again(left_s)
     return left_s <= 0
 
 
 def _roll_back_if_unbound(look: Look) -> bool:
-    """If kube-scheduler won't bind a pod that its gang began with, all start again. A later pod goes by itself."""
+    """If kube-scheduler won't bind a pod that its gang began with, all start again. A later pod goes alone, and so
+    does one whose gang a budget keeps from going.
+    """
     session, memory, now = look.session, look.memory, time.time()
     unbound = [pod for pod in look.in_place if not pod.bound_to]
     if not (late := [pod for pod in unbound if now >= pod.released_at + session.bind_timeout_s]):
         if unbound:
             look.again(min(min(pod.released_at for pod in unbound) - now, 0) + session.bind_timeout_s)
         return False
-    goes_alone = memory.has_run
-    nodes, who = hostlist.compress(sorted({pod.node for pod in late})), "it" if goes_alone else "the gang"
-    message = f"no pod was bound to {nodes} in time, so {who} starts again elsewhere"
-    if (
-        look.evict(late if goes_alone else look.out, "RolledBack", message)
-        and time.monotonic() > memory.backs_off_until
-    ):
-        for pod in late:
+    nodes = hostlist.compress(sorted({pod.node for pod in late}))
+    has_begun = any(
+        pod.bound_to and pod.released_at + session.bind_timeout_s < late[0].released_at for pod in look.in_place
+    )
+    goes_alone = memory.has_run or has_begun or bool(session.writes.objection_now(look.out))
+    message = f"no pod was bound to {nodes} in time, so {'it' if goes_alone else 'the gang'} starts again"
+    is_evicted = look.evict(late if goes_alone else look.out, "RolledBack", message)
+    if is_evicted and time.monotonic() > memory.backs_off_until:  # or else this is the same failure, seen again
+        for pod in [] if goes_alone and memory.failures else late:  # a running gang is not sent from node to node
             memory.avoid(pod.role, [pod.node], AVOID_S)
         back_off_s = min(session.bind_timeout_s * _FIRST_BACK_OFF * 2 ** min(memory.failures, 20), AVOID_S)
         memory.failures, memory.backs_off_until = memory.failures + 1, time.monotonic() + back_off_s
@@ -129,12 +134,13 @@ def _roll_back_if_unbound(look: Look) -> bool:
 
 
 def _protect(look: Look) -> None:
-    """A gang that its budgets would not let go whole is no victim. Its next request lifts that, once they would."""
+    """A gang that its budgets would not let go whole is no victim. Once they would, `start_pods` asks as before."""
     if not objection(look.session.view.budgets_in(look.namespace), look.in_place):
         look.memory.is_protected = False
     elif not look.memory.is_protected:
         try:
             look.see(look.client.update_job(look.gang_id, preemptible=False, movable=False))
-            look.memory.is_protected, look.memory.asked = True, None
+            look.memory.is_protected = True
+            look.memory.asked = look.memory.asked and replace(look.memory.asked, preemptible=False, movable=False)
         except InputError as error:
             look.tell("Unprotected", f"a disruption budget covers it, but it may still be asked to leave: {error}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rackfit.service.kube.fleet.suits import _holds as holds
+from rackfit.service.kube.fleet.suits import holds
 
 
 def selects(selector: Any, labels: Mapping[str, str]) -> bool:

@@ -1,7 +1,9 @@
 """Reading a gang, having the server place it, and releasing its gated pods to their nodes."""
 
 import time
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 
 from rackfit.cluster import InputError
 from rackfit.service.kube import asking
@@ -19,7 +21,7 @@ _QUIET_S = 2  # a gang's pods are given this long to appear before any is told t
 _PODS_MADE_PER_S = 50  # and longer if they are many
 _SHUN_S = 30  # how long a role stays off a node that the server gave it, but that would not take its pod
 
-_Ready = Mapping[str, Mapping[int, Pod]]  # by role and rank: the pods that wait for rackfit alone
+_Ranked = Mapping[str, Mapping[int, Pod]]  # by role and rank: the pods that wait for rackfit alone
 
 
 def start_pods(look: Look) -> None:
@@ -55,12 +57,13 @@ def _read(look: Look) -> Gang:
         unsuited = session.mirror.unsuited(needs_of(session, look.namespace, template))
         return session.view.fleet.gpus_of(look.namespace, template.demand), unsuited
 
-    return owned_gang(look.owner, pods, owners, look.memory.stand_ins, running_sizes, ask_of)
+    return owned_gang(look.owner, pods, owners, look.memory.corrected, running_sizes, ask_of)
 
 
 def _remember(look: Look, gang: Gang) -> None:
     memory = look.memory
-    memory.hold_s = own_fields(gang).get("hold_s")
+    with suppress(InputError):  # which the request will raise
+        memory.hold_s = own_fields(gang).get("hold_s", 0)
     for pod in look.in_place:
         memory.names[pod.role][look.ranks[pod.uid]] = pod.name
     bound = sum(bool(pod.bound_to) for pod in look.in_place)
@@ -70,23 +73,24 @@ def _remember(look: Look, gang: Gang) -> None:
         memory.has_run, memory.failures = True, 0
 
 
-def _ready(look: Look, gang: Gang) -> _Ready:
+def _ranked(look: Look, gang: Gang) -> _Ranked:
     return {role.name: ranks_to_give(role, look.ranks, look.memory.names[role.name]) for role in gang.roles}
 
 
-def _missing(look: Look, role: GangRole, ready: _Ready) -> int:
-    there = len(ready[role.name]) + len(role.done) + sum(pod.uid in look.ranks for pod in role.pods)
+def _missing(look: Look, role: GangRole, ranked: _Ranked) -> int:
+    there = len(ranked[role.name]) + len(role.done) + sum(pod.uid in look.ranks for pod in role.pods)
     return max(min(role.awaited, role.size) - there, 0)
 
 
 def _begin(look: Look, gang: Gang) -> bool:
     """No pod of it runs. It is submitted whole, once the pods that can come first are all there."""
-    if not (size := sum(role.size for role in gang.roles)):
-        return False  # its owner is about to delete them
-    ready = _ready(look, gang)
-    if (missing := sum(_missing(look, role, ready) for role in gang.roles)) or not any(ready.values()):
+    if not (size := sum(role.size for role in gang.roles)) or (gang.owner and gang.owner.is_over):
+        look.release_job()
+        return False
+    ranked = _ranked(look, gang)
+    if (missing := sum(_missing(look, role, ranked) for role in gang.roles)) or not any(ranked.values()):
         asking.request_of(look, gang)  # a wrong annotation is told now, as it may be why no more pods come
-        there = sum(len(ready[role.name]) + len(role.done) for role in gang.roles)
+        there = sum(len(ranked[role.name]) + len(role.done) for role in gang.roles)
         beyond = [pod for role in gang.roles for pod in role.pods if not 0 <= role.indexes.get(pod.uid, 0) < role.size]
         odd = f". The index of pod {beyond[0].name} is not among its ranks" if beyond and missing else ""
         raise IncompleteError(f"{there:,} of the gang's {size:,} pods are there, with no other gate{odd}")
@@ -98,12 +102,25 @@ def _begin(look: Look, gang: Gang) -> bool:
 
 def _join(look: Look, gang: Gang) -> bool:
     """Some of its pods run, so any that wait are replacements, or come late, or make it larger."""
-    ready = _ready(look, gang)
-    if not asking.amend(look, gang, complete={role.name for role in gang.roles if not _missing(look, role, ready)}):
-        return False
+    ranked = _ranked(look, gang)
+    try:
+        if not asking.amend(
+            look, gang, complete={role.name for role in gang.roles if not _missing(look, role, ranked)}
+        ):
+            return False
+    except InputError as error:
+        look.tell("Refused", str(error))
+        look.again(LATER_S)
+        asks = {_ask_of(pod) for pod in look.in_place}  # a pod like these is only a replacement, and may still start
+        return all(_ask_of(pod) in asks for pods in ranked.values() for pod in pods.values())
     for role in gang.roles:
-        _make_way(look, role, ready)
+        _make_way(look, role, ranked)
     return not (look.gated and _backs_off(look))
+
+
+def _ask_of(pod: Pod) -> Hashable:
+    template = pod.template
+    return template.demand, template.constraints, template.pod_affinity, frozenset(template.annotations.items())
 
 
 def _backs_off(look: Look) -> bool:
@@ -113,18 +130,20 @@ def _backs_off(look: Look) -> bool:
     return left_s > 0
 
 
-def _make_way(look: Look, role: GangRole, ready: _Ready) -> None:
+def _make_way(look: Look, role: GangRole, ranked: _Ranked) -> None:
     """A Deployment starts a new pod before it ends an old one, but a gang has no rank for both. So an old one goes."""
-    given, owners = {pod.uid for pod in ready[role.name].values()}, look.session.view.owners
-    surplus = [pod for pod in role.pods if pod.gated and len(pod.gates) == 1 and pod.uid not in given]
-    running = [pod for pod in role.pods if pod.uid in look.ranks]
-    is_steady = not given and len(look.out) == len(look.running) and all(pod.is_ready for pod in running)
-    if surplus and running and revision_of(surplus[-1], owners) > revision_of(running[0], owners):
-        look.evict(
-            running[:1] if is_steady else [], "Evicting", f"it gives its rank to the newer pod {surplus[-1].name}"
-        )
-    elif surplus:
+    given, owners = {pod.uid for pod in ranked[role.name].values()}, look.session.view.owners
+    if not (surplus := [pod for pod in role.pods if pod.waits_for_rackfit and pod.uid not in given]):
+        return
+    look.again(LATER_S)
+    running, newest = [pod for pod in role.pods if pod.uid in look.ranks], surplus[-1]
+    if not (older := [pod for pod in running if revision_of(pod, owners) < revision_of(newest, owners)]):
         look.tell("Waiting", f"its gang has no rank for it: the role {role.name} has {role.size:,}", surplus)
+        return
+    next_to_go = min(older, key=lambda pod: pod.is_ready)
+    is_last_step_over = not given and len(look.out) == len(look.running)
+    if is_last_step_over and (not next_to_go.is_ready or all(pod.is_ready for pod in running)):
+        look.evict([next_to_go], "Evicting", f"it gives its rank to the newer pod {newest.name}")
 
 
 def _release(look: Look, gang: Gang) -> None:
@@ -133,7 +152,7 @@ def _release(look: Look, gang: Gang) -> None:
     if state.status != "placed":
         if look.gated:
             look.tell("Waiting", f"job {look.gang_id} is {state.status}: {state.reason}")
-            look.again(SOON_S if any(pod.template.pod_affinity for pod in look.gated) else LATER_S)
+            look.again(SOON_S if any(pod.pod_affinity for pod in look.gated) else LATER_S)
         elif state.status == "degraded":
             look.tell("Degraded", state.reason)
         return
@@ -141,16 +160,16 @@ def _release(look: Look, gang: Gang) -> None:
         return
     releases = [
         Release(pod, role, rank, look.held[role][rank])
-        for role, pods in _ready(look, gang).items()
+        for role, pods in _ranked(look, gang).items()
         for rank, pod in pods.items()
         if rank < len(look.held.get(role, ()))
     ]
     if unusable := _unusable(look, gang, releases):
-        _give_back(look, gang, unusable)
+        _give_back(look, gang, unusable, releases)
         return
-    leavers = [pod for pod in look.out if not look.have_left([pod])]
-    if look.in_place or not leavers:
-        still_run = {(pod.role, look.ranks.get(pod.uid, pod.rank)) for pod in leavers}  # no rank runs twice
+    on_nodes = [pod for pod in look.out if not look.have_left([pod])]
+    if look.in_place or not on_nodes:  # a gang that begins waits for all of its old pods to end
+        still_run = {(pod.role, look.ranks.get(pod.uid, pod.rank)) for pod in on_nodes}  # and no rank ever runs twice
         look.session.writes.release(one for one in releases if (one.role, one.rank) not in still_run)
 
 
@@ -168,15 +187,21 @@ def _unusable(look: Look, gang: Gang, releases: Sequence[Release]) -> dict[str, 
     return unusable
 
 
-def _give_back(look: Look, gang: Gang, unusable: Mapping[str, set[str]]) -> None:
-    """Of two roles that share a host against their anti-affinity, the smaller keeps off the other's nodes."""
+def _give_back(look: Look, gang: Gang, unusable: Mapping[str, set[str]], releases: Sequence[Release]) -> None:
+    """A gang that begins gives back all of its nodes. One that runs has the ranks that can't start repaired."""
     look.session.mirror.sync()
-    roles = sorted((role for role in gang.roles if role.name in unusable), key=lambda role: role.size)
+    roles = [role for role in gang.roles if role.name in unusable]
     for role in roles:
-        under_others = under_other_roles(look, gang, role)
-        shunned = unusable[role.name] | under_others if role is roles[0] else unusable[role.name] - under_others
-        look.memory.avoid(role.name, shunned, _SHUN_S)
+        look.memory.avoid(role.name, unusable[role.name] - under_other_roles(look, gang, role), _SHUN_S)
+    smallest = min(roles, key=lambda role: role.size)  # where roles share a host against their anti-affinity, it yields
+    look.memory.avoid(smallest.name, under_other_roles(look, gang, smallest), _SHUN_S)
     if not look.in_place:
         look.release_job()
-    elif asking.amend(look, gang, complete=()):
-        look.client.update_job(look.gang_id, abandon=sorted(set().union(*unusable.values())))
+        return
+    with suppress(InputError):
+        asking.amend(look, gang, complete=())  # with the new exclusions
+    stuck = defaultdict(list)
+    for one in releases:
+        if one.node in unusable.get(one.role, ()):
+            stuck[one.role if look.state and look.state.roles else ""].append(one.rank)
+    look.client.update_job(look.gang_id, abandon=stuck)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from rackfit.cluster.formats.node_status import GPU
 from rackfit.service.kube.fleet.demand import Demand, demand_of
 
 OWN, KUEUE = "rackfit/", "kueue.x-k8s.io/"
@@ -30,17 +31,30 @@ def template_of(pod: Any, ignored_selector: str = "") -> Template:
     required = (affinity.get("nodeAffinity") or {}).get(REQUIRED_TERMS) or {}
     terms = [_unpinned(term, annotations.get(NODE)) for term in required.get("nodeSelectorTerms", ())]
     selector = {key: value for key, value in (spec.get("nodeSelector") or {}).items() if key != ignored_selector}
-    pod_terms = [(affinity.get(kind) or {}).get(REQUIRED_TERMS) or [] for kind in ("podAffinity", "podAntiAffinity")]
     return Template(
         demand=demand_of(spec),
         constraints=_as_json([selector, terms if any(terms) else [], spec.get("tolerations") or []]),
-        pod_affinity=_as_json(pod_terms) if any(pod_terms) else "",
+        pod_affinity=pod_affinity_of(spec),
         labels=metadata.get("labels") or {},
         annotations=asking(annotations),
         priority=spec.get("priority", 0),
         may_preempt=spec.get("preemptionPolicy") != "Never",
         grace_s=spec.get("terminationGracePeriodSeconds", 30),
     )
+
+
+def pod_affinity_of(spec: Any) -> str:
+    affinity = spec.get("affinity") or {}
+    terms = [(affinity.get(kind) or {}).get(REQUIRED_TERMS) or [] for kind in ("podAffinity", "podAntiAffinity")]
+    return _as_json(terms) if any(terms) else ""
+
+
+def as_admitted(template: Template) -> Template:
+    """An owner's template, with the toleration for each extended resource that admission may add to its pods."""
+    selector, terms, tolerations = json.loads(template.constraints)
+    extended = [name for name, _ in template.demand.resources if "/" in name] + ([GPU] if template.demand.gpus else [])
+    tolerations += [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in extended]
+    return template._replace(constraints=_as_json([selector, terms, tolerations]))
 
 
 def asking(annotations: Mapping[str, str]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 from rackfit.service.kube.api import Api
@@ -24,6 +25,10 @@ class View:
         self._pods: dict[str, Pod | ForeignPod] = {}  # by uid, as are the inner ones below
         self._by_gang: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._by_namespace: dict[str, dict[str, Pod | ForeignPod]] = defaultdict(dict)
+        self._by_affinity: dict[tuple[str, str], dict[str, Pod | ForeignPod]] = defaultdict(dict)  # with the namespace
+        # Pods that are grouped as the first release did it, by the gang that they would have now.
+        self._out_as_before: dict[str, dict[str, Pod]] = defaultdict(dict)
+        self._waiting_as_before: dict[str, dict[str, Pod]] = defaultdict(dict)
         self._budgets: dict[str, Budget] = {}
         self._strays: set[str] = set()
 
@@ -54,23 +59,53 @@ class View:
             if isinstance(pod, ForeignPod) and pod == old:
                 return
             if old:
-                del self._pods[uid]
-                _remove(self._by_namespace, old.namespace, uid)
-            if isinstance(old, Pod):
-                _remove(self._by_gang, old.member.gang, uid)
-                self._work.add(old.member.gang)
+                self._remove(uid, old)
             if pod:
-                self._pods[uid] = self._by_namespace[pod.namespace][uid] = pod
-            if isinstance(pod, Pod):
-                self._by_gang[pod.member.gang][uid] = pod
-                self._work.add(pod.member.gang)
+                self._add(uid, pod)
             self._tell_fleet(uid, pod)
+            for one in (old, pod):
+                if isinstance(one, Pod) and one.members:
+                    self._regroup(one.members[0].gang)
+
+    def _indexes(self, pod: Pod | ForeignPod) -> list[tuple[dict[Any, dict[str, Any]], Hashable]]:
+        """Those that it belongs in, with its key in each."""
+        indexes: list[tuple[dict[Any, dict[str, Any]], Hashable]] = [(self._by_namespace, pod.namespace)]
+        if pod.pod_affinity and pod.node:
+            indexes.append((self._by_affinity, (pod.namespace, pod.pod_affinity)))
+        if isinstance(pod, Pod):
+            indexes.append((self._by_gang, pod.member.gang))
+            if pod.members and pod.is_of_former_gang:
+                indexes.append((self._waiting_as_before if pod.gated else self._out_as_before, pod.members[0].gang))
+        return indexes
+
+    def _add(self, uid: str, pod: Pod | ForeignPod) -> None:
+        self._pods[uid] = pod
+        for index, key in self._indexes(pod):
+            index[key][uid] = pod
+        if isinstance(pod, Pod):
+            self._work.add(pod.member.gang)
+
+    def _remove(self, uid: str, pod: Pod | ForeignPod) -> None:
+        del self._pods[uid]
+        for index, key in self._indexes(pod):
+            del index[key][uid]
+            if not index[key]:
+                del index[key]
+        if isinstance(pod, Pod):
+            self._work.add(pod.member.gang)
+
+    def _regroup(self, gang: str) -> None:
+        """A workload that the first release cut into several gangs stays so while any of those has a pod out."""
+        is_as_before = gang in self._out_as_before
+        for pod in list((self._by_gang if is_as_before else self._waiting_as_before).get(gang, {}).values()):
+            if pod.gated and pod.members:
+                self._remove(pod.uid, pod)
+                self._add(pod.uid, pod._replace(member=pod.members[1 if is_as_before else 0]))
 
     def _tell_fleet(self, uid: str, pod: Pod | ForeignPod | None) -> None:
-        is_own = isinstance(pod, Pod) and pod.member.gang not in self._strays
-        (self.fleet.put_own if is_own else self.fleet.drop_own)(uid)
-        if pod and pod.node and not is_own:
-            self.fleet.put_foreign(uid, pod.node, pod.namespace, pod.demand)
+        is_stray = isinstance(pod, Pod) and pod.member.gang in self._strays
+        if pod and pod.node and (is_stray or isinstance(pod, ForeignPod)):
+            self.fleet.put_foreign(uid, pod.node, pod.namespace, pod.demand, stray=is_stray)
         else:
             self.fleet.drop_foreign(uid)
 
@@ -103,6 +138,15 @@ class View:
                 return list(self._pods.values())
             return [pod for namespace in namespaces for pod in self._by_namespace.get(namespace, {}).values()]
 
+    def affinities(self) -> list[tuple[str, str]]:
+        """Of the pods on nodes: each namespace, and the required terms of some pods in it."""
+        with self._lock:
+            return list(self._by_affinity)
+
+    def pods_with(self, affinity: tuple[str, str]) -> list[Pod | ForeignPod]:
+        with self._lock:
+            return list(self._by_affinity.get(affinity, {}).values())
+
     def budgets_in(self, namespace: str) -> list[Budget]:
         with self._lock:
             return [budget for budget in self._budgets.values() if budget.namespace == namespace]
@@ -110,9 +154,3 @@ class View:
     def touch_all_gangs(self) -> None:
         for gang in self.gangs():
             self._work.add(gang)
-
-
-def _remove(index: dict[str, dict[str, Any]], key: str, uid: str) -> None:
-    del index[key][uid]
-    if not index[key]:
-        del index[key]

@@ -30,7 +30,9 @@ def release_patch(release: Release) -> dict[str, Any]:
     own_terms = parsed(pod.template.constraints)[1]
     terms = [term and term | {"matchFields": [*term.get("matchFields", ()), pin_to(node)]} for term in own_terms]
     required = {"nodeSelectorTerms": terms or [{"matchFields": [pin_to(node)]}]}
-    annotations = {NODE: node, ROLE: role, RANK: str(rank), RELEASED_AT: f"{time.time():.3f}"}
+    annotations = {NODE: node, RANK: str(rank), RELEASED_AT: f"{time.time():.3f}"}
+    if not pod.is_of_former_gang:  # which is told by its having no role
+        annotations[ROLE] = role
     return {
         "metadata": {"resourceVersion": pod.version, "annotations": annotations},
         "spec": _LIFT_GATE | {"affinity": {"nodeAffinity": {REQUIRED_TERMS: required}}},
@@ -78,10 +80,10 @@ class Writes:
         if not (alive := [pod for pod in pods if not pod.terminating and not self.is_stranded(pod)]):
             return refusal
         with self._spending:
-            refusal = self.objection(alive) or self._all(partial(self._evict, pod) for pod in alive) or refusal
+            refusal = self.objection_now(alive) or self._all(partial(self._evict, pod) for pod in alive) or refusal
         return refusal
 
-    def objection(self, pods: Sequence[Pod]) -> str:
+    def objection_now(self, pods: Sequence[Pod]) -> str:
         """By the budgets as they are now, and not as the informer has them: an eviction may just have used one up."""
         if not pods:
             return ""

@@ -5,13 +5,15 @@ import json
 import pytest
 from support.kubernetes import BLOCK, KUEUE, RACK, group_pods
 
-from rackfit.cluster import InputError, Nodes, generate
+from rackfit.cluster import InputError, Job, Nodes, generate
 from rackfit.engine import Engine
 from rackfit.service.kube.budgets import objection, slim_budget
 from rackfit.service.kube.gang import plain_gang
 from rackfit.service.kube.pod import HOSTNAME, LEFT_TO_KUEUE, ForeignPod, slim_pod
 from rackfit.service.kube.ranks import nodes_by_role, ranks_in_place, ranks_to_give
-from rackfit.service.kube.request import Form, Site, job_of
+from rackfit.service.kube.request import Site, job_of
+from rackfit.service.kube.view import View
+from rackfit.service.kube.work import Work
 from rackfit.service.kube.writes import Release, release_patch
 
 REQUIRED, SLICE_LEVEL, SLICE_SIZE, LAYERS, GROUP = (
@@ -38,9 +40,9 @@ def pods(size, annotations=None, **more):
     return [slim_pod(stored(pod)) for pod in group_pods("g", size, annotations, **more)]
 
 
-def job(members, levels=LEVELS, form=None):
+def job(members, levels=LEVELS, running=None):
     site = Site(levels=levels, widths={4: 1}, slice=16, tenant="team", gpus_of=lambda demand: demand.gpus)
-    return job_of(plain_gang(members, {}), site, {}, form)
+    return job_of(plain_gang(members, {}), site, {}, running)
 
 
 def placed(members):
@@ -81,7 +83,6 @@ def against_own(key, kind="podAntiAffinity", **more):
         ({REQUIRED: BLOCK, SLICE_LEVEL: RACK, SLICE_SIZE: "4"}, {"within": "block", "slice": 4, "slice_level": "rack"}),
         ({LAYERS: layers((BLOCK, 4))}, {"slice": 4, "slice_level": "block"}),
         ({"rackfit/borrow": "True", "rackfit/restart-s": "90"}, {"borrow": True, "restart_s": 90}),
-        ({SLICE_LEVEL: RACK, SLICE_SIZE: "2", "rackfit/min-pods": "4"}, {"slice": 2, "min_nodes": 4}),
     ],
 )
 def test_annotations(prefix, annotations, fields):
@@ -128,10 +129,14 @@ def test_pods_of_part_of_a_node_share_it_as_far_as_they_may(more, nodes):
 
 
 def test_a_running_gang_keeps_the_form_that_it_was_submitted_in():
-    assert job(pods(4, gpus=2), form=Form(has_roles=False, shares_nodes=True)).gpus_per_node == 2
-    assert job(pods(4), form=Form(has_roles=True, shares_nodes=True)).roles[0]["layers"] == [
-        {"level": "rack", "size": 4}
-    ]
+    assert job(pods(4, gpus=2), running=Job(id="g", nodes=4, gpus_per_node=2)).gpus_per_node == 2
+    assert job(pods(4), running=job(pods(4, gpus=2))).roles[0]["gpus"] == 4
+
+
+@pytest.mark.parametrize(("before", "after", "size"), [(0, 20, 10), (4, 8, 8), (16, 20, 4), (32, 24, 8), (24, 48, 12)])
+def test_the_default_slices_of_a_running_role_are_ones_that_it_meets(before, after, size):
+    (role,) = job(pods(after, gpus=2), running=job(pods(before, gpus=2)) if before else None).roles
+    assert role["layers"] == [{"level": "rack", "size": size}]
 
 
 def test_unlike_pods_of_a_group_are_roles_and_a_leader_group_shares_its_domain():
@@ -165,8 +170,12 @@ def lone(**metadata):
     return slim_pod(stored(group_pods("g", 1)[0] | {"metadata": {"name": "alone", **metadata}}))
 
 
-def made_by(kind):
-    return {"ownerReferences": [{"kind": kind, "name": "maker", "uid": "123456", "controller": True}]}
+def made_by(kind, group="apps"):
+    return {
+        "ownerReferences": [
+            {"apiVersion": f"{group}/v1", "kind": kind, "name": "maker", "uid": "123456", "controller": True}
+        ]
+    }
 
 
 @pytest.mark.parametrize(
@@ -183,7 +192,14 @@ def test_which_gang_a_pod_is_of(metadata, gang):
     assert lone(**metadata).member.gang == f"kube/team/{gang}"
 
 
-@pytest.mark.parametrize("metadata", [made_by("TFJob"), {"annotations": {"scheduling.k8s.io/group-name": "g"}}])
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        made_by("TFJob", "kubeflow.org"),
+        made_by("Job", "batch.volcano.sh"),
+        {"annotations": {"scheduling.k8s.io/group-name": "g"}},
+    ],
+)
 def test_a_pod_of_an_unknown_group_is_no_gang_of_one(metadata):
     with pytest.raises(InputError, match="implies a group"):
         job([lone(**metadata)])
@@ -224,6 +240,30 @@ def test_only_interchangeable_pods_are_in_place_under_another_rank():
     assert ranks_in_place([pod], {"main": ["a", "c"]}) == {}
     loose = pod._replace(member=pod.member._replace(is_interchangeable=True))
     assert ranks_in_place([loose], {"main": ["a", "c"]}) == {pod.uid: 1}
+
+
+def test_replicas_that_share_nodes_close_up_whole():
+    hosts = [running(pod, rank, node) for pod, rank, node in zip(pods(4), range(2, 6), "abac", strict=True)]
+    hosts = [
+        pod._replace(member=pod.member._replace(is_interchangeable=True, replica=str(pod.rank // 2))) for pod in hosts
+    ]
+    assert ranks_in_place(hosts, {"main": list("abac")}) == {pod.uid: pod.rank - 2 for pod in hosts}
+
+
+def test_a_workload_that_the_first_release_placed_pod_by_pod_stays_so_until_none_of_those_is_left():
+    def of_stateful_set(ordinal, **more):
+        raw = group_pods("g", 1)[0] | {"metadata": {"name": f"maker-{ordinal}", **made_by("StatefulSet"), **more}}
+        return stored(raw)
+
+    old = of_stateful_set(0, annotations={"rackfit/node": "n", "rackfit/rank": "0"})
+    view = View(Work())
+    view.put_pod("maker-1", slim_pod(of_stateful_set(1)))
+    view.put_pod("maker-0", slim_pod(old | {"spec": old["spec"] | {"schedulingGates": []}}))
+    assert sorted(view.gangs()) == ["kube/team/pod/maker-0-maker", "kube/team/pod/maker-1-maker"]
+    (new,) = view.pods_of("kube/team/pod/maker-1-maker")
+    assert "rackfit/role" not in release_patch(Release(new, "main", 0, "n"))["metadata"]["annotations"]
+    view.put_pod("maker-0", None)
+    assert view.gangs() == ["kube/team/statefulset/maker"]
 
 
 def budget(name="b", selector=None, generation=1, **status):

@@ -37,9 +37,22 @@ def meta_of(metadata: Any) -> PodMeta:
         uid=metadata["uid"],
         labels=metadata.get("labels", {}),
         annotations=metadata.get("annotations", {}),
-        controller=next((Controller(one["kind"], one["name"], one["uid"]) for one in controllers), Controller()),
+        controller=next((_controller(one) for one in controllers), Controller()),
+    )
+
+
+def _controller(reference: Any) -> Controller:
+    """Volcano has a Job too, and OpenKruise a StatefulSet."""
+    group, kind = reference["apiVersion"].rpartition("/")[0], reference["kind"]
+    return Controller(
+        kind if group in ("", "apps", "batch") else f"{group}/{kind}", reference["name"], reference["uid"]
     )
 
 
 def member_of(pod: PodMeta) -> Member:
     return next(filter(None, (read(pod) for read in _READERS)), None) or plain_pods.lone_member(pod)
+
+
+def first_release_member(pod: PodMeta) -> Member:
+    """The first release knew only pod groups, Jobs and lone pods."""
+    return plain_pods.group_member(pod) or built_in.job_member(pod) or plain_pods.lone_member(pod)._replace(problem="")

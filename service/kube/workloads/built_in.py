@@ -39,7 +39,9 @@ def _read_job(job: Any) -> Owner:
     done = ",".join(filter(None, (status.get("completedIndexes"), status.get("failedIndexes"))))
     pods = PodSet(MAIN, size, done=f"0-{size - 1}" if size and has_condition(job, "Complete") else done)
     is_over = spec.get("suspend", False) or has_condition(job, "Complete", "Failed")
-    return owner_of(JOB, job, [pods], Roles.ONE, is_over=is_over)._replace(problem=why_not_a_gang(spec))
+    is_a_part = any(one["kind"] in ("JobSet", "MPIJob") for one in job["metadata"].get("ownerReferences", ()))
+    owner = owner_of(JOB, job, [pods], Roles.ONE, is_over=is_over or not size)
+    return owner._replace(problem=why_not_a_gang(spec), gangs=0 if is_a_part else 1)
 
 
 def stateful_set_member(pod: PodMeta) -> Member | None:

@@ -16,7 +16,7 @@ MAIN = "main"  # the role of a gang that has only one
 class Controller(NamedTuple):
     """The object that made a pod, and would replace it. All is empty if there is none."""
 
-    kind: str = ""
+    kind: str = ""  # with its API group before it, unless it is one of Kubernetes' own
     name: str = ""
     uid: str = ""
 
@@ -82,10 +82,15 @@ class Owner(NamedTuple):
     roles: Roles
     is_over: bool  # finished, suspended or being deleted
     within: str = ""  # the label of a level of which the whole gang needs one domain
-    gangs: int = 1  # how many it has, where each is a numbered part
+    gangs: int = 1  # how many it has, where each is a numbered part; 0 if its pods are of its own owner's gang
     revision: int = 0  # of a ReplicaSet in its Deployment
     problem: str = ""  # why its pods can't be placed
     is_settled: bool = True  # false while its pod sets are still being filled in
+
+    def will_make(self, gang: str) -> bool:
+        """Whether it would make a gang's pods again."""
+        part = "".join(gang.split("/")[4:]) or "0"
+        return not self.is_over and part.isdecimal() and int(part) < self.gangs
 
 
 class Kind(NamedTuple):

@@ -1,5 +1,7 @@
 """Pods whose gang no owner describes: Kueue's pod groups, and lone pods."""
 
+from collections.abc import Mapping
+
 from rackfit.service.kube.template import KUEUE
 from rackfit.service.kube.workloads.built_in import UID_CHARS
 from rackfit.service.kube.workloads.model import Member, PodMeta
@@ -46,3 +48,9 @@ def lone_member(pod: PodMeta) -> Member:
         problem=f"{signs[0]} implies a group of a kind that rackfit does not know. "
         f"Give its pods {GROUP_NAME} and {TOTAL_COUNT}."
     )
+
+
+def is_pinned_by_kueue(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
+    """It leaves no mark. But it admits a topology request only by pinning, and adds one to any pod that it pins."""
+    is_admitted = f"{KUEUE}podset" in labels and f"{KUEUE}workload" in annotations
+    return is_admitted and any(key.startswith(f"{KUEUE}podset-") and "topology" in key for key in annotations)
