@@ -37,13 +37,13 @@ def test_a_stateful_set_scales_by_whole_slices_and_is_annotated_while_it_runs(sc
     assert scene.runs("db", 2) == rack(0, [0, 1])
     first, job = uids(scene, "db"), lambda: scene.client.job("kube/default/statefulset/db")
     scale(scene, "db", 6)
-    assert scene.runs("db", 6) == rack(0) + rack(1, [0, 1])
+    assert scene.runs("db", 6) == rack(0, [0, 1]) + rack(1)
     scale(scene, "db", 7)
     assert "2 does not divide 7" in scene.note("db", "Refused")
     scale(scene, "db", 10)
     assert "no free room" in scene.note("db", "Waiting")
-    scene.set_ready("r0n3", False)  # a gang that waits to grow is still repaired
-    eventually(lambda: scene.nodes("db") == rack(0, [0, 1, 2, 4]) + rack(1, [0, 1]))
+    scene.set_ready("r1n3", False)  # a gang that waits to grow is still repaired
+    eventually(lambda: scene.nodes("db") == rack(0, [0, 1]) + rack(1, [0, 1, 2, 4]))
     scale(scene, "db", 2)
     eventually(lambda: (job().status, job().nodes) == ("placed", 2))
     scene.plane.kubectl("annotate", "statefulset", "db", "rackfit/movable=true")
@@ -61,7 +61,7 @@ def test_a_stateful_set_rolls_in_place_and_starts_again_whole_only_if_it_must(sc
     before, started_at = uids(scene, "db"), job().started_at
     roll(scene, path, {"rackfit/restart-s": "60"}, cpu=8)
     eventually(lambda: not before & uids(scene, "db") and scene.nodes("db") == rack(0, range(3)))
-    assert (job().request.resources, job().request.restart_s, job().started_at) == ({"cpu": "8"}, 60, started_at)
+    assert (job().request.resources, job().request.restart_s, job().started_at) == ({"cpu": 8}, 60, started_at)
     roll(scene, path, **{"nvidia.com/gpu": 1})
     assert "other GPUs" in scene.note("db", "Restarting")
     eventually(lambda: scene.nodes("db") == ["r0n0"] * 3)
@@ -74,7 +74,7 @@ def test_a_job_with_a_manual_selector_scales_and_starts_again_without_its_failed
     ignore = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
     scene.plane.create(JOBS, [workload("train", SLICES_OF_TWO, podFailurePolicy={"rules": [ignore]}, **spec)])
     assert scene.runs("train", 2) == rack(0, [0, 1])
-    for size, nodes in ((6, rack(0) + rack(1, [0, 1])), (4, rack(0))):
+    for size, nodes in ((6, rack(0, [0, 1]) + rack(1)), (4, rack(0, [0, 1]) + rack(1, [0, 1]))):
         scene.api.call("PATCH", f"{JOBS}/train", {"spec": {"completions": size, "parallelism": size}})
         assert scene.runs("train", size) == nodes
         eventually(lambda size=size: [(job.status, job.nodes) for job in scene.client.jobs()] == [("placed", size)])

@@ -113,7 +113,7 @@ def test_jobs_that_the_last_release_stored_keep_their_nodes_and_their_age(scene)
     scene.note("queued-0", "Waiting")
     after = scene.client.jobs()
     assert [job.submitted_at for job in after] == [job.submitted_at for job in before]
-    assert [(job.request.may_preempt, job.request.resources) for job in after[1:]] == [(False, {"cpu": "1"})] * 2
+    assert [(job.request.may_preempt, job.request.resources) for job in after[1:]] == [(False, {"cpu": 1})] * 2
 
 
 def test_a_defrag_move_is_declined_under_a_budget_and_made_without(scene):
