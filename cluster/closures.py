@@ -30,6 +30,7 @@ _MARGIN_S = 1e-3  # more than a time is rounded by
 class Closure(NamedTuple):
     bookings: int
     only_own: bool = False  # all other nodes are closed too, but for those of the job's own reservation
+    only_gathered: bool = False  # or but for those that are gathered for the head of the queue
 
 
 ALL_OPEN = Closure(0)

@@ -32,6 +32,8 @@ def filter_for(state: State, spec: Spec, pod: PodNeeds | Spec, closure: Closure,
     own = own_booking(state, spec) if spec.reservation else None
     if own and closure.only_own:
         found = only(state, own.nodes, found)
+    if closure.only_gathered and state.gathering:
+        found = only(state, state.gathering.nodes, found)
     return without_booked(state, found, closure.bookings, own, spec.exclusive)
 
 

@@ -19,6 +19,7 @@ from rackfit.engine.events import HealthChanged, NodesChanged
 from rackfit.engine.gathering import give_up_if_taken
 from rackfit.engine.handovers import start_if_ready
 from rackfit.engine.ledger import Ledger
+from rackfit.engine.node_details import give_up_what_is_spoilt
 
 
 def _ids(topology: Topology, field: str, names: Hostlist) -> list[int]:
@@ -130,12 +131,13 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
     """Only the jobs, steps and holds in the racks of the change are disturbed."""
     state, before = ledger.state, ledger.state.topology
     existing = np.array([node for node in map(before.node_named, names) if node is not None], np.int64)
-    step_endings.call_off_steps_on(ledger, existing, "a node has changed")
+    lost = state.lost_in(change)
+    step_endings.call_off_steps_on(ledger, lost, "a node has changed")
     ledger.agenda.look_at_shapes_on(existing)
     if state.gathering and not len(state.gathering.nodes):
         ledger.gather(None)
-    give_up_if_taken(ledger, before.nodes_in(before.racks_at(rack.path for rack in change.old)))
-    lost = state.lost_in(change)
+    if nodes_come_or_go := len(lost) > 0 or len(existing) < len(names):
+        give_up_if_taken(ledger, before.nodes_in(before.racks_at(rack.path for rack in change.old)))
     pools.give_up(ledger, lost)
     bereft, disturbed = state.jobs_on(lost), state.jobs_on(lost, leavers_too=True)
 
@@ -145,14 +147,18 @@ def _change_nodes(ledger: Ledger, after: Topology, change: RackChange, names: tu
         ledger.damaged.update(record.id for record in bereft)
     waiters = {waiter for record in disturbed for waiter in ledger.promises.waiters.get(record.id, ())}
     start_if_ready(ledger, waiters.union(record.id for record in bereft))
-    pools.size_again(ledger)
+    give_up_what_is_spoilt(ledger, before, np.setdiff1d(existing, lost))
+    in_racks = after.nodes_in(after.racks_at(rack.path for rack in change.new))
     ledger.needs_pass = True
-    if state.reservations:  # a reserved node may have come into the rack of an exclusive job
-        ledger.agenda.look_at_jobs_near(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
-    ledger.queue.nodes_changed(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
+    ledger.queue.nodes_changed(in_racks)
+    if nodes_come_or_go:
+        pools.size_again(ledger)
+        if state.reservations:  # a reserved node may have come into the rack of an exclusive job
+            ledger.agenda.look_at_jobs_near(in_racks)
+    elif all(after.kind_of(node)._replace(used=()) == before.kind_of(node)._replace(used=()) for node in existing):
+        return  # what a job counts for, and whether it could ever fit, do not depend on `used`
     sizes_changed = (before.most_gpus, before.even_gpus) != (after.most_gpus, after.even_gpus)
     if ledger.quotas.matter:
-        in_racks = state.jobs_on(after.nodes_in(after.racks_at(rack.path for rack in change.new)))
-        sizes_changed |= ledger.quotas.nodes_changed(before, in_racks)
+        sizes_changed |= ledger.quotas.nodes_changed(before, state.jobs_on(in_racks))
     if sizes_changed:
         ledger.queue.count_gpus_again()

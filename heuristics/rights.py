@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
+from rackfit.cluster import hostlist
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.capacity import NO_QUOTA, OVER_QUOTA, PREEMPTING, UNGUARANTEED, WITHIN_QUOTA, Outlook
 from rackfit.cluster.kernel.tables import NO_JOB, NO_OWNER
@@ -45,10 +47,10 @@ def companion_of(state: State, spec: Spec) -> int:
 def taking_nodes_back(state: State, record: Record, rights: Outlook) -> Iterator[Outlook]:
     """A gang that an outage evicted also outranks the younger jobs of its priority that have taken its nodes."""
     topology, marks = state.topology, state.fleet.standings["took_its_nodes"]
-    names = topology.expand(record.evicted_from)
+    nodes = topology.nodes_among(*_names_in(record.evicted_from, topology.most_names))
     takers = [
         state.number_of[other.id]
-        for other in state.jobs_on(topology.nodes_among(frozenset(names), names))
+        for other in state.jobs_on(nodes)
         if other.order > record.order and other.generation > record.generation
     ]
     marks[takers] = True
@@ -56,6 +58,13 @@ def taking_nodes_back(state: State, record: Record, rights: Outlook) -> Iterator
         yield rights._replace(takes_nodes_back=True)
     finally:
         marks[takers] = False
+
+
+@lru_cache(4)
+def _names_in(nodes: str, most: int) -> tuple[frozenset[str], list[str]]:
+    """Kept, as an evicted gang is tried many times, and expanding and finding its names would be much of each try."""
+    names = hostlist.expand(nodes, most)
+    return frozenset(names), names
 
 
 def tiers_of(state: State, rights: Outlook) -> tuple[Outlook, ...]:

@@ -1,3 +1,4 @@
+import pytest
 from support.pictures import names, obey, picture, place, racks
 
 from rackfit.cluster import Job, Nodes, generate
@@ -25,6 +26,57 @@ def test_a_step_is_called_off_when_its_target_leaves():
     engine.update_nodes(remove="r1n3")
     assert engine.job("a").notice is None
     assert picture(engine) == ["a...", "xxx", "yyyy"]
+
+
+def described(name, **fields):
+    return [Nodes(names=name, path=["b0", name[:2]], **{"labels": {"pool": "a"}, "resources": {"cpu": 16}} | fields)]
+
+
+def with_cpus(*rows, **more):
+    engine = racks(*rows, **more)
+    engine.update_nodes([entry for node in engine.nodes() for entry in described(node.name)])
+    return engine
+
+
+def kinds_of_events(engine, nodes):
+    events = []
+    engine.subscribe(events.append)
+    engine.update_nodes(nodes)
+    return [event.kind for event in events]
+
+
+ASKS = {"resources": {"cpu": 10}, "selector": {"pool": "a"}}
+HARMLESS = [{"used": {"cpu": 6}}, {"labels": {"pool": "a", "more": "b"}}, {"resources": {"cpu": 10}}]
+HARMFUL = [{"used": {"cpu": 7}}, {"used": {"gpus": 1}}, {"labels": {}}]
+
+
+@pytest.mark.parametrize("change", HARMLESS + HARMFUL)
+def test_other_use_or_labels_call_off_only_a_step_that_they_take_from(change):
+    engine = with_cpus("a...", "xxx.")
+    engine.amend(Job(id="a", nodes=1, movable=True, **ASKS))
+    engine.apply_plan(defrag(engine.snapshot(), time_limit_s=0))
+    assert kinds_of_events(engine, described("r0n0", **change) + described("r1n0", **change)) == ["nodes"]
+    engine.update_nodes(described("r1n3", **change))
+    assert (engine.job("a").notice is None) == (change in HARMFUL)
+
+
+@pytest.mark.parametrize("change", HARMLESS + HARMFUL)
+@pytest.mark.parametrize("asks", [{"nodes": 2} | ASKS, {"roles": [{"name": "w", "pods": 2, "gpus": 4} | ASKS]}])
+def test_other_use_or_labels_end_only_a_gathering_that_they_take_from(change, asks):
+    engine = with_cpus("a.b", jobs={"a": {"duration_s": 10}})
+    place(engine, "head", queue=True, **asks)
+    assert place(engine, "x", 1).status == "unplaced"
+    assert kinds_of_events(engine, described("r0n2", **change)) == ["nodes"]
+    assert ("gathering" in kinds_of_events(engine, described("r0n1", **change))) == (change in HARMFUL)
+
+
+def test_a_standby_is_given_up_only_when_its_gpus_are_used():
+    engine = with_cpus("....", "....")
+    engine.update_settings(spares={"policy": "pooled", "standby": 1})
+    (standby,) = engine.snapshot().standbys
+    name = engine.snapshot().topology.names[standby.nodes[0]]
+    assert kinds_of_events(engine, described(name, used={"cpu": 16})) == ["nodes"]
+    assert kinds_of_events(engine, described(name, used={"gpus": 1})) == ["nodes", "let_go", "held_back"]
 
 
 def test_a_node_that_gets_the_id_of_a_departed_one_inherits_nothing():
