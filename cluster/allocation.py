@@ -44,6 +44,10 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
         assert self.roles is not None
         return slice(*self.roles.searchsorted((role, role + 1)).tolist())
 
+    def ranks_by_name(self, roles: Sequence[RoleSpec]) -> dict[str, slice]:
+        """The same for each of the job's roles. If it has none, all its ranks come under an empty name."""
+        return {role.name: self.ranks_of_role(i) for i, role in enumerate(roles)} or {"": slice(0, len(self.nodes))}
+
     def gpu_lists(self) -> list[list[int]]:
         """The GPU indices of each rank; or no lists at all, for whole nodes."""
         rows: list[list[int]] = [] if self.gpus is None else self.gpus.tolist()
@@ -101,8 +105,14 @@ class Allocation(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     def having_lost(self, nodes: Ints) -> "Allocation":
         """The same slices, with LOST in place of these nodes."""
-        left = np.where(np.isin(self.nodes, nodes), LOST, self.nodes)
-        return Allocation(left, self.sizes, self.gpus, LOST in left, self.roles)
+        return self.having_lost_ranks(np.isin(self.nodes, nodes))
+
+    def having_lost_ranks(self, is_lost: Bools) -> "Allocation":
+        """A lost rank's GPUs are numbered from 0, as they are when a snapshot is read."""
+        nodes, gpus = np.where(is_lost, LOST, self.nodes), self.gpus
+        if gpus is not None:
+            gpus = np.where(is_lost[:, None] & (gpus != NO_GPU), np.arange(gpus.shape[1]), gpus)
+        return Allocation(nodes, self.sizes, gpus, LOST in nodes, self.roles)
 
 
 def joined(parts: Sequence[Allocation]) -> Allocation:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 from rackfit.cluster import checks, hostlist
 from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.hostlist import Hostlist
-from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LAYERS, MAX_PODS, MAX_ROLES
+from rackfit.cluster.limits import MAX_GPUS_PER_NODE, MAX_LAYERS, MAX_NODES, MAX_PODS, MAX_ROLES
 from rackfit.cluster.racks import Labels, sorted_labels
 from rackfit.cluster.resources import Amounts, Quantities, asked_of_a_node
 from rackfit.cluster.topology import Topology
 
 NODE = "node"  # the level under the last
+
+RanksByRole = Mapping[str, Sequence[int]]  # by the name of each role. A job without roles has the role "".
 
 
 class Layer(TypedDict):
@@ -205,6 +207,19 @@ def _layers(topology: Topology, layers: object, pods: int, within: int) -> tuple
                 raise InputError(f"size {size} does not divide {outer}, {whose}", "size")
             specs.append(LayerSpec(level, size))
     return tuple(specs)
+
+
+def checked_ranks(field: str, ranks: RanksByRole | None) -> dict[str, list[int]]:
+    if ranks is None:
+        return {}
+    if not isinstance(ranks, Mapping) or not all(isinstance(listed, Sequence) for listed in ranks.values()):
+        raise InputError(
+            f"{field} must map roles to lists of ranks, as in {{worker: [2, 3]}}, not {quote(ranks)}", field
+        )
+    return {
+        checks.text(field, role): [checks.whole(f"{field}: a rank", rank, 0, MAX_NODES) for rank in listed]
+        for role, listed in ranks.items()
+    }
 
 
 def as_written(role: Mapping[str, Any]) -> dict[str, Any]:

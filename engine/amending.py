@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from rackfit.cluster.arrays import Bools
 from rackfit.cluster.errors import InputError, counted, inside, quote, suggest
 from rackfit.cluster.job import TERMS, Spec
 from rackfit.cluster.record import Record
-from rackfit.cluster.roles import removed_role
+from rackfit.cluster.roles import RanksByRole, removed_role
 from rackfit.engine.gathering import is_gathering_for
 from rackfit.engine.growth import grow
 from rackfit.engine.handovers import running_on, with_nodes
@@ -21,16 +20,6 @@ from rackfit.engine.ledger import Ledger
 from rackfit.heuristics.completion import lacking
 from rackfit.heuristics.refusal import Refusal
 from rackfit.heuristics.staying import kept_under, obstacle_in_place, obstacle_in_pods
-
-Drop = Mapping[str, Sequence[int]]  # by role, or under "" for a job without roles: the ranks that go as it shrinks
-
-
-def checked_drop(drop: Drop | None) -> Drop:
-    if drop is None:
-        return {}
-    if not isinstance(drop, Mapping) or not all(isinstance(ranks, Sequence) for ranks in drop.values()):
-        raise InputError(f"drop must map roles to lists of ranks, as in {{worker: [2, 3]}}, not {quote(drop)}", "drop")
-    return {checks.text("drop", role): list(ranks) for role, ranks in drop.items()}
 
 
 def with_request(record: Record, spec: Spec) -> Record:
@@ -41,7 +30,7 @@ def with_request(record: Record, spec: Spec) -> Record:
     return replace(record, spec=spec, origin=origin, most_shut_gpus=record.most_shut_gpus if shuts_as_much else 0)
 
 
-def change_request(ledger: Ledger, record: Record, spec: Spec, drop: Drop) -> Refusal | None:
+def change_request(ledger: Ledger, record: Record, spec: Spec, drop: RanksByRole) -> Refusal | None:
     """Returns why it can't be done, if so."""
     state, old, held = ledger.state, record.spec, record.held
     with inside(f"job {quote(record.id)}"), inside("drop", "drop"):
@@ -63,9 +52,9 @@ def change_request(ledger: Ledger, record: Record, spec: Spec, drop: Drop) -> Re
     return refused
 
 
-def _staying_ranks(old: Spec, new: Spec, held: Allocation, drop: Drop) -> Bools:
+def _staying_ranks(old: Spec, new: Spec, held: Allocation, drop: RanksByRole) -> Bools:
     """By rank of `held`. Roles are matched by name, and one that shrinks loses its last ranks unless `drop` says."""
-    spans = {role.name: held.ranks_of_role(i) for i, role in enumerate(old.roles)} or {"": slice(None)}
+    spans = held.ranks_by_name(old.roles)
     sizes = {role.name: role.pods for role in new.roles} or {"": new.nodes}
     for name in drop:
         if name not in spans:

@@ -16,11 +16,11 @@ from rackfit.cluster.kernel import compiling
 from rackfit.cluster.plan import Plan, Reserve
 from rackfit.cluster.racks import Nodes
 from rackfit.cluster.reservations import Reservation
+from rackfit.cluster.roles import RanksByRole, checked_ranks
 from rackfit.cluster.settings import Settings
 from rackfit.cluster.state import Cluster, State
 from rackfit.engine import changes, configuration, forecast, handovers, plans, pools, step_endings, submissions, timers
 from rackfit.engine import nodes as node_commands
-from rackfit.engine.amending import checked_drop
 from rackfit.engine.answers import Event, ExpectedStart, JobState, NodeState, Repair, event_of, repair_of
 from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
@@ -108,14 +108,14 @@ class Engine:
             told.reason = f"did not grow: {refused.reason}"
         return told
 
-    def amend(self, job: Job, *, drop: Mapping[str, Sequence[int]] | None = None) -> JobState:
+    def amend(self, job: Job, *, drop: RanksByRole | None = None) -> JobState:
         """Have a known job ask for `job` from now on. It keeps its age, and the ranks that it still has stay in place.
 
         If that can't be done nothing changes, and the answer is `refused`. With `never_fits`, only a fresh start would
-        do it. `drop` names the ranks that each shrinking role loses, in place of its last. A job without roles has "".
+        do it. `drop` names the ranks that each shrinking role loses, in place of its last.
         """
         schedule(self._ledger)
-        refused = changes.amend(self._ledger, job, checked_drop(drop))
+        refused = changes.amend(self._ledger, job, checked_ranks("drop", drop))
         told = self._afterwards(job.id)
         if refused:
             told.refused, told.reason, told.never_fits = True, f"not amended: {refused.reason}", refused.never
@@ -134,15 +134,16 @@ class Engine:
         grace_s: float | None = None,
         restart_s: float | None = None,
         duration_s: float | None = None,
-        abandon: Hostlist = (),
+        abandon: RanksByRole | None = None,
     ) -> JobState:
         """`exclude` replaces the job's own. It bears on the nodes that it is given later, not on those it holds.
 
-        Its ranks on the nodes in `abandon` count as failed, for this job alone, and are repaired.
+        The ranks in `abandon` count as failed, though their nodes are healthy, and are repaired.
         """
         terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
         times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
-        changes.update(self._ledger, self._ledger.record(id), checkpoint_at, exclude, abandon, terms | times)
+        ranks = checked_ranks("abandon", abandon)
+        changes.update(self._ledger, self._ledger.record(id), checkpoint_at, exclude, ranks, terms | times)
         return self._afterwards(id)
 
     def report_nodes(self, *, down: Hostlist = (), drained: Hostlist = (), up: Hostlist = ()) -> list[Repair]:

@@ -6,13 +6,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from rackfit.cluster import checks, new_input
+from rackfit.cluster.allocation import LOST, Allocation
 from rackfit.cluster.errors import InputError, inside, quote, suggest
 from rackfit.cluster.holds import FOR_QUEUE_HEAD
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.job import Job, Spec
 from rackfit.cluster.limits import MAX_NODES, MAX_PODS
 from rackfit.cluster.record import Record
-from rackfit.engine.amending import Drop, change_request, with_request
+from rackfit.cluster.roles import RanksByRole
+from rackfit.engine.amending import change_request, with_request
 from rackfit.engine.gathering import is_gathering_for
 from rackfit.engine.handovers import with_nodes
 from rackfit.engine.ledger import Ledger
@@ -24,7 +26,7 @@ def _with_fields(ledger: Ledger, spec: Spec, **fields: object) -> Spec:
     return ledger.state.specs.resolve({**spec.given, **fields})
 
 
-def amend(ledger: Ledger, job: Job, drop: Drop) -> Refusal | None:
+def amend(ledger: Ledger, job: Job, drop: RanksByRole) -> Refusal | None:
     """Returns why it can't be done, if so."""
     state = ledger.state
     new_input.check_job(job)
@@ -107,11 +109,11 @@ def update(
     record: Record,
     checkpoint_at: float | None,
     exclude: Hostlist | None,
-    abandon: Hostlist,
+    abandon: RanksByRole,
     terms: Mapping[str, object],
 ) -> None:
     """`terms` are fields of a Job that have no bearing on which nodes it may hold. None leaves one as it is."""
-    updated, held, topology = record, record.held, ledger.state.topology
+    updated, topology = record, ledger.state.topology
     with inside(f"job {quote(record.id)}"):
         if given := {name: value for name, value in terms.items() if value is not None}:
             if (spec := _with_fields(ledger, record.spec, **given)) != record.spec:
@@ -122,18 +124,15 @@ def update(
                 names = topology.names[topology.nodes_named(exclude)].tolist()
             if set(names) != record.spec.exclude:
                 updated = with_request(updated, _with_fields(ledger, updated.spec, exclude=names))
-        if abandon:
-            with inside("abandon"):
-                nodes = topology.nodes_among(frozenset(topology.expand(abandon)))
-            if held and np.isin(held.nodes, nodes).any():
-                held = held.having_lost(nodes)
         if checkpoint_at is not None:
             # The reporter's clock may run ahead of ours, and reports may come out of order.
             at = min(checks.seconds("checkpoint_at", checkpoint_at), ledger.state.now)
             if record.checkpoint_at is None or at > record.checkpoint_at:
                 updated = replace(updated, checkpoint_at=at)
     avoids_others = updated.spec.exclude != record.spec.exclude
-    if held is not record.held:  # it is repaired as if those nodes had left the cluster
+    if abandon and (
+        held := _having_abandoned(record, abandon)
+    ):  # it is repaired as if their nodes had left the cluster
         updated = with_nodes(ledger, updated, held, None, "moved")
         ledger.damaged.add(record.id)
         ledger.needs_pass = True
@@ -143,6 +142,16 @@ def update(
         ledger.gather(None)
     if updated is not record:
         ledger.write("updated", [updated])
+
+
+def _having_abandoned(record: Record, ranks: RanksByRole) -> Allocation | None:
+    """None if it holds none of the ranks."""
+    if not (held := record.held):
+        return None
+    is_lost = np.zeros(len(held.nodes), np.bool_)
+    for name, span in held.ranks_by_name(record.spec.roles).items():
+        is_lost[span] = np.isin(np.arange(span.stop - span.start), ranks.get(name, ()))
+    return held.having_lost_ranks(is_lost) if (held.nodes[is_lost] != LOST).any() else None
 
 
 def _check_terms(ledger: Ledger, record: Record, spec: Spec) -> None:

@@ -11,10 +11,12 @@ from rackfit.cluster.capacity import IF_EMPTY
 from rackfit.cluster.claims import idle_gpu_indices
 from rackfit.cluster.closures import Closure, lasting_leeway
 from rackfit.cluster.holds import FOR_QUEUE_HEAD, racks_have_hold
+from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.tables import IDLE
 from rackfit.cluster.racks import Kind
 from rackfit.cluster.record import Record
 from rackfit.cluster.resources import GPUS, PODS
+from rackfit.cluster.roles import RoleSpec
 from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
 from rackfit.engine import pools, step_endings
@@ -40,14 +42,15 @@ def give_up_what_is_spoilt(ledger: Ledger, before: Topology, nodes: Int64s) -> N
 def _is_spoilt_for(state: State, record: Record, node: int, old: Kind) -> bool:
     """Whether a node that a step moves the job to has lost a label that it selects, or something that it takes."""
     spec, new = record.spec, state.topology.kind_of(node)
+    askers: list[Spec | RoleSpec] = [spec, *spec.roles]
     lost_labels = set(old.labels).difference(new.labels)
-    if any(lost_labels.intersection(one.selector) for one in (spec, *spec.roles)):
+    if any(lost_labels.intersection(one.selector) for one in askers):
         return True
     unclaimed_gpus = len(idle_gpu_indices(state.fleet, np.array([node]))[0])
     if _has_less(old, new, GPUS) and state.column("outside_gpus")[node] > unclaimed_gpus:
         return True
     idle = dict(zip([PODS, *state.amounts.number_of], state.fleet.amounts[IDLE, :, node].tolist(), strict=True))
-    taken = [PODS, *(name for one in (spec, *spec.roles) for name, _ in one.resources)] if spec.takes_resources else []
+    taken = [PODS, *(name for one in askers for name, _ in one.resources)] if spec.takes_resources else []
     return any(idle[name] < 0 and _has_less(old, new, name) for name in taken)
 
 

@@ -379,6 +379,13 @@ class ResizeRequest(_message.Message):
 
 class UpdateJobRequest(_message.Message):
     __slots__ = ("id", "priority", "checkpoint_at", "request_id", "exclude", "preemptible", "may_preempt", "movable", "grace_s", "restart_s", "duration_s", "abandon")
+    class AbandonEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Ranks
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Ranks, _Mapping]] = ...) -> None: ...
     ID_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AT_FIELD_NUMBER: _ClassVar[int]
@@ -402,8 +409,8 @@ class UpdateJobRequest(_message.Message):
     grace_s: float
     restart_s: float
     duration_s: float
-    abandon: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ..., preemptible: _Optional[bool] = ..., may_preempt: _Optional[bool] = ..., movable: _Optional[bool] = ..., grace_s: _Optional[float] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., abandon: _Optional[_Iterable[str]] = ...) -> None: ...
+    abandon: _containers.MessageMap[str, Ranks]
+    def __init__(self, id: _Optional[str] = ..., priority: _Optional[int] = ..., checkpoint_at: _Optional[float] = ..., request_id: _Optional[str] = ..., exclude: _Optional[str] = ..., preemptible: _Optional[bool] = ..., may_preempt: _Optional[bool] = ..., movable: _Optional[bool] = ..., grace_s: _Optional[float] = ..., restart_s: _Optional[float] = ..., duration_s: _Optional[float] = ..., abandon: _Optional[_Mapping[str, Ranks]] = ...) -> None: ...
 
 class AmendJobRequest(_message.Message):
     __slots__ = ("job", "request_id", "drop")

@@ -1,6 +1,6 @@
 """What each call does: from a request to the engine, and from its answer to bytes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rackfit.engine import Engine, Repair
@@ -39,15 +39,18 @@ def resize(engine: Engine, request: pb.ResizeRequest) -> bytes:
     return wire.job(engine.resize(request.id, request.nodes, role=request.role))
 
 
+def _ranks(by_role: Mapping[str, pb.Ranks]) -> dict[str, list[int]]:
+    return {role: list(listed.ranks) for role, listed in by_role.items()}
+
+
 def update_job(engine: Engine, request: pb.UpdateJobRequest) -> bytes:
     given = {field.name: value for field, value in request.ListFields() if field.name not in ("id", "request_id")}
-    given["abandon"] = list(request.abandon)
+    given["abandon"] = _ranks(request.abandon)
     return wire.job(engine.update_job(request.id, **given))
 
 
 def amend_job(engine: Engine, request: pb.AmendJobRequest) -> bytes:
-    drop = {role: list(listed.ranks) for role, listed in request.drop.items()}
-    return wire.job(engine.amend(job_of(request.job), drop=drop))
+    return wire.job(engine.amend(job_of(request.job), drop=_ranks(request.drop)))
 
 
 def _repairs(engine: Engine, repairs: list[Repair]) -> bytes:

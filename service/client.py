@@ -12,8 +12,8 @@ from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.reservations import moment
+from rackfit.cluster.roles import RanksByRole, checked_ranks
 from rackfit.engine import Event, ExpectedStart, JobState, NodeState, Repair, TenantState
-from rackfit.engine.amending import checked_drop
 from rackfit.engine.api import with_generations
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, sharing_messages
@@ -32,6 +32,10 @@ def _request(method: str, **fields: Any) -> Any:
         return built(getattr(pb, f"{method}Request"), fields)
     except InputError as error:
         raise InputError(f"{method}: {error}") from None
+
+
+def _ranks(field: str, ranks: RanksByRole | None) -> dict[str, pb.Ranks]:
+    return {role: pb.Ranks(ranks=listed) for role, listed in checked_ranks(field, ranks).items()}
 
 
 class Client:
@@ -88,9 +92,8 @@ class Client:
     def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
         return self._job("Resize", id=id, nodes=nodes, role=role)
 
-    def amend(self, job: Job, *, drop: Mapping[str, Sequence[int]] | None = None) -> JobState:
-        listed = {role: {"ranks": ranks} for role, ranks in checked_drop(drop).items()}
-        return self._job("AmendJob", job=job_message(job), drop=listed)
+    def amend(self, job: Job, *, drop: RanksByRole | None = None) -> JobState:
+        return self._job("AmendJob", job=job_message(job), drop=_ranks("drop", drop))
 
     def update_job(
         self,
@@ -105,7 +108,7 @@ class Client:
         grace_s: float | None = None,
         restart_s: float | None = None,
         duration_s: float | None = None,
-        abandon: Hostlist = (),
+        abandon: RanksByRole | None = None,
     ) -> JobState:
         names = None if exclude is None else ",".join(as_list(exclude))
         terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
@@ -115,7 +118,7 @@ class Client:
             id=id,
             checkpoint_at=checkpoint_at,
             exclude=names,
-            abandon=as_list(abandon or ()),
+            abandon=_ranks("abandon", abandon),
             **terms,
             **times,
         )

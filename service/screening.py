@@ -1,7 +1,7 @@
 """Refusing a request that is too large, before it takes the lock that every other call waits for."""
 
 from collections import Counter
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 from rackfit.cluster import checks, new_input
@@ -27,8 +27,7 @@ def screen(method: str, request: Any, most_names: int) -> None:
             _screen_jobs([request.job], most_names)
         case "AmendJob":
             _screen_jobs([request.job], most_names)
-            if len(request.drop) > MAX_ROLES or sum(len(one.ranks) for one in request.drop.values()) > MAX_NODES:
-                raise InputError(f"drop may name up to {MAX_ROLES} roles, and {MAX_NODES:,} ranks in all")
+            _check_ranks("drop", request.drop)
         case "PlaceBatch" | "Plan":
             _screen_jobs(request.jobs, most_names)
         case "ReleaseBatch":
@@ -36,7 +35,7 @@ def screen(method: str, request: Any, most_names: int) -> None:
         case "UpdateJob" if request.exclude or request.abandon:
             with inside(f"job {quote(request.id)}"):
                 _count("exclude", request.exclude, most_names)
-                _count("abandon", request.abandon, most_names)
+                _check_ranks("abandon", request.abandon)
         case "ListJobs":
             _count("nodes", request.nodes, most_names)
         case "ListNodes":
@@ -65,6 +64,11 @@ def _count(field: str, names: Hostlist, limit: int) -> int:
         return 0
     with inside(field):
         return new_input.checked_count(names, limit)
+
+
+def _check_ranks(field: str, by_role: Mapping[str, pb.Ranks]) -> None:
+    if len(by_role) > MAX_ROLES or sum(len(listed.ranks) for listed in by_role.values()) > MAX_NODES:
+        raise InputError(f"{field} may name up to {MAX_ROLES} roles, and {MAX_NODES:,} ranks in all")
 
 
 def _check_resources(field: str, resources: Sized) -> None:

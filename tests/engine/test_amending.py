@@ -203,14 +203,22 @@ def test_a_move_outlasts_new_terms_but_not_a_new_shape():
     assert picture(engine) == ["a...", "xxx."]
 
 
-def test_abandoned_nodes_fail_for_that_job_alone():
+def test_abandoned_ranks_fail_for_that_job_alone():
     engine = with_cpus(1, 3)
     nodes = names(place(engine, "a", 2, gpus_per_node=2))[0]
     other = place(engine, "b", 2, gpus_per_node=2)
     assert names(other) == [nodes] == [["r0n0", "r0n1"]]
-    assert engine.update_job("a", abandon="r0n2,unknown").revision == other.revision
-    told = engine.update_job("a", abandon="r0n0", exclude="r0n0")
+    assert engine.update_job("a", abandon={"": [2], "unknown": [0]}).revision == other.revision
+    told = engine.update_job("a", abandon={"": [0]}, exclude="r0n0")
     assert (told.status, names(told)) == ("placed", [["r0n2", "r0n1"]])
     assert engine.job("b").generation == other.generation
-    assert engine.update_job("a", abandon="r0n1", exclude="r0n[0-1]").status == "degraded"
+    assert engine.update_job("a", abandon={"": [1]}, exclude="r0n[0-1]").status == "degraded"
     assert reloaded(engine).update_job("a", exclude="r0n1").status == "placed"
+
+
+def test_the_other_pods_on_the_node_of_an_abandoned_one_stay():
+    engine = with_cpus(1, 2)
+    had = place(engine, "a", roles=[role("head", 1, 1), role("w", 2, 1)]).roles
+    assert dict(had) == {"head": ["r0n0"], "w": ["r0n0", "r0n0"]}
+    told = engine.update_job("a", abandon={"w": [1]}, exclude="r0n0")
+    assert (told.status, dict(told.roles)) == ("placed", {"head": ["r0n0"], "w": ["r0n0", "r0n1"]})

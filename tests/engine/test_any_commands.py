@@ -52,7 +52,7 @@ def test_every_rule_holds_with_roles_amid_plans_quotas_and_pools():
     assert seen.keys() >= {"step_started", "evicted for pods", "move of pods"}
 
 
-def test_every_rule_holds_as_jobs_are_amended_and_abandon_nodes():
+def test_every_rule_holds_as_jobs_are_amended_and_abandon_ranks():
     seen = Counter()
     for seed in range(12):
         story = AmendRoleStory if seed % 3 else AmendStory

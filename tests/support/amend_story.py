@@ -1,4 +1,4 @@
-"""The stories, with jobs that are amended and that abandon nodes."""
+"""The stories, with jobs that are amended and that abandon ranks."""
 
 from dataclasses import replace
 
@@ -103,12 +103,19 @@ class Amending:
         }
 
     def abandon(self):
-        record = self.some_job(lambda record: record.held)
-        if record and (nodes := self.state.topology.names[record.held.present().nodes].tolist()):
-            node = self.random.choice(nodes)
-            told = self.twins.update_job(record.id, abandon=node, exclude=node)
+        """All its ranks on one node, which it then avoids; or else just one."""
+        if not (record := self.some_job(lambda record: record.held)):
+            return
+        ranks = ranks_of(self.engine.job(record.id))
+        name = self.random.choice(list(ranks))
+        rank = self.random.randrange(len(ranks[name]))
+        if (node := ranks[name][rank][0]) and self.random.random() < 0.5:
+            there = {role: [i for i, (on, _) in enumerate(pods) if on == node] for role, pods in ranks.items()}
+            told = self.twins.update_job(record.id, abandon=there, exclude=node)
             assert all(node not in one.nodes for one in told.slices)
-            self.seen["abandoned"] += 1
+        else:
+            self.twins.update_job(record.id, abandon={name: [rank]})
+        self.seen["abandoned"] += 1
 
 
 class AmendStory(Amending, Story):
