@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 from support import devices
-from support.devices import DRIVER, attribute, claim_template, device, gpus, request, resource_slice
+from support.devices import DRIVER, attribute, bare_node, claim_template, device, gpus, request, resource_slice
 from support.kubernetes import node
 
 from rackfit.cluster import InputError, Job, Reservation
@@ -69,15 +69,6 @@ class World:
 def asking(template=None, **limits):
     resources = {"limits": {GPU if name == "gpus" else name: amount for name, amount in limits.items()}}
     return demand_of({"containers": [{"resources": resources}], **(devices.claiming(template) if template else {})})
-
-
-def bare_node(name, rack="", block="", *, labels=None, **more):
-    """With no nvidia.com/gpu."""
-    item = node(name, rack, block)
-    room = {key: value for key, value in item["status"]["allocatable"].items() if key != GPU} | more
-    item["status"] |= {"capacity": room, "allocatable": room}
-    item["metadata"]["labels"] |= labels or {}
-    return item
 
 
 def annotated(item, **annotations):

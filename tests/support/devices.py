@@ -1,8 +1,19 @@
 """The objects of NVIDIA's DRA driver, and claims for its devices."""
 
+from support.kubernetes import node
+
 DRA = "/apis/resource.k8s.io/v1"
 DRIVER = "gpu.nvidia.com"
 CHANNELS = "compute-domain.nvidia.com"
+
+
+def bare_node(name, rack="", block="", *, labels=None, **more):
+    """With no nvidia.com/gpu."""
+    item = node(name, rack, block)
+    room = {key: value for key, value in item["status"]["allocatable"].items() if key != "nvidia.com/gpu"} | more
+    item["status"] |= {"capacity": room, "allocatable": room}
+    item["metadata"]["labels"] |= labels or {}
+    return item
 
 
 def attribute(name, driver=DRIVER):
@@ -34,10 +45,10 @@ def gpus(count=4, **more):
     return [device(f"gpu-{n}", **more) for n in range(count)]
 
 
-def resource_slice(node, devices, *, name=None, generation=1, of=1, driver=DRIVER):
-    pool = {"name": node, "generation": generation, "resourceSliceCount": of}
-    spec = {"driver": driver, "nodeName": node, "pool": pool, "devices": devices}
-    return {"metadata": {"name": name or node}, "spec": spec}
+def resource_slice(host, devices, *, name=None, generation=1, of=1, driver=DRIVER):
+    pool = {"name": host, "generation": generation, "resourceSliceCount": of}
+    spec = {"driver": driver, "nodeName": host, "pool": pool, "devices": devices}
+    return {"metadata": {"name": name or host}, "spec": spec}
 
 
 def request(count=1, *expressions, of=DRIVER, **more):

@@ -78,17 +78,17 @@ class Mirror:
                     raise
             changes = self._fleet.namespace_changes
             if changes != self._namespace_changes and (namespaces := self._fleet.namespaces()) is not None:
-                self._tenants.sync(namespaces)
+                self._tenants.note(namespaces)
                 self._namespace_changes = changes
+        self._tenants.sync()
         for subject, doubt in self._fleet.take_doubts().items():
             self._notes.warn(subject, "WholeNode", doubt)
 
     def refresh(self) -> None:
         """To be called now and then. It renews events, and tries again what the server has refused."""
         with self._syncing:
-            if self._tenants.has_refusals:
-                self._namespace_changes = None
             self._fleet.touch([*self._staying, *self._left_out, *self._maintenance.refused])
+        self._tenants.sync(retry=True)
 
     def look_again_at_staying(self) -> None:
         """To be called when a job has given up nodes."""

@@ -4,6 +4,7 @@ The controller keeps no state, yet must tell its own tenants from those that an 
 own it lists an empty one, the marker, whose name is `kube/` and the tenant's.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from rackfit.service.kube.notes import Notes, Subject
 
 TENANT_LABEL = "rackfit/tenant"
 _FIELDS = {f"rackfit/{name.replace('_', '-')}": name for name in ("parent", "quota_gpus", "limit_gpus", "weight")}
+_PARENT = "rackfit/parent"
 _MARKER = "kube/"
 
 
@@ -25,6 +27,13 @@ class Namespace(NamedTuple):
     name: str
     tenant: str
     annotations: dict[str, str]  # rackfit's
+
+
+class _Said(NamedTuple):
+    """All that the namespaces say of tenants."""
+
+    describing: dict[str, list[Namespace]]  # by tenant: those with annotations
+    parents: set[str]  # the namespaces' tenants that are named as parents
 
 
 def slim_namespace(namespace: Any) -> Namespace:
@@ -38,7 +47,7 @@ def _value(key: str, text: str) -> object:
     if key not in _FIELDS:
         advice = "It is a label." if key == TENANT_LABEL else suggest(key, _FIELDS)
         raise InputError(f"the annotation {quote(key)} is not known. {advice}")
-    if _FIELDS[key] == "parent":
+    if key == _PARENT:
         return checks.name(key, text)
     try:
         return float(text) if _FIELDS[key] == "weight" else int(text)
@@ -86,22 +95,37 @@ def _as_many_as_fit(tenants: Mapping[str, Tenant], changes: dict[str, Tenant | N
 
 
 class Tenants:
-    def __init__(self, client: Client, notes: Notes, cluster: Cluster) -> None:
-        self._client, self._notes = client, notes
-        self._has_markers = any(name.startswith(_MARKER) for name in cluster.settings.tenants)
-        self._said: object = None  # by the namespaces, when the server was last brought into line
-        self.has_refusals = False
+    """Any thread may call it, and none waits for another: reading the server's tenants takes a whole snapshot."""
 
-    def sync(self, namespaces: Collection[Namespace]) -> None:
-        """A tenant that is described wrongly stays as it was."""
+    def __init__(self, client: Client, notes: Notes, cluster: Cluster) -> None:
+        self._client, self._notes, self._busy = client, notes, threading.Lock()
+        has_markers = any(name.startswith(_MARKER) for name in cluster.settings.tenants)
+        self._in_step_with: _Said | None = None if has_markers else _Said({}, set())
+        self._latest = self._in_step_with
+        self._has_refusals = False
+
+    def note(self, namespaces: Collection[Namespace]) -> None:
         describing = defaultdict(list)
-        for namespace in sorted(namespaces, key=lambda one: one.name):
-            if namespace.annotations:
-                describing[namespace.tenant].append(namespace)
-        if (describing == self._said and not self.has_refusals) or not (describing or self._has_markers):
-            return
+        for namespace in sorted((one for one in namespaces if one.annotations), key=lambda one: one.name):
+            describing[namespace.tenant].append(namespace)
+        parents = {one.annotations.get(_PARENT) for one in namespaces}
+        self._latest = _Said(dict(describing), {one.tenant for one in namespaces if one.tenant in parents})
+
+    def sync(self, *, retry: bool = False) -> None:
+        """Brings the server into line with what was last noted. `retry` is for what it has refused before."""
+        if retry and self._has_refusals:
+            self._in_step_with = None
+        while (said := self._latest) and said != self._in_step_with and self._busy.acquire(blocking=False):
+            try:
+                self._has_refusals = not self._apply(said)
+                self._in_step_with = said
+            finally:
+                self._busy.release()
+
+    def _apply(self, said: _Said) -> bool:
+        """Returns False if a tenant is described wrongly. That one stays as it was."""
         current = self._client.snapshot().settings.tenants
-        changes, causes = _changes(current, describing, {one.tenant for one in namespaces})
+        changes, causes = _changes(current, said)
         causes |= _as_many_as_fit(current, changes)
         changes |= {_MARKER + name: tenant and UNLISTED for name, tenant in changes.items()}
         if changes:
@@ -111,20 +135,18 @@ class Tenants:
                 remove_tenants=[name for name in changes if name not in fields],
             )
         for name, cause in causes.items():
-            for namespace in describing.get(name, ()):
+            for namespace in said.describing.get(name, ()):
                 subject = Subject("v1", "Namespace", namespace.name, namespace.uid)
                 self._notes.warn(subject, "Refused", f"the tenant {quote(name)} stays as it was: {cause}")
-        self._said, self._has_markers, self.has_refusals = describing, True, bool(causes)
+        return not causes
 
 
-def _changes(
-    current: Mapping[str, Tenant], describing: Mapping[str, Sequence[Namespace]], in_cluster: Collection[str]
-) -> tuple[dict[str, Tenant | None], dict[str, str]]:
-    """What to set or remove, and why other tenants can't be set. `in_cluster` has the tenant of every namespace."""
+def _changes(current: Mapping[str, Tenant], said: _Said) -> tuple[dict[str, Tenant | None], dict[str, str]]:
+    """What to set or remove, and why other tenants can't be set."""
     ours = {name.removeprefix(_MARKER) for name in current if name.startswith(_MARKER)}
     wanted: dict[str, Tenant | None] = dict.fromkeys(ours)
     causes = {}
-    for name, namespaces in describing.items():
+    for name, namespaces in said.describing.items():
         try:
             if name in current and name not in ours:
                 raise InputError("the server has it from its settings or from a call. Remove it there first.")
@@ -134,6 +156,6 @@ def _changes(
             wanted.pop(name, None)
     for tenant in {**current, **wanted}.values():  # a parent must be listed, even if nothing is said of it
         if tenant and (parent := tenant.parent) and not wanted.get(parent):
-            is_implied = parent in wanted or (parent in in_cluster and parent not in current)
+            is_implied = parent in wanted or (parent in said.parents and parent not in current)
             wanted |= {parent: UNLISTED} if is_implied else {}
     return {name: tenant for name, tenant in wanted.items() if not tenant or tenant != current.get(name)}, causes
