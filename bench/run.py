@@ -23,6 +23,7 @@ PARTS = {
     "million-calls": "storing:million_calls",
     "surviving": "surviving:run",
     "orchestrating": "orchestrating:run",
+    "controlling": "controlling:run",
     "viewing": "viewing:run",
     "planning": "planning:run",
     "crowded": "crowded:run",

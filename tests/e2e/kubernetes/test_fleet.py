@@ -1,7 +1,10 @@
 """Nodes, and following objects, on a real control plane. Racks have 5 nodes: a slice of 4, and one to spare."""
 
 import threading
+from functools import partial
 
+from support import devices
+from support.devices import DRA, bare_node
 from support.kubernetes import BLOCK, KUEUE, RACK, node, template
 from support.programs import eventually
 from support.scene import PODS, rack
@@ -79,6 +82,64 @@ def test_nodes_are_mirrored_with_their_health_taints_and_other_pods(scene):
     assert scene.runs("second", 4) == rack(1)
 
 
+def run_foreign(scene, name, on, **more):
+    spec = template("", 1, nodeSelector={"kubernetes.io/hostname": on}, **more)["spec"] | {"schedulingGates": []}
+    scene.plane.create(PODS, [{"metadata": {"name": name}, "spec": spec}])
+
+
+def used(scene, resource):
+    return {one.name: one.used[resource] for one in scene.client.nodes() if resource in one.used}
+
+
+def test_gangs_fit_beside_other_pods_by_gpus_and_cpu_and_pods_without_gpus_use_cpu_nodes(scene):
+    scene.start(1)
+    scene.plane.create("/api/v1/nodes", [bare_node("cpu0", cpu="96")])
+    run_foreign(scene, "notebook", "r0n0", gpus=1)
+    run_foreign(scene, "cache", "r0n1", gpus=0, cpu=60)
+    eventually(lambda: used(scene, "cpu") == {"r0n0": "1", "r0n1": "60"})
+    scene.group("router", 1, gpus=0, cpu=80)
+    scene.group("whole", 2, cpu=8)
+    assert scene.runs("router", 1) == ["cpu0"] and scene.runs("whole", 2) == rack(0, [2, 3])
+    scene.group("three", 1, gpus=3)
+    assert scene.runs("three", 1) == ["r0n0"]
+    scene.group("hungry", 1, cpu=8, nodeSelector={"kubernetes.io/hostname": "r0n1"})
+    scene.note("hungry-0", "Waiting")
+    scene.api.call("DELETE", f"{PODS}/cache")
+    assert scene.runs("hungry", 1) == ["r0n1"]
+
+
+def test_kube_scheduler_allocates_the_gpus_that_rackfit_has_counted_in_resource_slices(scene, request):
+    namespaced = f"{DRA}/namespaces/default"
+    for path in (f"{DRA}/resourceslices", f"{DRA}/deviceclasses", f"{namespaced}/resourceclaimtemplates"):
+        request.addfinalizer(partial(scene.api.call, "DELETE", path))
+    scene.start(1)
+    products = dict.fromkeys(rack(1, range(4)), "NVIDIA GB200") | dict.fromkeys(rack(2, range(2)), "NVIDIA GB300")
+    slices = [devices.resource_slice(name, devices.gpus(product=product)) for name, product in products.items()]
+    scene.plane.create(f"{DRA}/deviceclasses", devices.classes())
+    scene.plane.create(f"{DRA}/resourceslices", slices)
+    scene.plane.create("/api/v1/nodes", [bare_node(name, name[:2], "b1") for name in products])
+    newer = f"{devices.attribute('productName')} == 'NVIDIA GB300'"
+    unread = f"{devices.attribute('productName')}.endsWith('200')"
+    asked = {"one": (1,), "three": (3,), "newer": (4, newer), "unread": (1, unread)}
+    templates = {name: devices.claim_template(name, devices.request(*one)) for name, one in asked.items()}
+    scene.plane.create(f"{namespaced}/resourceclaimtemplates", [templates[name] for name in ("one", "newer", "unread")])
+
+    run_foreign(scene, "notebook", "r1n1", gpus=0, **devices.claiming("one"))
+    eventually(lambda: used(scene, "gpus") == {"r1n1": "1"})
+    scene.group("late", 1, gpus=0, **devices.claiming("three"))
+    assert 'no ResourceClaimTemplate "three"' in scene.note("late-0", "Refused")
+    scene.plane.create(f"{namespaced}/resourceclaimtemplates", [templates["three"]])
+    assert scene.runs("late", 1) == ["r1n1"]
+    scene.group("newer", 1, gpus=0, **devices.claiming("newer"))
+    assert scene.runs("newer", 1) == ["r2n0"]
+    scene.group("unread", 2, ONE_RACK, gpus=0, **devices.claiming("unread"))
+    assert scene.runs("unread", 2) == rack(1, [0, 2]) and "endsWith" in scene.note("unread", "WholeNode")
+    scene.group("plugin", 1)
+    assert scene.runs("plugin", 1) == ["r0n0"] and used(scene, "gpus") == {"r1n1": "1"}
+    claims = scene.api.call("GET", f"{namespaced}/resourceclaims")["items"]
+    assert sorted(len(one["status"]["allocation"]["devices"]["results"]) for one in claims) == [1, 1, 1, 3, 4]
+
+
 def test_tenants_and_maintenance_come_from_annotations_and_go_with_them_even_across_a_restart(scene):
     def tenants():
         return {name: one for name, one in scene.client.snapshot().settings.tenants.items() if "/" not in name}
@@ -98,7 +159,14 @@ def test_tenants_and_maintenance_come_from_annotations_and_go_with_them_even_acr
     assert tenants() == {"company": Tenant(quota_gpus=40), "vision": Tenant(parent="company", limit_gpus=16)}
     assert "must be a whole number" in scene.note("kube-public", "Refused")
     assert '"tomorrow"' in scene.note("r1n4", "Refused")
+    scene.stateful_set("train", 4)
+    assert scene.runs("train", 4) == rack(1) and scene.client.jobs()[0].tenant == "vision"
+    scene.group("over", 1)
+    assert "limit" in scene.note("over-0", "Waiting")
+    annotate("node", "r1n1", "maintenance-start=2020-01-01", "maintenance-end=2100-01-01")
+    assert "reserved" in scene.note("train-1", "Evicting")
     scene.stop_controller()
+    annotate("node", "r1n1", "maintenance-start-", "maintenance-end-")
     annotate("namespace", "kube-public", "quota-gpus-")
     annotate("namespace", "default", "parent-", "limit-gpus-")
     annotate("node", "r0n0", "maintenance-start-", "maintenance-end-")
