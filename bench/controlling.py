@@ -131,7 +131,7 @@ def _until_released(plane, size: int, release: Callable[[list], None] = lambda p
 
 def _patch_bare(plane, pods: list) -> None:
     def patch(pod) -> None:
-        plane.api.call("PATCH", pod.path, release_patch(Release(pod, "main", 0, "r0n0"), time.time()))
+        plane.api.call("PATCH", pod.path, release_patch(Release(pod, "main", 0, "r0n0")))
 
     with ThreadPoolExecutor(WRITERS) as pool:
         list(pool.map(patch, pods))

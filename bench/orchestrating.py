@@ -1,32 +1,22 @@
-"""Beside a real slurmctld, and through a real Kubernetes API server."""
+"""Beside a real slurmctld."""
 
 import tempfile
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 import numpy as np
-from harness import Timing, at_most, faster, heading, row
-from mode import QUICK, rounds
+from harness import Timing, faster, heading, row
+from mode import QUICK
 from serving import fresh_id
-from support import kubernetes, slurm
+from support import slurm
 from support.havoc import Process
-from support.programs import eventually
 
 from rackfit.cluster import save
 from rackfit.cluster.formats.slurm_writer import topology_conf
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.proto.scheduler_pb2_grpc import SchedulerStub
-from rackfit.service import Client
-from rackfit.service.kube.api import WRITERS
-from rackfit.service.kube.pod import slim_pod
-from rackfit.service.kube.writes import Release, release_patch
-
-PODS = 128 if QUICK else 1024
-_PODS_PATH = "/api/v1/namespaces/default/pods"
 
 
 def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
@@ -76,58 +66,8 @@ def _beside_slurm(racks: int, least: float | None, folder: Path) -> None:
     )
 
 
-def _until_released(plane, start) -> float:
-    """From when `start` returns until a watch has seen every pod without its gate."""
-    version, done_at = plane.api.call("GET", _PODS_PATH, limit=1)["metadata"]["resourceVersion"], []
-
-    def watch():
-        released = set()
-        for _, pod in plane.api.watch(_PODS_PATH, version):
-            if "spec" in pod and not pod["spec"].get("schedulingGates") and "uid" in pod["metadata"]:
-                released.add(pod["metadata"]["uid"])
-            if len(released) == PODS:
-                return done_at.append(time.perf_counter())
-
-    (watcher := threading.Thread(target=watch)).start()
-    started_at = start()
-    watcher.join()
-    plane.api.call("DELETE", _PODS_PATH, {"gracePeriodSeconds": 0})
-    return done_at[0] - started_at
-
-
-def _through_kubernetes() -> None:
-    """No kube-scheduler runs, as binding is not timed and would take the cores."""
-    with (
-        kubernetes.Kubernetes(scheduling=False) as plane,
-        Process("--planner", "off") as server,
-        Client(server.address) as client,
-    ):
-        plane.add_racks(64, 18)
-
-        def bare() -> float:
-            pods = list(map(slim_pod, plane.create(_PODS_PATH, kubernetes.group_pods(fresh_id(), PODS))))
-            started_at = time.perf_counter()
-            with ThreadPoolExecutor(WRITERS) as pool:
-                list(pool.map(lambda pod: plane.api.call("PATCH", pod.path, release_patch(Release(pod, "main", 0, "r0n0"))), pods))
-            return started_at
-
-        def controlled() -> float:
-            plane.create(_PODS_PATH, kubernetes.group_pods(fresh_id(), PODS))
-            return time.perf_counter()
-
-        patched, placed = [], []
-        for _ in range(rounds(3)):
-            patched.append(_until_released(plane, bare))
-            with plane.controller(server.address, "--log-level", "error") as controller:
-                time.sleep(5)
-                placed.append(_until_released(plane, controlled))
-                eventually(lambda: not client.jobs())
-                controller.terminate()
-    at_most(f"last pod created to all {PODS:,} released", Timing.of(placed), "bare patches", Timing.of(patched), 1.5)
-
-
 def run() -> None:
-    heading("Slurm and Kubernetes")
+    heading("Slurm")
     if slurm.is_installed():
         with tempfile.TemporaryDirectory() as folder:
             _beside_slurm(256, None, Path(folder))
@@ -135,7 +75,3 @@ def run() -> None:
                 _beside_slurm(3472, 300, Path(folder))
     else:
         row("Slurm", f"not measured. {slurm.INSTALL}")
-    if kubernetes.is_installed():
-        _through_kubernetes()
-    else:
-        row("Kubernetes", f"not measured: {kubernetes.INSTALL}")

@@ -16,7 +16,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: rackfit}
 rules:
-  - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses]
     verbs: [list, watch]

@@ -91,6 +91,7 @@ def test_nodes_with_and_without_gpus_reach_a_server_that_has_them_from_the_last_
     world.put(
         "node", bare_node("starting", "r0", "b0", labels=PRESENT), bare_node("mig", **{"nvidia.com/mig-1g.10gb": "7"})
     )
+    world.fleet.put_foreign("a", "g0", "team", asking(gpus=1))
     world.fleet.put_foreign("a", "g1", "team", asking(gpus=1, cpu="1500m"))
     world.fleet.put_foreign("b", "g1", "team", asking(memory="1Pi", **{"example.com/absent": 1}))
     world.connect(client)
@@ -104,7 +105,7 @@ def test_nodes_with_and_without_gpus_reach_a_server_that_has_them_from_the_last_
         "odd": (0, "(none)", "(odd)"),
     }
     assert [name for name, one in nodes.items() if LOCATED_LABEL in one.labels] == ["g0", "g1", "near"]
-    assert nodes["g0"].resources == {"cpu": "64", "memory": "512Gi", "pods": "110"}
+    assert nodes["g0"].resources == {"cpu": "64", "memory": "512Gi", "pods": "110"} and not nodes["g0"].used
     assert nodes["g1"].used == {"cpu": "1500m", "gpus": "1", "memory": "512Gi", "pods": "2"}
     assert world.warnings.keys() == {"odd", "mig"} and "too many resources" in world.warnings["odd"]
     assert not world.health() and client.job("old").generation == before.generation

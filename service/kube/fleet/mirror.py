@@ -62,7 +62,6 @@ class Mirror:
         self._resources = {"cpu", "memory", PODS, *topology.resources}  # the names that the server is told of
         self._layout, self._unsuited = Layout(list(levels.values())), Unsuited()
         self._staying: set[str] = set()  # nodes that belong elsewhere or have gained GPUs, but that a job still holds
-        self._given_up: dict[str, set[str]] = {}
         self._left_out: set[str] = set()  # nodes that have an event, saying that they or their resources are
         self._maintenance, self._tenants = Maintenance(client, notes, cluster), Tenants(client, notes, cluster)
         self._namespace_changes: int | None = None  # the fleet's count, as of the last sync
@@ -102,17 +101,19 @@ class Mirror:
         nodes = {name: nodes[name] if name in nodes else self._fleet.nodes.get(name) for name in sorted(names)}
         entries = {name: self._entry(node) for name, node in nodes.items() if node}
         self._staying = (self._staying - names) | self._held_among_changed(entries)
-        self._put(
-            {name: entry for name, entry in entries.items() if entry and name not in self._staying},
-            [name for name, node in nodes.items() if not node and name in self._entries],
-        )
+        gone = [name for name, node in nodes.items() if not node and name in self._entries]
+        self._update_unsuited(dict.fromkeys(gone))  # first, as a job may exclude only nodes that the server has
+        self._put({name: entry for name, entry in entries.items() if entry and name not in self._staying}, gone)
         mirrored = {name: node if name in self._entries else None for name, node in nodes.items()}
+        self._update_unsuited(mirrored)
         self._maintenance.look_at(mirrored)
         self._sync_health(mirrored, entries)
-        if self._unsuited.update(mirrored):
-            self._fleet.on_gangs_affected()
         if again := self._maintenance.carry_out_some():
             self._fleet.touch(again)
+
+    def _update_unsuited(self, nodes: _Nodes) -> None:
+        if self._unsuited.update(nodes):
+            self._fleet.on_gangs_affected()
 
     def _entry(self, node: Node) -> _Entry | None:
         """None if it is left out. One that the server has then stays, drained: often a daemon is only restarting."""
@@ -176,7 +177,6 @@ class Mirror:
             if node:
                 is_closed = not entries[name] or name in self._staying or self._maintenance.is_changing(name)
                 mark = _MARKS[node.health] or (DRAINED if is_closed else 0)
-                mark = DOWN if any(name in one for one in self._given_up.values()) else mark
                 changed |= {name: mark} if mark != self._health.get(name, 0) else {}
         if changed:
             down, drained = ([name for name, mark in changed.items() if mark == one] for one in (DOWN, DRAINED))
@@ -206,15 +206,6 @@ class Mirror:
         asked |= {PODS: ONE} if PODS in room else {}
         room.subtract(dict(self._fleet.used_on(node)))
         return all(room[resource] >= amount for resource, amount in asked.items())
-
-    def give_up(self, gang: str, unusable: Collection[str], held: Collection[str]) -> None:
-        """A node that a running gang holds but can't start a pod on counts as down, until its rank has been moved."""
-        with self._syncing:
-            before = self._given_up.pop(gang, set())
-            if now := {name for name in before if name in held} | set(unusable):
-                self._given_up[gang] = now
-        if now != before:
-            self._fleet.touch(now ^ before)
 
     def domain_of(self, name: str, label: str) -> str | None:
         """The value of any label of a node."""

@@ -109,12 +109,14 @@ class Fleet:
 
     def put_foreign(self, uid: str, node: str, namespace: str, demand: Demand, *, stray: bool = False) -> None:
         """For each pod on a node that is not in a job of rackfit's. A `stray` was, until the server lost its state."""
+        if self._node_of.get(uid, node) != node:  # it was counted where it was expected, and is bound elsewhere
+            self.drop_foreign(uid)
         with self._lock:
             if stray and demand.claims and not demand.gpus and not self._devices.in_use:
                 demand = demand._replace(gpus=MAX_GPUS_PER_NODE)  # it was given a whole node
             if self._foreign[node].get(uid) == demand:
                 return
-            self._foreign[node][uid], self._node_of[uid] = demand, node  # no pod changes its node
+            self._foreign[node][uid], self._node_of[uid] = demand, node
         self._use_has_changed(node, demand)
 
     def drop_foreign(self, uid: str) -> None:
@@ -125,12 +127,6 @@ class Fleet:
             if not self._foreign[node]:
                 del self._foreign[node]
         self._use_has_changed(node, demand)
-
-    def put_own(self, uid: str) -> None:
-        """Does nothing."""
-
-    def drop_own(self, uid: str) -> None:
-        """Does nothing."""
 
     def _use_has_changed(self, node: str, demand: Demand) -> None:
         with self._lock:

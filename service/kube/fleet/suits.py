@@ -22,7 +22,7 @@ def needs_from(constraints: str, gpus: GpuNeed) -> str:
 
 @lru_cache(maxsize=1024)
 def _unpacked(needs: str) -> tuple[Any, Any, Any, GpuNeed]:
-    selector, terms, tolerations, gpus = [*json.loads(needs), GpuNeed(1, on_any_gpu_node=True)][:4]
+    selector, terms, tolerations, gpus = json.loads(needs)
     return selector, terms, tolerations, GpuNeed(*gpus)
 
 
