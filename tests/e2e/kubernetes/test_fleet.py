@@ -126,7 +126,7 @@ def test_kube_scheduler_allocates_the_gpus_that_rackfit_has_counted_in_resource_
 
     run_foreign(scene, "notebook", "r1n1", gpus=0, **devices.claiming("one"))
     eventually(lambda: used(scene, "gpus") == {"r1n1": "1"})
-    scene.group("late", 1, gpus=0, **devices.claiming("three"))
+    scene.group("late", 1, gpus=0, nodeSelector={"kubernetes.io/hostname": "r1n1"}, **devices.claiming("three"))
     assert 'no ResourceClaimTemplate "three"' in scene.note("late-0", "Refused")
     scene.plane.create(f"{namespaced}/resourceclaimtemplates", [templates["three"]])
     assert scene.runs("late", 1) == ["r1n1"]
