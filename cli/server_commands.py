@@ -64,7 +64,8 @@ def serve(
         int | None, _setting("floor-slots", "Plan when fewer slots than this are free.", "N")
     ] = None,
     spares: Annotated[
-        str | None, _setting("spares", "none, per-rack:N, pooled:N or pooled. Overrides the file's policy.", "POLICY")
+        str | None,
+        _setting("spares", "none, per-rack:N, pooled:N, pooled or auto. Overrides the file's policy.", "POLICY"),
     ] = None,
     levels: Annotated[
         str | None, _setting("levels", "Names for a Slurm file's levels, or node labels, from the top.", "A,B")

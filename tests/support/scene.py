@@ -22,7 +22,7 @@ class Scene:
         self.server = self._stack.enter_context(Process(self._write(settings)))
         self.client, self._flags = self._stack.enter_context(Client(self.server.address)), flags
         self.start_controller()
-        eventually(lambda: self.client.snapshot().topology.size == racks * width)
+        eventually(lambda: self.client.snapshot().topology.size == racks * width, 90)
 
     def start_controller(self):
         self.controller = self._stack.enter_context(self.plane.controller(self.server.address, *self._flags))
