@@ -1,5 +1,6 @@
 """How GPU pods that ask for no topology are cut into slices, so that they do not straddle racks by chance."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import gcd
 
@@ -23,24 +24,37 @@ def with_default_slices(gang: Gang, asked: Sequence[Role], running: Sequence[Rol
     before, roles = {one["name"]: one for one in running}, {role.name: role for role in gang.roles}
     with_gpus = [roles[one["name"]] for one in asked if one["gpus"]]
     unasked = {role.name for role in with_gpus if role.topology == TopologyRequest()}
-    has_leader = gang.owner is not None and gang.owner.roles is Roles.ONE_IF_ALIKE and len(with_gpus) > 1
-    is_one_slice = (
-        has_leader
-        and len(unasked) == len(with_gpus)
-        and sum(role.size for role in with_gpus) <= most
-        and all(one.get("group") == _LEADERS_GROUP for one in running if one["gpus"])
-    )
+    slice_of = {  # by role, where several are one slice
+        role.name: name
+        for name, members in _instances(gang, with_gpus).items()
+        if len(members) > 1
+        and all(role.name in unasked for role in members)
+        and sum(role.size for role in members) <= most
+        and all(before[role.name].get("group") == name for role in members if role.name in before)
+        for role in members
+    }
     sliced = []
     for one in asked:
         if one["name"] not in unasked:
             sliced.append(one)
-        elif is_one_slice:
-            sliced.append(one | {"within": rack, "group": _LEADERS_GROUP})
+        elif one["name"] in slice_of:
+            sliced.append(one | {"within": rack, "group": slice_of[one["name"]]})
         elif (size := _slice_size(roles[one["name"]], before.get(one["name"]), rack, most)) > 1:
             sliced.append(one | {"layers": [Layer(level=rack, size=size)]})
         else:
             sliced.append(one)
     return sliced
+
+
+def _instances(gang: Gang, roles: Sequence[GangRole]) -> dict[str, list[GangRole]]:
+    """By a name, the roles that work as one: a leader and its workers, or a replica of a scaling group of Grove's."""
+    if gang.owner and gang.owner.roles is Roles.ONE_IF_ALIKE:
+        return {_LEADERS_GROUP: list(roles)}
+    members = defaultdict(list)
+    for role in roles:
+        if role.pods and (name := role.pods[-1].member.instance):
+            members[name].append(role)
+    return members
 
 
 def _slice_size(role: GangRole, before: Role | None, rack: str, most: int) -> int:

@@ -101,7 +101,8 @@ def owned_gang(
             size = whole("its size", pods[-1].member.gang_size) - sum(other.size or 0 for other in sets.values())
         if pods_of[name] or (size and name not in ended and one.after <= ended):
             template = pods_of[name][-1].template if pods_of[name] else _stand_in(one, corrected.get(name))
-            roles.append(_role(one, size, pods_of[name], template, done[name], pods[-1].member.is_interchangeable))
+            is_interchangeable = (pods_of[name] or pods)[-1].member.is_interchangeable
+            roles.append(_role(one, size, pods_of[name], template, done[name], is_interchangeable))
     if owner.roles is Roles.ONE_IF_ALIKE:
         is_one_role = MAIN in running_sizes if running_sizes else _are_alike(roles, ask_of)
     else:
@@ -118,11 +119,15 @@ def _stand_in(pod_set: PodSet, correction: Correction | None) -> Template | None
     return pod_set.template and as_admitted(pod_set.template)
 
 
+def _jobs(pod_set: PodSet) -> int:
+    return pod_set.size // pod_set.replica_size if pod_set.job_stem and pod_set.size else 0
+
+
 def _done(pod_set: PodSet, owner: Owner, owners: Owners) -> frozenset[int]:
     spans = [part.split("-") for part in pod_set.done.split(",") if part]
     ranks = {index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)}
-    for replica, name in enumerate(pod_set.jobs):
-        if job := owners.named(JOB, owner.namespace, name):
+    for replica in range(_jobs(pod_set)):
+        if job := owners.named(JOB, owner.namespace, f"{pod_set.job_stem}{replica}"):
             ranks.update(replica * pod_set.replica_size + index for index in _done(job.pod_sets[0], job, owners))
     return frozenset(ranks)
 
@@ -147,7 +152,7 @@ def _role(
         indexes=indexes,
         awaited=size if pod_set.awaited is None else pod_set.awaited,
         done=done,
-        replica_size=pod_set.replica_size if is_interchangeable or len(pod_set.jobs) > 1 else 0,
+        replica_size=pod_set.replica_size if is_interchangeable or _jobs(pod_set) > 1 else 0,
         is_interchangeable=is_interchangeable,
     )
 

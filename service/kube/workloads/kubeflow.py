@@ -4,6 +4,7 @@ from typing import Any
 
 from rackfit.service.kube.template import template_of
 from rackfit.service.kube.workloads.model import Kind, Member, Owner, PodMeta, PodSet, Roles, has_condition, owner_of
+from rackfit.service.kube.workloads.plain_pods import is_placed_by_others
 
 _PREFIX = "training.kubeflow.org/"
 
@@ -24,7 +25,7 @@ def _pod_sets(replica_specs: Any, default_sizes: dict[str, int]) -> list[PodSet]
     return [
         PodSet(role, specs[role].get("replicas", size), template_of(specs[role]["template"]))
         for role, size in default_sizes.items()
-        if role in specs
+        if role in specs and not is_placed_by_others(specs[role]["template"])
     ]
 
 
@@ -38,10 +39,10 @@ def _read_pytorch_job(item: Any) -> Owner:
 
 
 def _read_mpi_job(item: Any) -> Owner:
-    launcher, *workers = _pod_sets(item["spec"]["mpiReplicaSpecs"], {"launcher": 1, "worker": 0})
+    sets = _pod_sets(item["spec"]["mpiReplicaSpecs"], {"launcher": 1, "worker": 0})
     if item["spec"].get("launcherCreationPolicy") == "WaitForWorkersReady":
-        launcher = launcher._replace(awaited=0)
-    return owner_of(MPI_JOB, item, [launcher, *workers], Roles.ONE_IF_ALIKE, is_over=_is_over(item))
+        sets = [one._replace(awaited=0) if one.name == "launcher" else one for one in sets]
+    return owner_of(MPI_JOB, item, sets, Roles.ONE_IF_ALIKE, is_over=_is_over(item))
 
 
 PYTORCH_JOB = Kind("PyTorchJob", "kubeflow.org/v1", "pytorchjob", _read_pytorch_job)

@@ -44,6 +44,7 @@ class Member(NamedTuple):
     gang_size: str = ""  # where the pods state it, and not their owner
     is_interchangeable: bool = False  # its index is only a wish: any replica may be removed, and the rest close up
     gang_label: str = ""  # a key of its node selector that its operator has set to where its leader runs
+    instance: str = ""  # names the roles that work as one, such as a model's leader and workers, if not all do
     problem: str = ""  # why it can't be placed
 
 
@@ -56,7 +57,7 @@ class PodSet(NamedTuple):
     awaited: int | None = None  # how many are made before any pod of the gang runs, if not all
     first_index: int = 0
     replica_size: int = 1  # pods of each replica
-    jobs: tuple[str, ...] = ()  # the names of the Jobs that run its replicas
+    job_stem: str = ""  # if each replica is a Job: its name, but for the replica's number
     done: str = ""  # indices that will not run again, as in 1,3-5
     after: frozenset[str] = frozenset()  # the sets that must be done before it is made
     within: str = ""  # the label of a level of which it needs one domain, where the owner says so

@@ -1,8 +1,9 @@
 """Pods whose gang no owner describes: Kueue's pod groups, and lone pods."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from rackfit.service.kube.template import KUEUE
+from rackfit.service.kube.template import KUEUE, OWN
 from rackfit.service.kube.workloads.built_in import UID_CHARS
 from rackfit.service.kube.workloads.model import Member, PodMeta
 
@@ -53,4 +54,16 @@ def lone_member(pod: PodMeta) -> Member:
 def is_pinned_by_kueue(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
     """It leaves no mark. But it admits a topology request only by pinning, and adds one to any pod that it pins."""
     is_admitted = f"{KUEUE}podset" in labels and f"{KUEUE}workload" in annotations
-    return is_admitted and any(key.startswith(f"{KUEUE}podset-") and "topology" in key for key in annotations)
+    return is_admitted and asks_kueue_for_topology(annotations)
+
+
+def asks_kueue_for_topology(annotations: Mapping[str, str]) -> bool:
+    return any(key.startswith(f"{KUEUE}podset-") and "topology" in key for key in annotations)
+
+
+def is_placed_by_others(template: Any) -> bool:
+    """Kueue pins the pods of this template, or they opt out of the admission policy. Their gang does without them."""
+    metadata, gates = template.get("metadata") or {}, template["spec"].get("schedulingGates") or ()
+    labels = metadata.get("labels") or {}
+    opts_out = labels.get(f"{OWN}managed") == "false" and not any(gate["name"].startswith(OWN) for gate in gates)
+    return opts_out or is_pinned_by_kueue(labels, metadata.get("annotations") or {})

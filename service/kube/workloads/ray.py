@@ -4,6 +4,7 @@ from typing import Any
 
 from rackfit.service.kube.template import template_of
 from rackfit.service.kube.workloads.model import Kind, Member, Owner, PodMeta, PodSet, Roles, owner_of
+from rackfit.service.kube.workloads.plain_pods import is_placed_by_others
 
 _HEAD = "headgroup"
 
@@ -21,7 +22,7 @@ def member(pod: PodMeta) -> Member | None:
     )
 
 
-def _worker_group(group: Any) -> PodSet:
+def _pod_set(group: Any) -> PodSet:
     replicas, hosts = max(group.get("replicas", 0), group.get("minReplicas", 0)), group.get("numOfHosts", 1)
     replicas = 0 if group.get("suspend") else min(replicas, group.get("maxReplicas", replicas))
     return PodSet(group["groupName"], replicas * hosts, template_of(group["template"]), replica_size=hosts)
@@ -29,8 +30,8 @@ def _worker_group(group: Any) -> PodSet:
 
 def _read(item: Any) -> Owner:
     spec = item["spec"]
-    head = PodSet(_HEAD, 1, template_of(spec["headGroupSpec"]["template"]))
-    sets = [head, *map(_worker_group, spec.get("workerGroupSpecs") or ())]
+    groups = [spec["headGroupSpec"] | {"groupName": _HEAD, "replicas": 1}, *(spec.get("workerGroupSpecs") or ())]
+    sets = [_pod_set(group) for group in groups if not is_placed_by_others(group["template"])]
     return owner_of(RAY_CLUSTER, item, sets, Roles.APART, is_over=spec.get("suspend", False))
 
 

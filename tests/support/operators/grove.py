@@ -43,7 +43,8 @@ def _gangs(clique_set):
     for group in groups:
         stem = f"{base}-{group['name']}"
         for replica in range(group["replicas"]):
-            own = {f"{stem}-{replica}-{called}": cliques[called] for called in group["cliqueNames"]}
+            marks = {"grove.io/podcliquescalinggroup": stem, "grove.io/podcliquescalinggroup-replica-index": replica}
+            own = {f"{stem}-{replica}-{called}": cliques[called] | {"labels": marks} for called in group["cliqueNames"]}
             if replica >= group["minAvailable"]:
                 scaled[f"{stem}-{replica - group['minAvailable']}"] = own, _constraint(group) or _constraint(template)
                 continue
@@ -105,5 +106,9 @@ def _keep_pods(view, clique_set, called, one, marks):
     template = {"metadata": {}, "spec": one["spec"]["podSpec"] | {"schedulingGates": [GATE]}}
     for index in lowest_unused({int(labels(pod)[INDEX]) for pod in pods}, one["spec"]["replicas"] - len(pods)):
         own = {"grove.io/podclique": called, "grove.io/podcliqueset-replica-index": 0, INDEX: index}
-        view.create(POD, stamped(template, marks | own, one["annotations"], generateName=f"{called}-"), owner)
+        view.create(
+            POD,
+            stamped(template, marks | own | one.get("labels", {}), one["annotations"], generateName=f"{called}-"),
+            owner,
+        )
     return pods
