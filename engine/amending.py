@@ -35,12 +35,13 @@ def change_request(ledger: Ledger, record: Record, spec: Spec, drop: RanksByRole
     state, old, held = ledger.state, record.spec, record.held
     with inside(f"job {quote(record.id)}"), inside("drop", "drop"):
         stays = _staying_ranks(old, spec, held, drop) if held else None
-    if dataclasses.replace(spec, **{term: getattr(old, term) for term in TERMS}) == old:
+    if spec == old:
+        return None
+    if dataclasses.replace(spec, **{term: getattr(old, term) for term in TERMS}) == old:  # only its terms change
         changed = with_request(record, spec)
         if record.moving and not spec.movable:
             changed = with_nodes(ledger, changed, held, None, "plan")
-        if spec != old:
-            ledger.write("updated", [changed])
+        ledger.write("updated", [changed])
         return None
     if refused := obstacle_in_pods(record, spec):
         return refused

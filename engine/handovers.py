@@ -41,9 +41,9 @@ def with_nodes(
         handover = None
     if leaving:
         if handover and (earlier := handover.leaving):
-            leaving = joined(
-                [earlier, leaving if earlier.gpus is None else leaving.with_columns(earlier.gpus.shape[1])]
-            )
+            if earlier.gpus is not None:  # a removed role may have had more GPUs than any that is left
+                leaving = leaving.with_columns(earlier.gpus.shape[1])
+            leaving = joined([earlier, leaving])
         deadline = deadline_for(state, record.spec, leaving.nodes)
         removed = handover.removed_roles if handover else ()
         handover = Handover(

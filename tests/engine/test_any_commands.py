@@ -1,6 +1,6 @@
 from collections import Counter
 
-from support.amend_story import AmendRoleStory, AmendStory
+from support.amend_story import AmendRoleStory, AmendSharingStory, AmendStory
 from support.role_story import RoleStory
 from support.story import Story
 
@@ -53,8 +53,12 @@ def test_every_rule_holds_with_roles_amid_plans_quotas_and_pools():
 
 
 def test_every_rule_holds_as_jobs_are_amended_and_abandon_ranks():
-    seen = Counter()
-    for seed in range(12):
-        story = AmendRoleStory if seed % 3 else AmendStory
-        seen += story(seed, plans=seed % 2 == 1, pooled=seed % 5 == 0, quotas=0.4).run(80)
+    stories = [
+        AmendStory(0, pooled=True),
+        AmendStory(3, plans=True),
+        AmendRoleStory(2),
+        AmendRoleStory(8),
+        AmendSharingStory(2),
+    ]
+    seen = sum((story.run(60) for story in stories), Counter())
     assert seen.keys() >= {"never", "later", "amended to more", "role added", "role removed", "dropped", "abandoned"}

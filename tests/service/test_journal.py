@@ -11,6 +11,7 @@ import grpc
 import numpy as np
 import pytest
 from msgspec.structs import astuple
+from support.amend_story import AmendRoleStory
 from support.havoc import CLUSTER, Process
 from support.pictures import racks, snapshot
 from support.programs import eventually
@@ -80,7 +81,13 @@ def journalled(store, story, steps, history):
 
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [*((Story, seed) for seed in range(11)), (SharingStory, 12), (SharingStory, 13), (StepStory, 2)],
+    [
+        *((Story, seed) for seed in range(11)),
+        (SharingStory, 12),
+        (SharingStory, 13),
+        (StepStory, 2),
+        (AmendRoleStory, 1),
+    ],
 )
 def test_whatever_happens_is_read_back_exactly(kind, seed, tmp_path):
     story = kind(seed, plans=True, pooled=seed % 2 == 1)

@@ -7,6 +7,7 @@ from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from support.chance import random_resources, random_role
 from support.pods import ranks_of
 from support.role_story import RoleStory
+from support.step_story import SharingStepRoleStory
 from support.story import Story
 
 # The checkers hold a job to its filters, so those of a job that has nodes are only ever lifted.
@@ -123,4 +124,8 @@ class AmendStory(Amending, Story):
 
 
 class AmendRoleStory(Amending, RoleStory):
+    pass
+
+
+class AmendSharingStory(Amending, SharingStepRoleStory):
     pass
