@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from rackfit.cluster import checks
@@ -24,8 +26,12 @@ class Effort:
         return self._deadline - self._reserved_s - time.monotonic()
 
     @property
+    def is_out_of_time(self) -> bool:
+        return self.seconds_left < 0.05
+
+    @property
     def spent(self) -> bool:
-        return self.seconds_left < 0.05 or self.work_left <= 0
+        return self.is_out_of_time or self.work_left <= 0
 
     def share(self, fraction: float) -> "Effort":
         """A part of what is left. Its work is charged at once."""
@@ -48,6 +54,22 @@ class Effort:
         status = solver.solve(model)
         self.work_left -= max(solver.deterministic_time, 0.02)
         return solver, status in (cp_model.OPTIMAL, cp_model.FEASIBLE), status == cp_model.OPTIMAL
+
+
+class Allowance:
+    """Keeps back from an effort the time for one more go at a task that must also be done last."""
+
+    def __init__(self, effort: Effort, margin: float) -> None:
+        self._effort, self._margin = effort, margin
+        self.longest_s = 0.0  # of the goes so far
+
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        if (took_s := time.monotonic() - began) > self.longest_s:
+            self._effort.reserve(self._margin * (took_s - self.longest_s))
+            self.longest_s = took_s
 
 
 def effort_within(time_limit_s: float | None, work_limit: float | None, seed: int) -> Effort:

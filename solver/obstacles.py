@@ -6,8 +6,8 @@ without it.
 
 import dataclasses
 import math
-from collections.abc import Callable, Collection, Iterator
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from rackfit.cluster.errors import counted, quote, some
@@ -40,10 +40,30 @@ class _Obstacle(NamedTuple):
     detail: Callable[[Plan], str]  # from a plan that was made without it. Empty if that plan has no need of this.
 
 
-def what_is_missed(start: State, terms: Terms, found: Found) -> str:
+class Explainer:
+    """Gives their reasons to the plans that are found from one start, on the same terms."""
+
+    def __init__(self, start: State, terms: Terms, refusals: Sequence[str] = ()) -> None:
+        """`refusals` are sentences about wishes that were dropped before any planning."""
+        self._start, self._terms, self._refusals = start, terms, refusals
+
+    @cached_property
+    def _too_few(self) -> str:
+        return _too_few_gpus(self._start, self._terms)
+
+    def plan(self, found: Found, cause: str = "") -> Plan:
+        missed = _what_is_missed(self._start, self._terms, found, self._too_few) if any(found.missed.counts) else ""
+        reason = " ".join(filter(None, [*self._refusals, missed, cause]))
+        return dataclasses.replace(found.plan, reached=not reason, reason=reason)
+
+    def obstacle(self, found: Found, effort: Effort) -> str:
+        """A cause for a plan that misses. It takes more planning, unless counting GPUs has given one."""
+        return "" if self._too_few else _obstacle(self._start, self._terms, found, effort)
+
+
+def _what_is_missed(start: State, terms: Terms, found: Found, too_few: str) -> str:
     """A sentence for each wish."""
     wishes, missed = terms.wishes, found.missed
-    too_few = _too_few_gpus(start, terms)
     is_proven = found.is_out_of_reach or bool(too_few)
     said = ["The wishes together are out of reach."] if is_proven and wishes.count > 1 else []
     is_proven &= wishes.count == 1
@@ -104,11 +124,9 @@ def _too_few_gpus(start: State, terms: Terms) -> str:
     return f"The free nodes are too few: it takes {counted(wanted, 'GPU')}, and at most {max(free, 0):,} can be freed."
 
 
-def obstacle(start: State, terms: Terms, found: Found, effort: Effort) -> str:
+def _obstacle(start: State, terms: Terms, found: Found, effort: Effort) -> str:
     """The first without which the wishes are met; or else those without which they are, together; or else one that
     helps."""
-    if _too_few_gpus(start, terms):
-        return ""
     obstacles = list(_possible_obstacles(start, terms))
     trials = [[one] for one in obstacles] + ([obstacles] if len(obstacles) > 1 else [])
     helps = ""

@@ -14,12 +14,14 @@ from rackfit.heuristics.defrag.ordering import Ordered, in_order
 from rackfit.heuristics.defrag.pieces import TRIFLE
 from rackfit.heuristics.defrag.problem import Problem
 from rackfit.solver.draft import Draft
-from rackfit.solver.effort import Effort
+from rackfit.solver.effort import Allowance, Effort
 from rackfit.solver.goals import JointGoal, Wishes
 from rackfit.solver.result import Result
 from rackfit.solver.trial import Missed, RefusedStepError, Tried, try_out
 
-_MOST_REFUSALS = 5  # then all the jobs with roles or resources stay, as those are what the model knows least of
+# After so many refusals, or after any once time is up, all the jobs with roles or resources stay. Those are what the
+# model knows least of, so the next start is most likely the last.
+_MOST_REFUSALS = 5
 _SHARE_FOR_REPORTS = 0.2  # of the search's time, at most
 
 
@@ -45,6 +47,7 @@ def best_plan(
     planning starts again, and proves nothing about the wishes as they were.
     """
     asked, is_whole, refusals = wishes.jobs, True, 0
+    had_time = not effort.is_out_of_time  # a caller who gives none wants the whole greedy plan
 
     def of_all_wishes(found: Found) -> Found:
         if is_whole:
@@ -58,7 +61,7 @@ def best_plan(
             found = attempt.search(report and (lambda found: report(of_all_wishes(found))), left_if_missed)
         except RefusedStepError as refused:
             pinned, refusals = {*rules.pinned, *refused.job_ids}, refusals + 1
-            if refusals == _MOST_REFUSALS:
+            if refusals >= _MOST_REFUSALS or (had_time and effort.is_out_of_time):
                 pinned.update(record.id for record in start.jobs.values() if record.spec.takes_resources)
             rules = dataclasses.replace(rules, pinned=pinned)
         else:
@@ -74,14 +77,14 @@ class _Attempt:
         self._joint = JointGoal(start, wishes)
         self._problem = Problem(start, self._joint.goal, rules)
         self._first = self._last_tried = in_order(greedy(self._problem))
-        self._trial_s = self._reported_at = 0.0
+        self._trials, self._reported_at = Allowance(effort, margin=2), 0.0
         self._greedy = self.best = self._try(self._first)
         self._best_of = self._first  # the solution behind `best`
 
     def search(self, report: Callable[[Found], object] | None, left_if_missed: float) -> Found:
         def tell(result: Result) -> None:
             """Not every time, as a report needs a trial."""
-            if report and (time.monotonic() - self._reported_at) * _SHARE_FOR_REPORTS >= self._trial_s:
+            if report and (time.monotonic() - self._reported_at) * _SHARE_FOR_REPORTS >= self._trials.longest_s:
                 report(self._found(result))
                 self._reported_at = time.monotonic()
 
@@ -97,12 +100,8 @@ class _Attempt:
         return self._found(result)
 
     def _try(self, ordered: Ordered) -> Tried:
-        began = time.monotonic()
-        tried = try_out(self._empty, self._wishes, self._joint, ordered)
-        if (took_s := time.monotonic() - began) > self._trial_s:
-            self._effort.reserve(2 * (took_s - self._trial_s))
-            self._trial_s = took_s
-        return tried
+        with self._trials.timing():
+            return try_out(self._empty, self._wishes, self._joint, ordered)
 
     def _merit(self, tried: Tried) -> tuple[object, ...]:
         """The lower the better."""

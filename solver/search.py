@@ -6,7 +6,6 @@ options of which the relaxation is least sure, in a few cells, with everything e
 What CP-SAT finds has still to be put in order. If that loses some of it, the racks concerned go to the ordered model.
 """
 
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -15,7 +14,7 @@ from ortools.sat.python import cp_model
 from rackfit.cluster.arrays import Bools, Floats
 from rackfit.heuristics.defrag.ordering import Ordered
 from rackfit.heuristics.defrag.problem import Problem
-from rackfit.solver.effort import Effort
+from rackfit.solver.effort import Allowance, Effort
 from rackfit.solver.flow_model import ANY_CELL, WITH_ITS_JOB, FlowModel
 from rackfit.solver.ordered_model import OrderedModel, few_racks
 from rackfit.solver.realize import realize
@@ -46,7 +45,7 @@ class _Search:
         self.bounds: list[Bound] = []
         self.proved = (-1, 0.0)  # the least short and cost of any solution, once they are known
         self.random = np.random.default_rng(effort.seed)
-        self._naming_s = 0.0
+        self._naming = Allowance(effort, margin=1.5)
 
     @property
     def is_finished(self) -> bool:
@@ -68,12 +67,8 @@ class _Search:
             self.report(result)
 
     def _realized(self, x: Floats) -> Ordered:
-        began = time.monotonic()
-        found = realize(self.model, x)
-        if (took_s := 1.5 * (time.monotonic() - began)) > self._naming_s:
-            self.effort.reserve(took_s - self._naming_s)
-            self._naming_s = took_s
-        return found
+        with self._naming.timing():
+            return realize(self.model, x)
 
     def relax(self) -> Relaxed | None:
         relaxed, named = None, self.model.values_of(self.result.best.solution)

@@ -12,7 +12,7 @@ from rackfit.heuristics.defrag.goal import Rules
 from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.goals import Wishes
-from rackfit.solver.obstacles import Terms, what_is_missed
+from rackfit.solver.obstacles import Explainer, Terms
 from rackfit.solver.planning import Found, best_plan
 from rackfit.solver.tenancy import kept_whole, over_limits
 
@@ -47,17 +47,14 @@ def plan_unasked(
             closed=NO_NODES if not gathering or gathering.job in jobs else gathering.nodes,
             keep_whole=kept_whole(start, jobs) if jobs else start.jobs.keys(),
         )
-
-        def plan_of(found: Found) -> Plan:
-            reason = what_is_missed(start, Terms(cluster, wishes, rules), found) if any(found.missed.counts) else ""
-            return dataclasses.replace(found.plan, reached=not reason, reason=reason)
+        explainer = Explainer(start, Terms(cluster, wishes, rules))
 
         def pays(plan: Plan) -> bool:
             return not jobs or plan.cost <= sum(gains[job_id] for job_id in plan.for_jobs)
 
         def report(found: Found) -> None:
             if progress and pays(found.plan):
-                progress(plan_of(found))
+                progress(explainer.plan(found))
 
         found = best_plan(empty, start, wishes, rules, effort, progress and report)
         # The search gets as many jobs in as the budget allows. The greedy planner weighs each job's gain.
@@ -65,4 +62,4 @@ def plan_unasked(
             found = best_plan(empty, start, wishes, rules, Effort(0), None)
         if not pays(found.plan):
             return dataclasses.replace(empty.plan(start), reached=False, reason="No plan was found that pays.")
-        return plan_of(found)
+        return explainer.plan(found)

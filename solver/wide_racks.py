@@ -15,6 +15,7 @@ from rackfit.cluster.arrays import Floats
 _MOST_STANDBYS = 2**18
 _POINTS_FOR_EACH = 4  # on the circle, for each chance that is wanted
 _DAMPING = 1e-12  # of whatever wraps around
+_MOST_VALUES = 2**18  # that are worked out at once, over all levels
 
 _Values = NDArray[np.complex128]  # of a generating function, on the circle
 
@@ -51,25 +52,30 @@ class WideRacks:
         points = _POINTS_FOR_EACH * (most + 1)
         radius = _DAMPING ** (1 / points)
         z = radius * np.exp(-2j * np.pi * np.arange(points // 2 + 1) / points)
-        mean = np.zeros_like(z)
-        for level, weight in zip(self.levels, self.weights, strict=True):
-            mean += weight * self._all_racks(slots, level, z)
+        mean, step = np.zeros_like(z), max(_MOST_VALUES // len(z), 1)
+        for first in range(0, len(self.levels), step):
+            some = slice(first, first + step)
+            mean += (self.weights[some, None] * self._all_racks(slots, self.levels[some], z)).sum(axis=0)
         chances: Floats = (np.fft.irfft(mean, points)[: most + 1] / radius ** np.arange(most + 1)).cumsum()
         return chances
 
-    def _all_racks(self, slots: int, level: float, z: _Values) -> _Values:
+    def _all_racks(self, slots: int, levels: Floats, z: _Values) -> _Values:
+        """The generating function of the slots that are lost, with a row for each level."""
+
         def switch(racks: _Values, slots: int) -> _Values:
             return (1 - self.switch_down) * racks + self.switch_down * z**slots if self.switch_down else racks
 
-        per_switch, full_rack = self.racks_per_switch * self.slots_per_rack, self._rack(self.slots_per_rack, level, z)
+        per_switch, full_rack = self.racks_per_switch * self.slots_per_rack, self._rack(self.slots_per_rack, levels, z)
         full_switches, rest = divmod(slots, per_switch)
-        last = full_rack ** (rest // self.slots_per_rack) * self._rack(rest % self.slots_per_rack, level, z)
+        last = full_rack ** (rest // self.slots_per_rack) * self._rack(rest % self.slots_per_rack, levels, z)
         return switch(full_rack**self.racks_per_switch, per_switch) ** full_switches * switch(last, rest)
 
-    def _rack(self, slots: int, level: float, z: _Values) -> _Values:
+    def _rack(self, slots: int, levels: Floats, z: _Values) -> _Values:
+        """The same for one rack, of which so many slots are used."""
         from scipy.special import bdtr
 
         nodes_needed = self.slice * np.arange(slots, -1, -1)  # to lose at most 0, 1 ... of them
-        chances = (1 - self.rack_down) * np.diff(bdtr(self.width - nodes_needed, self.width, level), prepend=0)
+        at_most = bdtr(self.width - nodes_needed[:, None], self.width, levels)
+        chances = (1 - self.rack_down) * np.diff(at_most, axis=0, prepend=0)
         chances[-1] += self.rack_down
         return np.asarray(np.polynomial.polynomial.polyval(z, chances), np.complex128)

@@ -20,7 +20,7 @@ from rackfit.solver.draft import Draft
 from rackfit.solver.effort import Effort, effort_within
 from rackfit.solver.goals import Wishes
 from rackfit.solver.newcomers import specs_of
-from rackfit.solver.obstacles import Terms, obstacle, what_is_missed
+from rackfit.solver.obstacles import Explainer, Terms
 from rackfit.solver.planning import Found, best_plan
 from rackfit.solver.pooling import plan_refill, plan_spares
 from rackfit.solver.requests import Wish
@@ -128,18 +128,14 @@ def _hopeless(state: State, newcomers: dict[str, Spec]) -> dict[str, str]:
 def _explained(
     start: State, terms: Terms, refusals: list[str], effort: Effort, progress: Callable[[Plan], object] | None
 ) -> Plan:
-    def worded_plan(found: Found, cause: str = "") -> Plan:
-        missed = what_is_missed(start, terms, found) if any(found.missed.counts) else ""
-        reason = " ".join(filter(None, [*refusals[:_MOST_REFUSALS], missed, cause]))
-        return dataclasses.replace(found.plan, reached=not reason, reason=reason)
+    explainer, empty = Explainer(start, terms, refusals[:_MOST_REFUSALS]), Draft(terms.cluster, terms.wishes.size)
 
     def report(found: Found) -> None:
         if progress:
-            progress(worded_plan(found))
+            progress(explainer.plan(found))
 
-    empty = Draft(terms.cluster, terms.wishes.size)
     found = best_plan(empty, start, terms.wishes, terms.rules, effort, progress and report, _SHARE_FOR_OBSTACLES)
     if not any(found.missed.counts):
-        return worded_plan(found)
+        return explainer.plan(found)
     report(found)
-    return worded_plan(found, obstacle(start, terms, found, effort))
+    return explainer.plan(found, explainer.obstacle(found, effort))

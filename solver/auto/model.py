@@ -14,10 +14,11 @@ from rackfit.cluster.standbys import Pool
 from rackfit.solver.auto.survey import Need, Survey, serves
 from rackfit.solver.effort import Effort
 
+# The parts of a need's risk, from all of it down, for which its loss is worked out.
 _PARTS = np.array([1, 0.85, 0.7, 0.55, 0.4, 0.3, 0.2, 0.14, 0.1, 0.07, 0.05, 0.035, 0.02, 0.01, 0.003, 0.001])
 _SCALE = 10_000_000  # CP-SAT's units in a need's whole risk
 _CENTS = 100  # and in a GPU
-_WORK = 0.5  # of its deterministic seconds
+_WORK = 0.5  # the most of its deterministic seconds that it may use
 
 
 class Alike(NamedTuple):
@@ -29,6 +30,8 @@ class Alike(NamedTuple):
 
 
 class Cover(NamedTuple):
+    """One way to protect a need, and what it would still lose."""
+
     standbys: int
     part: float  # of its risk, that the spares may leave
     loss: float
@@ -51,7 +54,7 @@ class Choice(NamedTuple):
 
 
 def standbys_problem(survey: Survey) -> Problem:
-    """For the racks as they are now."""
+    """Standbys alone, for the stand-ins that the racks have now."""
     losses = {need.pool: survey.losses(need, survey.risks_now(need), _PARTS[:1]) for need in survey.needs}
     covers = {pool: _worthwhile_covers(one, pool.nodes * survey.node_cost) for pool, one in losses.items()}
     return Problem([], covers, survey.node_cost)
@@ -79,14 +82,18 @@ def whole_problem(survey: Survey) -> Problem:
 
 
 def _weights_by_rack(need: Need, risks: Floats) -> dict[int, float]:
-    """Times the racks' present risks, they add up to 1."""
+    """How much a risk in each rack matters, by what a move from there loses. Times the `risks`, they add up to 1."""
     stakes = need.stakes / need.refills_per_s[0] + need.moves_gpu_s
     racks, index = np.unique(need.racks, return_inverse=True)
     return dict(zip(racks.tolist(), np.bincount(index, stakes / (stakes @ risks or 1)).tolist(), strict=True))
 
 
 def _worthwhile_covers(losses: Floats, standby_cost: float) -> list[Cover]:
-    """Standbys that save a tenth of their cost, as other needs may share that; and spares that save anything."""
+    """From `Survey.losses`, the covers that the model may choose among.
+
+    They have only standbys that save a tenth of their cost, as other needs may share that, and only spares that
+    save anything.
+    """
     covers = []
     for part, by_standbys in zip(_PARTS.tolist(), losses, strict=False):
         useful = int(np.argmin(by_standbys + np.arange(len(by_standbys)) * max(standby_cost / 10, 1 / _CENTS)))
@@ -99,11 +106,15 @@ def _worthwhile_covers(losses: Floats, standby_cost: float) -> list[Cover]:
 
 
 def greedy_choice(problem: Problem) -> Choice:
-    """For each need, narrowest first: its best cover, with the spares that take most risk off it for their cost."""
+    """For each need, narrowest first: its best cover, with the spares that take most risk off it for their cost.
+
+    What was chosen for earlier needs is there for the later ones at no cost.
+    """
     racks = [[len(group.racks)] + [0] * (len(group.costs) - 1) for group in problem.groups]
     standbys, total = Counter[Pool](), 0.0
     for need in sorted(problem.covers, key=lambda pool: (-len(pool.path), -pool.nodes, pool)):
         steps, left = _steps(problem, need, racks)
+        # The risk that the first so many steps take off, and their cost. A cover's spares are priced from these.
         cuts = np.cumsum([0, *(step.racks * step.cut for step in steps)])
         costs = np.cumsum([0, *(step.racks * step.cost for step in steps)])
         there = sum(standbys[pool] for pool in problem.serving(need))
@@ -125,8 +136,8 @@ def greedy_choice(problem: Problem) -> Choice:
 class _Step(NamedTuple):
     """One more spare in some racks of a group. The cut in the risk and the cost are for each rack."""
 
-    cost_of_cut: float
-    kept: int
+    cost_of_cut: float  # by which steps are ordered
+    kept: int  # by those racks, before this one
     group: int
     racks: int
     cut: float
@@ -134,7 +145,10 @@ class _Step(NamedTuple):
 
 
 def _steps(problem: Problem, need: Pool, racks: list[list[int]]) -> tuple[list[_Step], float]:
-    """The best first; and the part of the need's risk that is left before any."""
+    """The steps that would help a need, best first; and the part of its risk that is left before any of them.
+
+    `racks` are the spares that have been chosen so far, as in a Choice.
+    """
     steps, left = [], 0.0
     for index, (group, counts) in enumerate(zip(problem.groups, racks, strict=True)):
         parts, price = group.parts.get(need, ()), 0.0

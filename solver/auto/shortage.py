@@ -2,6 +2,8 @@
 
 The slots that a domain is short of are a queue. Faults add to it, some in bursts. Jobs that end and nodes that return
 take from it. The first k in it are met by standbys, and each of the others keeps a gang idle.
+
+Several *cases* are worked out at once, each with its own chance that a fault costs a slot.
 """
 
 from collections.abc import Sequence

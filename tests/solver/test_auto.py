@@ -1,4 +1,5 @@
 import math
+import time
 from collections import Counter
 from itertools import product
 from random import Random
@@ -176,6 +177,30 @@ def test_a_gang_within_a_block_gets_its_standby_there():
     assert engine.report_nodes(down="r0n1")[0].action == "move"
     obey(engine, "a")
     assert picture(engine)[40] == "aaaa"
+
+
+def test_a_server_keeps_its_pools_and_what_it_has_learnt_across_a_crash_and_goes_on_sizing(serve, rackfit, tmp_path):
+    failures = [{"node": f"r{rack}n0", "failed_at": [time.time() - 600 * rack]} for rack in range(40)]
+    planning, flags = {"pause_s": 0.1, "time_limit_s": 0}, ("--state", tmp_path / "state", "--planner", "off")
+    client = serve(snapshot(*["...."] * 41, spares={"policy": "auto"}, failures=failures, planning=planning), *flags)
+    events = client.watch()
+    client.place(Job(id="gang", nodes=160))
+    standby = next(event.nodes for event in events if event.kind == "held_back")
+    client.report_nodes(down="r0n1")  # the slice moves to the standby
+    obey(client, "gang")
+    client.report_nodes(up="r0n1")
+    assert standby == ["r40n0", "r40n1", "r40n2", "r40n3"]
+    assert next(event.nodes for event in events if event.kind == "held_back")[0] == "r0n0"
+    client.process.kill()
+    client.process.wait()
+
+    client = serve(None, *flags)
+    assert "pool of standbys" in client.place(Job(id="other", nodes=1)).reason
+    why = rackfit("status", f"grpc://{client.address}", "--json").json["spares_why"]
+    assert why[0].startswith("40 node failures") and "1 standby of 4 in the cluster: an expected saving" in why[2]
+    events = client.watch()
+    client.release("gang")
+    assert next(event.nodes for event in events if event.kind == "let_go")[0] == "r0n0"
 
 
 def least_total(problem):

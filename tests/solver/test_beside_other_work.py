@@ -1,6 +1,7 @@
 """Plans on clusters that have nodes with no GPUs, use from outside rackfit, and jobs with roles or resources."""
 
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from support.pictures import snapshot
@@ -11,8 +12,11 @@ from rackfit.cluster.hostlist import expand
 from rackfit.cluster.invariants import check
 from rackfit.cluster.state import State
 from rackfit.cluster.summary import summary
+from rackfit.heuristics.defrag.goal import Rules
 from rackfit.heuristics.steps import rehearse
-from rackfit.solver import defrag, plan_spares
+from rackfit.solver import defrag, effort, plan_spares, planning
+from rackfit.solver.draft import Draft
+from rackfit.solver.goals import Wishes
 
 KINDS = {"0": {"gpus": 0}, "1": {"used": {"gpus": 1}}, "2": {"used": {"cpu": 60}}}
 
@@ -53,6 +57,19 @@ def test_a_node_with_no_gpus_or_with_outside_use_is_in_no_slot_and_takes_no_job(
 def test_pods_with_no_gpu_are_in_no_plans_way():
     steps, plan = moves(cluster("a...", "bbb.", more=[pods("x", ["r0n0", "r0n1", "r1n3"])]), slots=1)
     assert (steps, plan.reached) == ({"a": ["r1n3"]}, True)
+
+
+@pytest.mark.parametrize(("time_limit_s", "starts"), [(0, 6), (15, 3)])
+def test_refused_steps_bring_few_new_starts_once_time_has_run_out(monkeypatch, time_limit_s, starts):
+    """The pod of each rack that is chosen turns out to fit nowhere else. On this clock, a trial takes 10 s."""
+    trials, try_out = [], planning.try_out
+    monkeypatch.setattr(planning, "try_out", lambda *arguments: trials.append(1) or try_out(*arguments))
+    monkeypatch.setattr(effort, "time", SimpleNamespace(monotonic=lambda: 10 * len(trials)))
+    more = [pods(f"x{rack}", [f"r{rack}n0"], role={"resources": {"cpu": 60}}) for rack in range(8)]
+    start = cluster(*["."] * 8, more=more)
+    empty, wishes = Draft(start, 1), Wishes(size=1, drain_racks=1)
+    found = planning.best_plan(empty, empty.state(), wishes, Rules(), effort.Effort(time_limit_s), None)
+    assert (len(trials), found.missed.racks) == (starts, 1)
 
 
 def test_a_shared_node_is_emptied_though_a_pod_with_no_gpu_stays():
