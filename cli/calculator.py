@@ -76,7 +76,7 @@ def calculate(flags: dict[str, Any]) -> int:
         peak = f" on average, and {levels[-1][0]:.2%} at the worst" if len(levels) > 1 else ""
         job = f"{count(racks * per_rack, 'slice')} of {size} nodes{f', {per_rack} to a rack' if per_rack > 1 else ''}"
         print(f"A job of {job}, with {mean:.2%} of nodes down{peak}:\n")
-        names = ("none", f"per-rack:{width - size * per_rack}", f"pooled:{standby or 0}")
+        names = ("none", f"per-rack:{width - size * per_rack}", "pooled" if standby is None else f"pooled:{standby}")
         rows = (
             (name, f"{risk.whole_probability:.4%}", f"{risk.held_back:.2%}", f"{risk.dollars_a_year:,.0f}", "")
             for name, risk in zip(names, risks.values(), strict=True)
@@ -121,12 +121,16 @@ def _from_trace(path: Path, flags: dict[str, Any], options: dict[str, Any]) -> t
 
 
 def _print_evidence(seen: _Evidence) -> None:
-    least, most = ("any number" if standby is None else f"{standby:,}" for standby in seen.standby_interval)
+    least, most = seen.standby_interval
+    if least is None:
+        standbys = "no number is enough,"
+    else:
+        standbys = f"{least:,} or more" if most is None else f"{least:,} to {most:,}"
     bursts = f"{seen.faults_in_bursts:,} of the faults came in bursts that chance does not explain"
     lines = {
         "trace": f"{count(seen.faults, 'fault')} of {count(seen.servers, 'server')} in {seen.days:,.1f} days",
         "a node": f"fails every {seen.mtbf_s / DAY_S:,.1f} days, and a repair takes {seen.repair_s / 3600:,.1f} h",
         "bursts": bursts if seen.faults_in_bursts else "none beyond chance, so the faults are taken as independent",
-        "standbys": f"{least} to {most} with 95% confidence, as the servers are only a sample",
+        "standbys": f"{standbys} with 95% confidence, as the servers are only a sample",
     }
     print("\n" + "\n".join(f"{name:9} {text}" for name, text in lines.items()))

@@ -15,6 +15,9 @@ _ONLY_FOR_RACKS = (
     "faults", "columns", "slice", "rack_down_fraction", "rack_mtbf_s", "rack_repair_s", "switch_mtbf_s",
     "switch_repair_s", "racks_per_switch", "slices_per_rack",
 )  # fmt: skip
+# With their defaults: the flags that the other form of the command takes, but has no use for.
+_USED_WITH_RACKS = {"trace_servers": None, "nodes_per_rack": 18, "gpus_per_node": 4}
+_USED_WITH_CLUSTER = {"spares": None, "out": None, "plan": None, "time_limit": 20.0}
 _JOBS = "A job trace, or a generated workload: mixed, slices, giant or blocks."
 _POLICIES = "rackfit, the imitations kueue-like and slurm-like, or your own, as FILE.py:NAME or MODULE:NAME."
 Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
@@ -96,12 +99,16 @@ def spares(
     """
     given = dict(locals())
     from rackfit.cli import calculator, research
+    from rackfit.cli.output import note
     from rackfit.cli.source import Source
     from rackfit.cluster import InputError
     from rackfit.solver.requests import Wish
 
     if (cluster is None) == (racks is None):
         raise InputError("give CLUSTER, or --racks N with --down-fraction P, --mtbf-s S or --faults TRACE")
+    unused, needed = (_USED_WITH_RACKS, "--racks") if cluster else (_USED_WITH_CLUSTER, "CLUSTER")
+    for name in (name for name, default in unused.items() if given[name] != default):
+        note(f"--{name.replace('_', '-')} does nothing without {needed}")
     if cluster is None:
         raise typer.Exit(calculator.calculate(given))
     for name in (name for name in _ONLY_FOR_RACKS if given[name]):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import get_args
 
 from rackfit.cluster.errors import counted
@@ -41,7 +42,7 @@ def answer_for(policies: Policies, against: str | None, price: float) -> Answer:
         ]
     else:
         sentences = [f"{_quoted(best)} gives the most value: {value} of all GPU-hours."]
-    if alike and leads:
+    if alike and (leads or doubt):
         sentences.append(f"{_quoted(*alike)} gave the same in every run.")
     reference, worth = reference_of(policies, against), yearly_worth(policies, price)
     for other in dict.fromkeys([*list(leads)[:1], reference]):
@@ -57,12 +58,11 @@ def _doubt(policies: Policies) -> str | None:
         return f"with {counted(seeds, 'shared seed')}, luck can't be told from a real difference. Add seeds."
     if all(len({run["value"] for run in runs}) == 1 for runs in policies.values()):
         return "every seed gave the same, so these runs are one history and not a sample. Draw the faults or the jobs."
-    runs = next(iter(policies.values()))
-    compares_spares = len({of_policy[0]["spares"] for of_policy in policies.values()}) > 1
-    if compares_spares and not any(run["faults_a_day"] for run in runs):
+    compares_spares = len({runs[0]["spares"] for runs in policies.values()}) > 1
+    if compares_spares and not any(run["faults_a_day"] for runs in policies.values() for run in runs):
         return "no faults were replayed, so spares could only cost."
-    for part in get_args(Part):
-        if _can_fail(runs[0], part) and (faults := faults_seen(runs, part)) < ENOUGH_TO_JUDGE:
+    for runs, part in product(policies.values(), get_args(Part)):  # if settings are compared, each has its own faults
+        if _can_fail(runs[0], part) and (faults := faults_in_all(runs, part)) < ENOUGH_TO_JUDGE:
             return (
                 f"all seeds together had {counted(faults, f'{part} fault')}, and it takes {ENOUGH_TO_JUDGE} to judge "
                 "by. Simulate more days."
@@ -74,7 +74,7 @@ def _can_fail(run: Row, part: Part) -> bool:
     return bool(run["faults"] or run["implied_mtbf_s"] if part == "node" else run[f"{part}_mtbf_s"])
 
 
-def faults_seen(runs: list[Row], part: Part) -> int:
+def faults_in_all(runs: list[Row], part: Part) -> int:
     """A trace of the cluster's own nodes brings the same faults with each seed, and those count once."""
     counts = [run[f"faults_replayed_{part}"] for run in runs]
     return int(counts[0] if part == "node" and runs[0]["faults"] and len(set(counts)) == 1 else sum(counts))

@@ -44,13 +44,13 @@ class _Peak(NamedTuple):
 
 
 def sample_of(trace: FaultTrace) -> Sample:
-
+    """With its bursts marked."""
     if not (span_s := trace.span_s):
         raise InputError("the fault trace covers no time")
     starts_s, ends_s, names = map(np.array, zip(*trace.outages, strict=True))
     server, in_burst = np.unique(names, return_inverse=True)[1], np.zeros(len(names), np.bool_)
     sample = Sample(starts_s, ends_s.clip(max=span_s), server, in_burst, trace.servers, span_s)
-    windows_s: list[float | None] = [None]
+    windows_s: list[float | None] = [None]  # None counts the servers that are down
     window_s = _SHORTEST_WINDOW_S
     while window_s * _LEAST_WINDOWS_IN_SPAN <= span_s:
         windows_s.append(window_s)

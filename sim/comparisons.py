@@ -109,10 +109,18 @@ def grouped(rows: Sequence[Row]) -> dict[Case, Policies]:
 
 
 def reference_of(policies: Policies, against: str | None) -> str | None:
-    """The policy named `against`; by default two spares a rack, if that was run. Its notes may be left out."""
+    """The policy named `against`; by default two spares a rack, if that was run.
+
+    Notes such as "no defrag" may be left out of its name, if all the policies that this leaves have them.
+    """
     wanted = against or _USUAL_REFERENCE
-    alike = [wanted] if wanted in policies else [policy for policy in policies if policy.startswith(f"{wanted}, ")]
-    if against and len(alike) != 1:
+    alike = [policy for policy in policies if f"{policy}, ".startswith(f"{wanted}, ")]
+    for policy in alike:
+        if all(set(policy.split(", ")) <= set(other.split(", ")) for other in alike):
+            return policy
+    if against and alike:
+        raise InputError(f"against: {quote(against)} could be {' or '.join(map(quote, alike))}. Give the whole name.")
+    if against:
         raise InputError(f"no run has the policy {quote(against)}. They are {'; '.join(policies)}.")
     return alike[0] if alike else None
 

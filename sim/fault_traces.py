@@ -57,11 +57,10 @@ def read_faults(path: Path, servers: int | None = None, chosen: Chosen = NONE_CH
 
 
 def _tabled(text: str, chosen: Chosen) -> list[Outage]:
-    rows, found, others = find_table(text, FAULT_COLUMNS, chosen).read(FAULT_COLUMNS, chosen)
+    table = find_table(text, FAULT_COLUMNS, chosen)
+    rows, found, _ = table.read(FAULT_COLUMNS, chosen)
     if lacking := [name for name in FAULT_COLUMNS if name not in found]:
-        raise InputError(
-            f"there is no column {lacking[0]}; it has {', '.join([*found, *others])}. --columns can name another."
-        )
+        raise table.lacking(lacking[0])
     times, outages = Times(rows, ("start_s", "end_s")), list[Outage]()
     for row in rows:
         start, end = times.seconds(row, "start_s"), times.seconds(row, "end_s") if "end_s" in row.cells else math.inf

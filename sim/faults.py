@@ -55,8 +55,9 @@ class Faults:
             if instants >= ENOUGH_TO_JUDGE:
                 continue
             together = f", at {counted(instants, 'instant')}" if instants < count else ""
+            when = " after the warm-up" if self.counts_from_s else ""
             message = (
-                f"the run replayed {counted(count, f'{part} fault')}{together}. That is too few to judge a spare "
+                f"the run replayed {counted(count, f'{part} fault')}{when}{together}. That is too few to judge a spare "
                 f"policy by, which takes {ENOUGH_TO_JUDGE} or more"
             )
             if a_day := self.expected_a_day.get(part):

@@ -14,8 +14,8 @@ from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.schema import JobsTrace
 from rackfit.cluster.formats.text import read_text
 from rackfit.sim import published
-from rackfit.sim.columns import NONE_CHOSEN, Chosen
-from rackfit.sim.tables import Row, Times, find_table
+from rackfit.sim.columns import NONE_CHOSEN, Chosen, Column
+from rackfit.sim.tables import Row, Table, Times, find_table
 
 _WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
 _FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact", "saves_on_notice")
@@ -32,6 +32,7 @@ JOB_COLUMNS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("priority", "restart_s", *_WHOLE, *_FLAGS, *_TEXTS), ()),
     "tenant": ("Account", "vc", "User"),  # of several, the first is used
 }
+_RIVALS = {"nodes": ("gpus", "tres"), "tres": ("gpus",), "end": ("duration_s",)}  # which would otherwise be preferred
 _GPUS_IN_TRES = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,:]*)?[=:](\d+)")
 # How a jobs file begins, after any comments. No table does.
 _JOBS_FILE = re.compile(r"(?m)(?:\s|#.*\n)*+(?:-\s|---\s*$|\{|\[\s*[{#\]]|jobs: *(?:[\[#]|$)|version: *\d+ *(?:#|$))")
@@ -54,8 +55,8 @@ def read_jobs(
             if _JOBS_FILE.match(text):
                 return _of_jobs_file(text)
             source = published.recognised(find_table(text, JOB_COLUMNS, chosen))
-        rows, columns, others = source.table.read(JOB_COLUMNS, {**source.columns, **chosen})
-        _check_columns(columns, others)
+        rows, columns, others = source.table.read(JOB_COLUMNS, {**source.columns, **_with_rivals_unread(chosen)})
+        _check_columns(source.table, columns)
         if others and not source.is_published:
             warn(f"{path}: these columns are not used: {', '.join(others)}")
         source.complete(rows)
@@ -69,16 +70,20 @@ def read_jobs(
     return arrivals
 
 
-def _check_columns(columns: list[str], others: list[str]) -> None:
+def _with_rivals_unread(chosen: Chosen) -> Chosen:
+    """A table may give a size or a run time in two ways. The one that the user has named is the one that counts."""
+    rivals = (rival for name, column in chosen.items() if column.title for rival in _RIVALS.get(name, ()))
+    return {**dict.fromkeys(rivals, Column("")), **chosen}
+
+
+def _check_columns(table: Table, columns: list[str]) -> None:
     lacking = {
         "submit_s": "submit_s" not in columns,
         "duration_s, or start and end": "duration_s" not in columns and not {"start", "end"} <= set(columns),
         "gpus or nodes": not {"gpus", "nodes", "tres"}.intersection(columns),
     }
     for name in (name for name, lacks in lacking.items() if lacks):
-        raise InputError(
-            f"there is no column {name}; it has {', '.join([*columns, *others])}. --columns can name another."
-        )
+        raise table.lacking(name)
 
 
 def _of_rows(

@@ -33,9 +33,16 @@ _INTERRUPTIONS = {"repaired", "degraded", "grown", "notice", "queued"}
 
 
 class Replay:
+    """What the jobs and the faults will do is on an agenda. Each entry becomes a command to the engine, and the changes
+    that the engine reports stop and start the jobs' Runs, which put their ends and their answers on the agenda.
+
+    Between two instants nothing changes, so the time is booked then.
+    """
+
     def __init__(
         self,
         cluster: Cluster,
+        *,
         faults: Faults,
         checkpoints: Checkpoints,
         swap_s: float | None,
@@ -61,11 +68,13 @@ class Replay:
         self.broken_s: dict[str, float] = defaultdict(float)  # by job: from a fault until it had all its nodes again
         self.engine_s = self.now = 0.0
         self._idle = Idle(self._state, self.buckets)
-        self._agenda: list[tuple[float, int, int, Any]] = []
-        self._changes: list[Change] = []
+        self._agenda: list[
+            tuple[float, int, int, Any]
+        ] = []  # a heap: the time, the kind, a count, and what it is about
+        self._changes: list[Change] = []  # that the engine has reported, and that are not yet noted
         self._open_faults: Counter[str] = Counter()  # by node
-        self._queued: dict[str, int] = {}
-        self._broken: set[str] = set()
+        self._queued: dict[str, int] = {}  # by waiting job, borrowers aside: the size of its slices
+        self._broken: set[str] = set()  # the jobs that are degraded, or queued after that
         self._notices: dict[str, int] = {}  # by job: the generation of the notice that it has yet to answer
         self._entries = 0
         self._running = 0  # jobs
@@ -83,16 +92,7 @@ class Replay:
 
         If the jobs that are left then never start, the time spent in waiting for them is not counted.
         """
-        for arrival in arrivals:
-            self._reports.expect(arrival.job)
-            self._at(arrival.at_s, _ARRIVE, arrival)
-        for start_s, end_s, node in self.faults.outages:
-            self._at(max(start_s, 0.0), _DOWN, node)
-            self._at(end_s, _UP if end_s > max(start_s, 0.0) else _BLIP, node)
-        if self._state.settings.spares.auto:
-            self._at(0.0, _SIZE_POOLS, None)
-        if self._planner:
-            self._at(self._plan_every_s, _PLAN, None)
+        self._fill_agenda(arrivals)
         coming, end_s, state = len(arrivals), give_up_s if horizon_s is None else horizon_s, self._state
         self._call(self.engine.advance, 0.0)
         stalled: tuple[float, dict[str, float]] | None = None  # the time and the buckets since when no job has run
@@ -101,7 +101,7 @@ class Replay:
             stalled = (stalled or (self.now, dict(self.buckets))) if is_stalled else None
             deadline = self.engine.next_deadline()
             when = min(self._agenda[0][0] if self._agenda else math.inf, math.inf if deadline is None else deadline)
-            if state.applying:
+            if state.applying:  # a step may be waiting for a checkpoint
                 when = min(when, max(self._reports.next_awaited_s(), self.now))
             if when > self.now:
                 self._pass_until(min(when, end_s))
@@ -124,7 +124,20 @@ class Replay:
             run.stop(self.now, self.buckets, saves=True)
         check_sum(self.buckets, max(self.now - self.warmup_s, 0) * self._idle.total_gpus)
 
+    def _fill_agenda(self, arrivals: Sequence[Arrival]) -> None:
+        for arrival in arrivals:
+            self._reports.expect(arrival.job)
+            self._at(arrival.at_s, _ARRIVE, arrival)
+        for start_s, end_s, node in self.faults.outages:
+            self._at(max(start_s, 0.0), _DOWN, node)
+            self._at(end_s, _UP if end_s > max(start_s, 0.0) else _BLIP, node)
+        if self._state.settings.spares.auto:
+            self._at(0.0, _SIZE_POOLS, None)
+        if self._planner:
+            self._at(self._plan_every_s, _PLAN, None)
+
     def _pass_until(self, when: float) -> None:
+        """Move the clock on, ending the warm-up and taking the readings that fall on the way."""
         if self.now < self.warmup_s <= when:
             self.counts.clear()
             self.repairs.clear()
@@ -136,11 +149,13 @@ class Replay:
         self._book_until(when)
 
     def _reading(self, at_s: float) -> Reading:
+        state = self._state
+        held = (one.pool for one in state.standbys.held.values())
         counts = {
             "running_jobs": self._running,
             "queued_jobs": len(self._queued),
             "degraded_jobs": len(self._idle.degraded),
-            "standbys": len(self._state.standbys.held),
+            "standbys": sum(not pool.is_of_spares(state.topology, state.settings.slice) for pool in held),
         }
         return Reading(at_s, self._idle.so_far(self.buckets), counts)
 
@@ -148,7 +163,7 @@ class Replay:
         seconds, self.now = when - max(self.now, self.warmup_s), when
         if seconds <= 0:
             return
-        self._idle.book(seconds, not self._has_caps or self.engine.view.head() is not None)
+        self._idle.book(seconds, wants_room=not self._has_caps or self.engine.view.head() is not None)
         for job_id in self._broken:
             self.broken_s[job_id] += seconds
 
@@ -156,7 +171,7 @@ class Replay:
         engine = self.engine
         if kind == _END:
             job_id, stretch = what
-            if self.runs[job_id].stretch == stretch:
+            if self.runs[job_id].stretch == stretch:  # else it has been stopped since, and ends later
                 self.counts["finished"] += 1
                 self._call(engine.release, job_id)
         elif kind == _ARRIVE:
@@ -168,14 +183,23 @@ class Replay:
             self._plan()
             self._at(self.now + self._plan_every_s, _PLAN, None)
         else:
-            nodes = [what]
-            while self._agenda and self._agenda[0][:2] == (self.now, kind):
-                nodes.append(heapq.heappop(self._agenda)[3])
-            (self._open_faults.update if kind == _DOWN else self._open_faults.subtract)(nodes)
-            if kind == _DOWN:
-                self._call(lambda: engine.report_nodes(down=nodes))
-            elif mended := [node for node in nodes if not self._open_faults[node]]:
-                self._call(lambda: engine.report_nodes(up=mended))
+            self._report_nodes([what, *self._take_all_due(kind)], have_failed=kind == _DOWN)
+
+    def _take_all_due(self, kind: int) -> list[Any]:
+        due = []
+        while self._agenda and self._agenda[0][:2] == (self.now, kind):
+            due.append(heapq.heappop(self._agenda)[3])
+        return due
+
+    def _report_nodes(self, nodes: list[str], *, have_failed: bool) -> None:
+        """Faults may overlap, so a node is up only when the last of its own has ended."""
+        if have_failed:
+            self._open_faults.update(nodes)
+            self._call(lambda: self.engine.report_nodes(down=nodes))
+            return
+        self._open_faults.subtract(nodes)
+        if mended := [node for node in nodes if not self._open_faults[node]]:
+            self._call(lambda: self.engine.report_nodes(up=mended))
 
     def _arrive(self, arrival: Arrival) -> None:
         spec = self._state.specs.of(arrival.job)
@@ -197,10 +221,8 @@ class Replay:
             self._call(report_checkpoints, self.engine, saved_at)
 
     def _answer_due(self) -> None:
-        """The engine hears of these a moment before `now`, when it would take their deadlines to have passed."""
-        due = []
-        while self._agenda and self._agenda[0][:2] == (self.now, _ANSWER):
-            due.append(heapq.heappop(self._agenda)[3])
+        """Jobs leave at the end of their grace. The engine hears a moment sooner, or it would take them to be late."""
+        due = self._take_all_due(_ANSWER)
         self._call(self.engine.advance, math.nextafter(self.now, 0))
         self._report_checkpoints()
         if leaving := [job_id for job_id, generation in due if self._notices.get(job_id) == generation]:

@@ -11,7 +11,7 @@ from typing import Any, get_args
 from rackfit.cluster.errors import counted
 from rackfit.cluster.formats.text import write_text
 from rackfit.sim import plots
-from rackfit.sim.answers import answer_for, dollars_text, faults_seen, gpus_of, yearly_worth
+from rackfit.sim.answers import answer_for, dollars_text, faults_in_all, gpus_of, yearly_worth
 from rackfit.sim.comparisons import (
     CASE_FIELDS,
     POLICY_FIELDS,
@@ -183,7 +183,7 @@ def _evidence(policies: Policies) -> str:
     """The seeds, the days and the faults: once, or for each policy if they differ."""
     texts = {}
     for policy, runs in policies.items():
-        seen = [counted(count, f"{part} fault") for part in get_args(Part) if (count := faults_seen(runs, part))]
+        seen = [counted(count, f"{part} fault") for part in get_args(Part) if (count := faults_in_all(runs, part))]
         text = f"{counted(len(runs), 'seed')} of {mean_of(runs, 'days_simulated'):,.1f} days"
         text += (
             f", with {', '.join(seen) or 'no faults'} in all. The rate is {mean_of(runs, 'faults_a_day'):,.2f} a day"

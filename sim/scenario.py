@@ -1,10 +1,12 @@
 """What a simulation is given, and the checks on it."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from rackfit.cluster import InputError, checks
+from rackfit.cluster.errors import quote, suggest
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.settings import Spares
 from rackfit.sim.columns import Chosen, parse_columns
@@ -12,6 +14,7 @@ from rackfit.sim.fault_model import Distribution, Rates, rates_of
 from rackfit.sim.fault_traces import FAULT_COLUMNS
 from rackfit.sim.job_traces import JOB_COLUMNS
 from rackfit.sim.policies import Policy
+from rackfit.sim.runs import Checkpoints
 from rackfit.sim.workloads import WORKLOADS
 
 Part = Literal["node", "rack", "switch"]  # what can fail
@@ -76,6 +79,22 @@ def distribution(scenario: Scenario, field: str, usual: str = "exponential") -> 
     return Distribution.parse(field, getattr(scenario, field) or usual)
 
 
+def checkpoints_of(scenario: Scenario) -> Checkpoints:
+    return Checkpoints(scenario.checkpoint_s or 0.0, scenario.checkpoint_cost_s or 0.0)
+
+
+def unused_settings(scenario: Scenario) -> Iterator[str]:
+    """A warning for each setting about the jobs that does nothing."""
+    if scenario.jobs not in WORKLOADS:
+        for name in ("load", "gang_slices", "small_jobs"):
+            if getattr(scenario, name) != getattr(Scenario, name):
+                yield f"{name} does nothing with a job trace: it is for the generated workloads"
+    elif scenario.jobs == "slices" and scenario.small_jobs:
+        yield "small_jobs does nothing, since the workload slices has none"
+    if scenario.columns and not traces_of(scenario):
+        yield "columns does nothing without a trace"
+
+
 def chosen_columns(scenario: Scenario) -> Chosen:
     return parse_columns(scenario.columns, [*JOB_COLUMNS, *FAULT_COLUMNS])
 
@@ -98,10 +117,17 @@ def checked(scenario: Scenario) -> Scenario:
             f"checkpoint_s is 0 and checkpoint_cost_s is {scenario.checkpoint_cost_s:g}, so a job would work for "
             f"0 / (0 + {scenario.checkpoint_cost_s:g}) of its time. Give the work between two checkpoints."
         )
+    _check_jobs(scenario.jobs)
     Spares.parse(scenario.spares or "none")
     chosen_columns(scenario)
     _check_faults(scenario)
     return scenario
+
+
+def _check_jobs(jobs: str | os.PathLike[str]) -> None:
+    """A bare word that is no file was more likely meant as a workload."""
+    if isinstance(jobs, str) and jobs.isalpha() and jobs not in WORKLOADS and not os.path.exists(jobs):
+        raise InputError(f"jobs: {quote(jobs)} is no file and no generated workload. {suggest(jobs, WORKLOADS)}")
 
 
 def _check_faults(scenario: Scenario) -> None:

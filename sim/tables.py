@@ -29,10 +29,12 @@ class Row(NamedTuple):
     line: int
     cells: dict[str, str]  # by our name for the column; blank ones are left out
     decimal_comma: bool
+    chosen: Chosen = NONE_CHOSEN
 
     def fault(self, column: str, expected: str) -> InputError:
         found = quote(self.cells[column]) if column in self.cells else "empty"
-        return InputError(f"line {self.line}: {column} must be {expected}, not {found}")
+        title = f" (in the column {quote(self.chosen[column].title)})" if column in self.chosen else ""
+        return InputError(f"line {self.line}: {column} must be {expected}, not {found}{title}")
 
     def _plain(self, column: str) -> str:
         text = self.cells.get(column, "")
@@ -122,6 +124,10 @@ class Table(NamedTuple):
     def has(self, *titles: str) -> bool:
         return set(map(_key, titles)) <= set(map(_key, self.titles))
 
+    def lacking(self, name: str) -> InputError:
+        titles = ", ".join(filter(None, self.titles))
+        return InputError(f"there is no column {name}; it has {titles}. --columns can name another.")
+
     def read(self, known: Known, chosen: Chosen = NONE_CHOSEN) -> tuple[list[Row], list[str], list[str]]:
         """The rows, our columns that the table has, and the titles that are none of ours."""
         titles, rows = self.titles, []
@@ -136,7 +142,7 @@ class Table(NamedTuple):
             if any(cells[len(titles) :]) or len(cells) < width:
                 raise InputError(f"line {line}: the row has {len(cells)} values, but the header has {width}")
             found = {name: cells[i] for name, i in places.items() if cells[i].lower() not in _BLANKS}
-            rows.append(Row(line, found, self.decimal_comma))
+            rows.append(Row(line, found, self.decimal_comma, chosen))
         if self.decimal_comma:
             _check_decimal_marks(rows)
         for name, column in chosen.items():

@@ -43,7 +43,8 @@ class Workload:
     def arrivals(self, name: str, gang_slices: int | None, small_jobs: Sequence[Arrival] = ()) -> list[Arrival]:
         """In order of time. The small jobs are drawn from `small_jobs`, if there are any."""
         capacity, slots = float(self._topology.total_gpus), int(self._slots.sum())
-        arrivals, left, largest, within = list[Arrival](), capacity, slots // 8, None
+        arrivals, largest, within = list[Arrival](), slots // 8, None  # of the gangs
+        left = capacity  # the GPUs beside the giant
         if name == "giant":
             giant = self._gang_of(max(1, int(_GIANT_SHARE * slots)), None)
             arrivals.append(Arrival(0.0, 2 * self._horizon_s, dataclasses.replace(giant, id="giant")))
@@ -51,7 +52,7 @@ class Workload:
         elif name == "blocks":
             within, block_slots = self._largest_block()
             largest = min(largest, block_slots // 2)
-        demand = max(capacity * self._load - (capacity - left), 0)
+        demand = max(capacity * self._load - (capacity - left), 0)  # in GPUs, besides the giant's
         at_start, share = min(demand, left), _SMALL_SHARE[name]
         small = self._sampler(small_jobs) if small_jobs else self._long_lived if name == "blocks" else self._small
         gang = self._gangs(gang_slices or max(1, largest), within)
@@ -88,6 +89,7 @@ class Workload:
         return in_roles or job.gpus or (job.nodes or 0) * self._per_node
 
     def _run_s(self, mean_hours: float) -> float:
+        """The log-normal's mean is 1."""
         return round(mean_hours * HOUR_S * self._random.lognormal(-0.32, 0.8)) + 1.0
 
     def _gang_of(self, slices: int, within: str | None) -> Job:

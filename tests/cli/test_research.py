@@ -51,6 +51,14 @@ def test_the_calculator_says_what_a_trace_shows(capsys, write):
     assert "none beyond chance" in shown and "3 to 3 with 95% confidence" in shown
 
 
+def test_the_calculator_says_when_nothing_is_enough_and_when_a_flag_does_nothing(capsys, write):
+    flags = ["--racks", "4", "--faults", str(write("node,start_s,end_s\nr[0-17],10,100\n")), "--plan", "plan.json"]
+    assert get_command(app).main(["spares", *flags], standalone_mode=False) == 1
+    shown, notes = capsys.readouterr()
+    assert "standbys  no number is enough" in shown and "pooled:0" not in shown
+    assert "--plan does nothing without CLUSTER" in notes
+
+
 def test_a_sweep_keeps_its_usual_failure_rate_when_only_the_repair_time_is_given(tmp_path, write, capsys):
     flags = ["--spares", "none", "--lending", "on", "--seeds", "1", "--days", "0.1", "--repair-s", "600", "--json"]
     get_command(app).main(["sweep", str(write(GANG)), "--out", str(tmp_path), *flags], standalone_mode=False)

@@ -66,6 +66,17 @@ def test_with_one_policy_the_settings_are_compared():
     assert answer(rows).sentences[1].startswith('It leads "repair_s: 86,400" by 4.00')
 
 
+def test_each_setting_that_is_compared_needs_enough_faults():
+    rows = runs({"none": CLEAR["none"]}, mtbf_s=1e6) + runs(
+        {"none": CLEAR["pooled"]}, mtbf_s=1e9, faults_replayed_node=1
+    )
+    assert answer(rows).sentences[0].startswith("Inconclusive: all seeds together had 3 node faults")
+
+
+def test_the_highest_value_is_not_given_to_one_of_several_that_tie():
+    assert '"pooled" gave the same in every run.' in answer(runs({"none": [0.9], "pooled": [0.9]})).sentences
+
+
 def test_seeds_grow_as_the_square_of_the_interval_and_at_most_double():
     assert [seeds_wanted(*case, 0.5) for case in [(2, 0.1), (10, 0.5), (10, 0.6), (10, 5)]] == [5, 10, 15, 20]
 

@@ -28,3 +28,10 @@ def test_the_policy_to_compare_against_can_be_named():
     assert compare(rows(), against="none")[0].mean == pytest.approx(0.02)
     with pytest.raises(InputError, match='no run has the policy "auto". They are none; pooled; per-rack:2'):
         compare(rows(), against="auto")
+
+
+def test_notes_may_be_left_out_of_its_name_unless_that_leaves_a_choice():
+    plain, own, unlent = rows(defrag=False), rows(defrag=False, policy="slurm-like"), rows(lending=False)
+    assert compare(own + plain, against="none")[0].against == "none, no defrag"
+    with pytest.raises(InputError, match='"none" could be "none, no defrag" or "none, no lending"'):
+        compare(plain + unlent, against="none")

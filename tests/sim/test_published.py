@@ -116,6 +116,13 @@ def test_columns_name_another_tables_titles_and_units(write):
     assert read(write(HELIOS), "tenant=")[0][0] == ("11", 0, 86400, 8, None)
 
 
+def test_a_size_or_a_run_time_that_is_named_wins_over_the_other_way_of_giving_it(write):
+    table = write("submit_s,hosts,gpus,duration,began,ended\n0,16,4,5,10,70\n")
+    (one,) = read_jobs(table, 4, print, parse_columns("nodes=hosts,start=began,end=ended", JOB_COLUMNS))
+    assert (one.job.nodes, one.job.gpus, one.run_s) == (16, None, 60)
+    assert read(table)[0] == [("line2", 0, 5, 4, None)]
+
+
 def test_one_list_of_columns_serves_the_jobs_and_the_faults(write):
     traces = {"jobs": write("at,secs,cards\n0,7200,72", "jobs"), "faults": write("box,from,to\nr1n00,0,1", "faults")}
     columns = "submit_s=at,duration_s=secs,gpus=cards,node=box,start_s=from,end_s=to*3600"
@@ -138,7 +145,8 @@ def test_one_list_of_columns_serves_the_jobs_and_the_faults(write):
         (HELIOS, "gpus=a,gpus=b", "gpus is given twice"),
         (HELIOS, "gpus=gpu_num*0", "a number over 0"),
         (HELIOS, "tenant=vc*2", "tenant can't be multiplied"),
-        (HELIOS, "submit_s=submit_time*60", "line 2: submit_s must be a number"),
+        (HELIOS, "submit_s=submit_time*60", "line 2: submit_s must be a number.* .in the column .submit_time"),
+        ("User,Submit,minutes\nu,0,5", None, "no column duration_s, or start and end; it has User, Submit, minutes"),
     ],
 )
 def test_what_cannot_be_read_is_named(write, text, columns, message):

@@ -9,6 +9,7 @@ from support.pictures import racks
 
 from rackfit.cluster import InputError, generate, load
 from rackfit.sim import Scenario, simulate
+from rackfit.sim.simulation import replayed
 
 JOBS = [
     {"id": "=a", "nodes": 2, "duration_s": 2000, "tenant": "vision"},
@@ -80,3 +81,27 @@ def test_a_result_never_replaces_an_input(write, tmp_path):
     with pytest.raises(InputError, match="jobs.csv: this input would be replaced"):
         simulate(generate(1), Scenario(jobs=trace), out=tmp_path)
     assert trace.read_text() == text
+
+
+def test_settings_and_jobs_that_come_to_nothing_are_named(write):
+    def notes_of(**fields):
+        notes = []
+        simulate(generate(1), Scenario(days=0.5, **fields), warn=notes.append)
+        return notes
+
+    trace = write("submit_s,duration_s,gpus\n0,60,4\n86400,60,4\n172800,60,4\n")
+    assert notes_of(jobs=trace, load=2) == [
+        "load does nothing with a job trace: it is for the generated workloads",
+        f"{trace}: the simulation ends before 2 of its 3 jobs arrive. The last does after 2.0 days.",
+    ]
+    assert notes_of(columns="gpus=cards") == ["columns does nothing without a trace"]
+    assert notes_of(jobs="slices", small_jobs=trace) == ["small_jobs does nothing, since the workload slices has none"]
+    with pytest.raises(InputError, match='"mixd" is no file and no generated workload. Did you mean "mixed"'):
+        notes_of(jobs="mixd")
+
+
+def test_the_timeline_counts_no_spare_as_a_standby():
+    scenario = Scenario(jobs="giant", spares="auto", days=0.5, defrag=False, restart_s=36_000, swap_s=0)
+    replay = replayed(generate(8), scenario, lambda _: None)
+    sizes = [len(one.nodes) for one in replay.engine.view.state.standbys.held.values()]
+    assert 1 in sizes and replay.readings[-1].counts["standbys"] == sizes.count(16)
