@@ -1,15 +1,13 @@
-"""The study's plot, tables and targets, from the runs in FOLDER. It writes study.svg and study.csv there."""
+"""The study's tables and targets, from the runs in a CSV file. It writes their plot beside that file, as SVG."""
 
-import csv
-import json
+import math
 import sys
-from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from study import FIXED, WORKLOADS
+from study import FIXED, LEAST_SEEDS, PRECISION, PUBLISHED, WORKLOADS, Results, less_auto, read_results
 
 from rackfit.sim.comparisons import interval
 
@@ -18,55 +16,51 @@ MARKS = {"auto": ("o", "#0072b2"), "none": ("X", "#000000"), "per-rack:2": ("s",
 MEASURES = {"value": "value", "largest_ettr": "largest jobs' effective time"}
 LEAD_ON_MIXED = 2.5  # points
 
-Runs = dict[str, dict[str, dict[int, dict]]]  # by workload, policy and seed: the outcome
+
+def of_auto(results: Results, jobs: str, measure: str) -> list[float]:
+    return [figures[measure] for run, figures in results.items() if run[:2] == (jobs, "auto")]
 
 
-def read_runs(folder: Path) -> Runs:
-    runs: Runs = defaultdict(lambda: defaultdict(dict))
-    for entry in map(json.loads, (folder / "runs.jsonl").read_text().splitlines()):
-        settings = entry["settings"]
-        runs[settings["jobs"]][settings["spares"]][settings["seed"]] = entry["outcome"]
-    return {jobs: {policy: runs[jobs][policy] for policy in POLICIES} for jobs in WORKLOADS if jobs in runs}
-
-
-def less_auto(policies: dict, policy: str, measure: str) -> tuple[float, float]:
-    """In points: the mean of the paired differences, and half of its 95% interval."""
-    return interval([100 * (run[measure] - policies["auto"][seed][measure]) for seed, run in policies[policy].items()])
-
-
-def print_table(runs: Runs) -> None:
+def print_tables(results: Results, workloads: list[str]) -> None:
     for measure, label in MEASURES.items():
         print(f"| {label} | " + " | ".join(f"`{policy}`" for policy in POLICIES) + " |\n" + "|---" * 5 + "|")
-        for jobs, policies in runs.items():
-            cells = [f"`{jobs}`", f"{100 * mean(run[measure] for run in policies['auto'].values()):.1f}%"]
+        for jobs in workloads:
+            cells = [f"`{jobs}`", f"{mean(of_auto(results, jobs, measure)):.1%}"]
             for policy in FIXED:
-                seeds = f" ({len(policies[policy])})" if measure == "value" else ""
-                cells.append("{:+.1f} ± {:.1f}".format(*less_auto(policies, policy, measure)) + seeds)
+                gaps = less_auto(results, jobs, policy, measure)
+                cell = "{:+.2f} ± {:.2f}".format(*interval(gaps)).replace("-", "−")
+                cells.append(f"{cell} ({len(gaps)})" if measure == "value" else cell)
             print("|", " | ".join(cells), "|")
         print()
 
 
-def print_targets(runs: Runs) -> None:
-    for jobs, policies in runs.items():
-        gaps = {policy: less_auto(policies, policy, "value") for policy in FIXED}
-        best, faults = max(gaps, key=gaps.get), sum(run["faults_replayed"]["node"] for run in policies["auto"].values())
-        (gap, half), widest = gaps[best], max(half for _, half in gaps.values())
-        verdict = "met" if gap <= half else "MISSED"
-        print(f"{jobs}, {faults} faults: the best fixed policy is {best}, at {gap:+.2f} ± {half:.2f}: {verdict}")
-        print(f"{jobs}: the widest interval is ± {widest:.2f}: {'met' if widest <= 0.5 else 'MISSED'}")
+def print_targets(results: Results, workloads: list[str]) -> None:
+    def verdict(is_met: bool) -> str:
+        return "met" if is_met else "MISSED"
+
+    for jobs in workloads:
+        gaps = {policy: less_auto(results, jobs, policy, "value") for policy in FIXED}
+        best, faults = max(gaps, key=lambda policy: mean(gaps[policy])), sum(of_auto(results, jobs, "faults"))
+        gap, half = interval(gaps[best])
+        print(f"{jobs}, {faults:.0f} faults: the best fixed policy is {best}, at {gap:+.2f}: {verdict(gap <= half)}")
+        for policy, points in gaps.items():
+            half = interval(points)[1]
+            wanted = max(LEAST_SEEDS, math.ceil(len(points) * (half / PRECISION) ** 2))
+            more = f"; it takes about {wanted} seeds" if wanted > len(points) else ""
+            print(f"  {policy}: ± {half:.2f} from {len(points)} seeds: {verdict(half <= PRECISION)}{more}")
         if jobs == "mixed":
-            lead = -gaps["per-rack:2"][0]
-            print(f"mixed: auto leads per-rack:2 by {lead:.2f}: {'met' if lead >= LEAD_ON_MIXED else 'MISSED'}")
+            lead = -mean(gaps["per-rack:2"])
+            print(f"  auto leads per-rack:2 by {lead:.2f}: {verdict(lead >= LEAD_ON_MIXED)}")
 
 
-def plot(runs: Runs, path: Path) -> None:
+def plot(results: Results, workloads: list[str], path: Path) -> None:
     figure = Figure(figsize=(10, 4.4), layout="constrained")
-    grid = figure.subplots(len(MEASURES), len(runs), sharex="row", sharey=True, squeeze=False)
+    grid = figure.subplots(len(MEASURES), len(workloads), sharex="row", sharey=True, squeeze=False)
     for row, (measure, label) in zip(grid, MEASURES.items(), strict=True):
-        for axes, (jobs, policies) in zip(row, runs.items(), strict=True):
+        for axes, jobs in zip(row, workloads, strict=True):
             axes.axvline(0, color="#bbbbbb", linewidth=1)
             for place, policy in enumerate(POLICIES):
-                (gap, half), (marker, colour) = less_auto(policies, policy, measure), MARKS[policy]
+                (gap, half), (marker, colour) = interval(less_auto(results, jobs, policy, measure)), MARKS[policy]
                 axes.errorbar(gap, place, xerr=half, marker=marker, color=colour, capsize=3)
             axes.set(title=jobs if measure == "value" else "", xlabel=label, ylim=(len(POLICIES) - 0.5, -0.5))
             axes.set_yticks(range(len(POLICIES)), POLICIES)
@@ -75,22 +69,16 @@ def plot(runs: Runs, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
 
 
-def write_runs(runs: Runs, path: Path) -> None:
-    figures = ("value", "largest_ettr", "goodput", "lent", "idle_reserved", "largest_degraded")
-    with path.open("w", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(("jobs", "spares", "seed", *figures, "faults"))
-        for jobs, policies in runs.items():
-            for policy, by_seed in policies.items():
-                for seed, run in sorted(by_seed.items()):
-                    shares = (f"{run[name]:.5f}" for name in figures)
-                    writer.writerow((jobs, policy, seed, *shares, run["faults_replayed"]["node"]))
+def main() -> None:
+    path = Path(sys.argv[1]) if len(sys.argv) > 1 else PUBLISHED
+    results = read_results(path)
+    workloads = [jobs for jobs in WORKLOADS if all(len(less_auto(results, jobs, one, "value")) > 1 for one in FIXED)]
+    if not workloads:
+        sys.exit(f"{path}: no workload has two seeds of every policy yet")
+    print_tables(results, workloads)
+    print_targets(results, workloads)
+    plot(results, workloads, path.with_suffix(".svg"))
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    all_runs = read_runs(folder)
-    print_table(all_runs)
-    print_targets(all_runs)
-    plot(all_runs, folder / "study.svg")
-    write_runs(all_runs, folder / "study.csv")
+    main()
