@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -10,13 +11,19 @@ from hypothesis import settings
 
 os.environ.setdefault("RACKFIT_CHECK_KERNEL", "1")  # before rackfit is imported, and for the processes that tests start
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of those hundreds of processes compiles rackfit's source anew
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # more would only spin
+gc.set_threshold(50_000)  # which makes the stories a tenth quicker
+
+pytest.register_assert_rewrite("support")
+
+from support import forking
+from support.thorough import THOROUGH
 
 import rackfit.engine
 from rackfit.cluster.kernel import compiling
 from rackfit.service import Client
 from rackfit.service.process import running_server
 
-pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -26,6 +33,8 @@ ROOT = Path(__file__).parent.parent
 def pytest_configure():
     """Compile once, rather than in every worker, or in a server that a test is waiting for."""
     compiling.load_all()
+    if sys.platform == "linux" and not THOROUGH:
+        forking.install()
 
 
 @pytest.fixture

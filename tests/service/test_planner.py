@@ -80,17 +80,18 @@ def test_killing_the_planner_costs_no_call_and_it_comes_back(serve):
 
     def children():
         tasks = Path(f"/proc/{client.process.pid}/task").glob("*/children")
-        return [int(pid) for task in tasks for pid in task.read_text().split()]
+        return {int(pid) for task in tasks for pid in task.read_text().split()}
 
+    others = children()
     with ThreadPoolExecutor() as pool:
         asked = pool.submit(client.plan, slots=1)
-        while not (pids := children()):
+        while not (pids := children() - others):
             time.sleep(0.005)
-        os.kill(pids[0], signal.SIGKILL)
+        os.kill(pids.pop(), signal.SIGKILL)
         assert client.place(Job(id="y", nodes=1)).status == "placed"
         assert asked.result().slots_after == 1
     assert client.plan(slots=1).reached
-    assert children() == []
+    assert children() == others
 
 
 def test_under_auto_the_pools_follow_the_fleet_even_with_the_planner_off(serve):
