@@ -55,6 +55,10 @@ def test_a_long_run_is_cut_into_ranges_that_can_be_read_back():
     assert expand(compress(names)) == names
 
 
-@given(st.lists(st.from_regex(r"(a|a1b|)(0{0,2}(8|9|10|11|99|100))?(-x)?", fullmatch=True).filter(bool)))
+NUMBERS = ["", *(zeros + number for zeros in ("", "0", "00") for number in ("8", "9", "10", "11", "99", "100"))]
+NAMES = [start + number + end for start in ("a", "a1b", "") for number in NUMBERS for end in ("", "-x")]
+
+
+@given(st.lists(st.sampled_from([name for name in NAMES if name])))
 def test_compressing_and_expanding_gives_the_same_names(names):
     assert expand(compress(names)) == names

@@ -5,13 +5,14 @@ from statistics import mean
 import pytest
 from support import brute
 from support.chance import random_engine, random_job, some_nodes
+from support.thorough import either
 
 from rackfit.cluster import Job
 from rackfit.cluster.invariants import check
 from rackfit.engine import Engine
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(either(50, 150)))
 def test_a_job_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains(seed):
     random = Random(seed)
     engine = random_engine(random)
@@ -41,7 +42,7 @@ def test_a_job_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains(se
             engine.release(random.choice(list(state.jobs)))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(either(20, 40)))
 def test_a_batch_of_sandboxes_lands_where_single_calls_would_put_them(seed):
     random = Random(seed)
     engine = random_engine(random)

@@ -7,6 +7,7 @@ from support.brute_repairs import can_replace, failed_ranks, widenings
 from support.brute_roles import fewest_domains, fits
 from support.chance import random_job_with_roles, random_nodes, some_nodes
 from support.pods import Site, engine_with, ranks_of
+from support.thorough import either
 
 from rackfit.cluster.invariants import check
 
@@ -85,8 +86,9 @@ def place_single_roles(seed):
 
 
 def test_one_role_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains():
-    seen = sum(map(place_single_roles, range(80)), Counter())
-    assert seen["compact"] > 200
+    seeds = range(either(40, 80))
+    seen = sum(map(place_single_roles, seeds), Counter())
+    assert seen["compact"] > 2.5 * len(seeds)
     assert seen["fewest"] >= 0.99 * seen["compact"], "below the top it is greedy, but nearly always the best"
 
 
@@ -124,8 +126,8 @@ def place_several_roles(seed):
 
 
 def test_of_tight_jobs_with_several_roles_99_in_100_are_placed():
-    found = [was_placed for seed in range(150) for _, was_placed in place_several_roles(seed)]
-    assert len(found) > 250
+    found = [was_placed for seed in range(either(60, 150)) for _, was_placed in place_several_roles(seed)]
+    assert len(found) > either(100, 250)
     assert sum(found) >= 0.99 * len(found)
 
 
@@ -167,9 +169,9 @@ def preempt(seed):
 
 
 def test_a_job_that_would_fit_without_lower_priorities_preempts_at_near_the_least_cost():
-    found = list(filter(None, map(preempt, range(150))))
+    found = list(filter(None, map(preempt, range(either(50, 150)))))
     paid, least = zip(*(costs for costs in found if costs[0] is not None), strict=True)
-    assert len(found) > 80
+    assert len(found) > either(25, 80)
     assert len(paid) >= 0.99 * len(found)
     assert sum(paid) <= 1.25 * sum(least)
 
@@ -208,7 +210,7 @@ def repair(seed):
 
 
 def test_a_repair_replaces_the_fewest_ranks():
-    found = {seed: outcome for seed in range(250) if (outcome := repair(seed))}
+    found = {seed: outcome for seed in range(either(80, 250)) if (outcome := repair(seed))}
     assert {step for _, _, step in found.values()} >= {0, 1, 2}
     assert [seed for seed, (roles, is_least, _) in found.items() if roles == 1 and not is_least] == []
     assert sum(is_least for _, is_least, _ in found.values()) >= 0.99 * len(found)

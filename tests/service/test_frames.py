@@ -30,7 +30,7 @@ class Viewer:
 
 @pytest.mark.parametrize("seed", range(8))
 def test_deltas_add_up_to_the_state(seed):
-    story = Story(seed, plans=True, pooled=seed % 2 == 1)
+    story = Story(seed, plans=True, pooled=seed % 2 == 1).as_input()
     frames, viewer, state = Frames(story.engine.snapshot(), Recent(), live=False), Viewer(), story.state
     story.engine.view.listen(frames.hear)
     viewer.see(frames.snapshot())

@@ -86,7 +86,7 @@ def test_a_job_from_a_snapshot_has_its_beginning_and_its_move_by_a_plan():
 @pytest.mark.parametrize("kind", [Story, RoleStory])
 @pytest.mark.parametrize("seed", range(4))
 def test_the_last_milestone_always_agrees_with_the_job_and_names_the_preemptors_tenant(kind, seed):
-    story, tenants = kind(seed, quotas=0), {}
+    story, tenants = kind(seed, quotas=0).as_input(), {}
     recorder = Recorder(story.engine)
     for _ in range(100):
         story.run(1)

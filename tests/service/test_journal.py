@@ -90,7 +90,7 @@ def journalled(store, story, steps, history):
     ],
 )
 def test_whatever_happens_is_read_back_exactly(kind, seed, tmp_path):
-    story = kind(seed, plans=True, pooled=seed % 2 == 1)
+    story = kind(seed, plans=True, pooled=seed % 2 == 1).as_input()
     first = story.engine.revision
     with store_at(str(tmp_path), serving=True) as store:
         sent, job_history = journalled(store, story, 50, 10_000)
@@ -189,7 +189,7 @@ def test_an_image_keeps_what_nodes_have_and_what_is_used_there():
 
 
 def test_compaction_keeps_what_watchers_and_retries_need_and_no_more(state):
-    story = Story(1)
+    story = Story(1).as_input()
     with store_at(state, serving=True) as store:
         store.create(images.image_of(story.engine.snapshot()))
         replica, left_behind, batches = Replica(store, 10), Replica(store, 10), []

@@ -11,6 +11,7 @@ from random import Random
 import numpy as np
 import pytest
 from support.pictures import place, racks, snapshot
+from support.thorough import either
 
 from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step, load, save
 from rackfit.engine import Engine
@@ -146,7 +147,7 @@ def saved(cluster, path):
     return {key: value for key, value in document.items() if key not in ("now", "tenants")}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(either(4, 12)))
 def test_after_any_accepted_calls_a_snapshot_loads(seed, write, tmp_path):
     engine = Engine(load(write(CLUSTER)))
     caller = ExtremeCaller(engine, seed)

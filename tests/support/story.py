@@ -17,6 +17,7 @@ from rackfit.solver import defrag
 from rackfit.solver.wishes import plan_for_wish
 from support import brute, wakeups
 from support.chance import random_engine, random_job, some_nodes
+from support.thorough import THOROUGH
 from support.twins import Twins
 
 
@@ -57,6 +58,12 @@ class Story:
             self.random.choices(list(self.commands), list(self.commands.values()))[0]()
             self.check()
         return self.seen
+
+    def as_input(self):
+        """For a test of something that listens to the engine. The engine's own tests check its rules, which is slow."""
+        if not THOROUGH:
+            self.check = self.check_answer = lambda *_: None
+        return self
 
     def some_job(self, wanted=lambda record: True):
         records = [record for record in self.state.jobs.values() if wanted(record)]
