@@ -1,8 +1,8 @@
 """Starts `python -m rackfit...` by forking a template: a process that has loaded the libraries and the kernel already.
 
-That saves seconds each time. The result is still a process of its own, and a child of the one that asked for it, so tests
-use `subprocess` as ever: pipes, signals and exit statuses are real. The template has imported nothing of `rackfit.cli`.
-A command gets a new interpreter if it asks for anything that a fork can't give, such as another locale or hash seed.
+That saves seconds each time. The result is still a process of its own, and a child of the one that asked for it, so
+tests use `subprocess` as ever: pipes, signals and exit statuses are real. The template has imported nothing of
+`rackfit.cli`. A command gets a new interpreter if it asks for what a fork can't give, such as another locale.
 """
 
 import atexit
