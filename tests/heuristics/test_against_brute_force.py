@@ -86,6 +86,6 @@ def victims_and_optimum(seed):
 
 
 def test_victims_cost_within_a_tenth_of_the_optimum_on_average():
-    ratios = [paid / least for paid, least in filter(None, map(victims_and_optimum, range(200)))]
-    assert len(ratios) > 80
+    ratios = [paid / least for paid, least in filter(None, map(victims_and_optimum, range(either(70, 200))))]
+    assert len(ratios) > either(28, 80)
     assert mean(ratios) <= 1.1

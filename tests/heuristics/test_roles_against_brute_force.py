@@ -86,9 +86,8 @@ def place_single_roles(seed):
 
 
 def test_one_role_is_placed_exactly_when_it_can_be_and_on_the_fewest_top_domains():
-    seeds = range(either(40, 80))
-    seen = sum(map(place_single_roles, seeds), Counter())
-    assert seen["compact"] > 2.5 * len(seeds)
+    seen = sum(map(place_single_roles, range(80)), Counter())
+    assert seen["compact"] > 200
     assert seen["fewest"] >= 0.99 * seen["compact"], "below the top it is greedy, but nearly always the best"
 
 
