@@ -195,12 +195,15 @@ def _joined(roles: Sequence[GangRole], *, own_templates: bool) -> GangRole:
         done.update(first + rank for rank in role.done)
         first += role.size
     described = [role for role in roles if role.pods or own_templates]
+    newest_last = described
+    if not own_templates:  # as a group rolls, its new leader may come before its old workers have gone
+        newest_last = sorted(described, key=lambda role: (role.pods[-1].created, role.pods[-1].gated))
     return replace(
         described[0],
         name=MAIN,
         size=first,
         pods=[pod for role in roles for pod in role.pods],
-        templates=[role.templates[0] for role in described],
+        templates=[role.templates[0] for role in newest_last],
         indexes=indexes,
         awaited=sum(role.awaited for role in roles),
         done=frozenset(done),

@@ -135,6 +135,11 @@ def test_a_leader_asks_for_its_whole_group_at_the_size_of_its_own_revision(group
     assert asked(lws.build("x", 2, 9, GPU, **group), [leader]) == expected
 
 
+def test_a_new_leader_speaks_for_its_group_while_the_old_workers_still_run():
+    old, new = lws_pod(1, 2)._replace(created="1", gates=()), lws_pod(0, 2, HALF)._replace(created="2")
+    assert job_of(gang(lws.build("x", 2, 2, HALF), [old, new]), SITE, {}, None).roles[0]["gpus"] == 2
+
+
 def test_ranks_are_those_that_the_frameworks_count():
     as_worker = mpi.build("x", GPU, 2, GPU, runLauncherAsWorker=True)
     pods = [mpi_pod("x-launcher-b2345", **{"replica-index": 0}), mpi_pod("x-worker-1", **{"replica-index": 2})]

@@ -27,6 +27,7 @@ def shared(plane, tmp_path_factory):
     """The CRDs come only once the controller runs."""
 
     def write(settings):
+        settings |= {"timing": {"flap_hold_s": 0}}  # several stories may fail the same node
         (path := tmp_path_factory.mktemp("operators") / "settings").write_text(json.dumps(settings))
         return path
 
