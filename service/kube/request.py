@@ -71,7 +71,7 @@ def job_of(gang: Gang, site: Site, excluded: Mapping[str, Collection[str]], runn
         with inside(f"role {role.name}" if len(present) > 1 else "the gang"):
             roles.append(_role(gang, role, site, excluded.get(role.name, ()), gang_has_domain=bool(job.within)))
     _check_groups(present)
-    if gang.is_one_role and _can_be_plain(roles[0], job, site, running):
+    if gang.is_one_role and _can_be_plain(gang, roles[0], job, site, running):
         return _plain(job, present[0], roles[0], site, running)
     if job.max_slices_per_rack:
         raise InputError("rackfit/max-slices-per-rack is only for a gang of one role, with one layer of slices")
@@ -174,7 +174,7 @@ def _check_groups(roles: Sequence[GangRole]) -> None:
             )
 
 
-def _can_be_plain(role: Role, job: Job, site: Site, running: Job | None) -> bool:
+def _can_be_plain(gang: Gang, role: Role, job: Job, site: Site, running: Job | None) -> bool:
     layers = role.get("layers", ())
     shares_a_node = any(layer["level"] == NODE and layer["size"] > 1 for layer in layers) or (
         role.get("within") == NODE and role["pods"] > 1
@@ -183,7 +183,8 @@ def _can_be_plain(role: Role, job: Job, site: Site, running: Job | None) -> bool
         return False
     if running:
         return not running.roles
-    return role["gpus"] in site.widths or "max_per_node" in role or bool(job.max_slices_per_rack)
+    is_lone_pod = role["pods"] == 1 and not gang.owner
+    return is_lone_pod or role["gpus"] in site.widths or "max_per_node" in role or bool(job.max_slices_per_rack)
 
 
 def _plain(job: Job, role: GangRole, asked: Role, site: Site, running: Job | None) -> Job:

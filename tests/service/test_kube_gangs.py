@@ -128,6 +128,10 @@ def test_pods_of_part_of_a_node_share_it_as_far_as_they_may(more, nodes):
     assert len(set(placed(pods(4, **{"gpus": 2} | more))["main"])) == nodes
 
 
+def test_a_lone_pod_is_a_plain_job_which_goes_to_the_fullest_node():
+    assert (job(pods(1, gpus=3)).gpus_per_node, job(pods(2, gpus=3)).gpus_per_node) == (3, None)
+
+
 def test_a_running_gang_keeps_the_form_that_it_was_submitted_in():
     assert job(pods(4, gpus=2), running=Job(id="g", nodes=4, gpus_per_node=2)).gpus_per_node == 2
     assert job(pods(4), running=job(pods(4, gpus=2))).roles[0]["gpus"] == 4
