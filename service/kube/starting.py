@@ -11,7 +11,7 @@ from rackfit.service.kube.exclusions import exclusions, needs_of, under_other_ro
 from rackfit.service.kube.gang import Gang, GangRole, IncompleteError, oldest_first, owned_gang, plain_gang, revision_of
 from rackfit.service.kube.look import LATER_S, SOON_S, Look
 from rackfit.service.kube.owners import kind_of
-from rackfit.service.kube.pod import Pod
+from rackfit.service.kube.pod import GATE, Pod
 from rackfit.service.kube.ranks import ranks_to_give
 from rackfit.service.kube.request import own_fields
 from rackfit.service.kube.template import Template
@@ -93,6 +93,8 @@ def _begin(look: Look, gang: Gang) -> bool:
         there = sum(len(ranked[role.name]) + len(role.done) for role in gang.roles)
         beyond = [pod for role in gang.roles for pod in role.pods if not 0 <= role.indexes.get(pod.uid, 0) < role.size]
         odd = f". The index of pod {beyond[0].name} is not among its ranks" if beyond and missing else ""
+        if lacking := [role.name for role in gang.roles if role.awaited and not role.pods]:
+            odd = f". Does the template of {lacking[0]} have the gate {GATE}?"
         raise IncompleteError(f"{there:,} of the gang's {size:,} pods are there, with no other gate{odd}")
     if _backs_off(look):
         return False
@@ -147,7 +149,7 @@ def _make_way(look: Look, role: GangRole, ranked: _Ranked) -> None:
 
 
 def _release(look: Look, gang: Gang) -> None:
-    if not (state := look.state):
+    if not (state := look.state) or state.notice:  # an amendment's notice is obeyed at the next look
         return
     if state.status != "placed":
         if look.gated:
