@@ -99,7 +99,7 @@ class Planner:
                     plan = self._solve(self._keeper.run(Engine.snapshot), wish, lasts)
                     self._keeper.run(partial(self._offer, plan=plan, is_wanted=lasts))
                 except (PlannerError, InputError) as error:
-                    if lasts():
+                    if lasts() and not self._stopped.is_set():
                         log.warning("no plan was made", extra={"cause": str(error)})
                 tried[_key_of(wish)] = (time.monotonic(), moment)
 

@@ -209,7 +209,8 @@ def test_a_gang_that_does_not_bind_rolls_back_stays_off_that_node_and_preempts_n
     scene.start(1, "--bind-timeout", "3")
     scene.client.place(Job(id="victim", nodes=4, grace_s=600))
     port = [{"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}]
-    scene.plane.create(PODS, [{"metadata": {"name": "web"}, "spec": {"nodeName": "r0n1", "containers": port}}])
+    web = {"nodeName": "r0n1", "containers": port, "priorityClassName": "urgent"}  # or kube-scheduler preempts it
+    scene.plane.create(PODS, [{"metadata": {"name": "web"}, "spec": web}])
     port[0]["resources"] = {"limits": {"nvidia.com/gpu": 4}}  # rackfit does not count ports
     events = scene.client.watch()
     scene.stateful_set("clash", 4, containers=port, priorityClassName="urgent")
