@@ -5,6 +5,7 @@ from random import Random
 from support import wakeups
 from support.chance import random_engine, random_job, some_nodes
 from support.sharing import TENANTS, Rules, SharingRoleStory, SharingStory, random_reservation, random_tenants, settle
+from support.thorough import either
 
 from rackfit.cluster import InputError, hostlist
 
@@ -24,9 +25,9 @@ def crowded_cluster(random):
     return engine, rules
 
 
-def test_on_thousands_of_small_clusters_evictions_end_and_limits_and_maintenance_hold():
+def test_on_many_small_clusters_evictions_end_and_limits_and_maintenance_hold():
     seen = Counter()
-    for seed in range(2000):
+    for seed in range(either(200, 2000)):
         random = Random(seed)
         engine, rules = crowded_cluster(random)
         state = engine.view.state
@@ -42,13 +43,14 @@ def test_on_thousands_of_small_clusters_evictions_end_and_limits_and_maintenance
             engine.report_nodes(**{random.choice(["down", "up"]): some_nodes(random, engine)})
             engine.advance(engine.now + random.choice([10, 100]))
         seen += rules.seen
-    assert min(seen[case] for case in ("preempted", "shrunk slices", "reserved", "limited", "maintenance")) > 100
+    cases = ("preempted", "shrunk slices", "reserved", "limited", "maintenance")
+    assert min(seen[case] for case in cases) > either(10, 100)
 
 
 def test_every_rule_holds_under_tenants_and_reservations_after_any_commands():
     seen = Counter()
-    for seed in (*range(8), 67, 84, 96, 109, 335):
+    for seed in (*either([], range(8)), 67, 84, 96, 109, 335):
         seen += SharingStory(seed, plans=seed % 3 == 0, pooled=seed % 5 == 0).run(120)
-    for seed in (1, 2, 23, 45):
+    for seed in (*either([], [1, 2]), 23, 45):
         seen += SharingRoleStory(seed, plans=seed % 3 == 0, pooled=seed % 5 == 0).run(120)
     assert seen.keys() >= {"own", "entered", "limited", "reservation_mended", "reservation_ended", "preempted"}
