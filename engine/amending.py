@@ -31,7 +31,7 @@ def with_request(record: Record, spec: Spec) -> Record:
 
 
 def change_request(ledger: Ledger, record: Record, spec: Spec, drop: RanksByRole) -> Refusal | None:
-    """Returns why it can't be done, if so."""
+    """Returns why it can't be done, if so. The caller has checked that the job may have the new terms."""
     state, old, held = ledger.state, record.spec, record.held
     with inside(f"job {quote(record.id)}"), inside("drop", "drop"):
         stays = _staying_ranks(old, spec, held, drop) if held else None
@@ -94,7 +94,7 @@ def _carried_over(ledger: Ledger, record: Record, spec: Spec, stays: Bools | Non
 
 
 def _write(ledger: Ledger, record: Record, changed: Record) -> Refusal | None:
-    """With the ranks that it lacks, if any."""
+    """Grows it by any ranks that it lacks, and writes it. Returns why not, if there is no room or quota for that."""
     state, spec, held = ledger.state, changed.spec, changed.held
     headroom = max(ledger.quotas.terms_of(spec).headroom(), 0)
     allowed = f"the {counted(int(headroom), 'GPU')} that its tenant may still take" if headroom < math.inf else ""
@@ -102,7 +102,7 @@ def _write(ledger: Ledger, record: Record, changed: Record) -> Refusal | None:
         if record.status != "placed":
             least = "min_pods" if spec.roles else "min_nodes"
             return Refusal(f"it is {record.status}, and has no {least} under which to wait for more")
-        if grow(ledger, changed):
+        if grow(ledger, changed) is not None:  # a shortfall
             ranks = counted(more, "more pod" if spec.roles else "more node")
             return Refusal(f"there is no free room for {ranks}" + (f" within {allowed}" if allowed else ""))
     elif state.charge_for(spec, held) - state.charged_gpus(record) > headroom:

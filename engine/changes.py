@@ -130,9 +130,7 @@ def update(
             if record.checkpoint_at is None or at > record.checkpoint_at:
                 updated = replace(updated, checkpoint_at=at)
     avoids_others = updated.spec.exclude != record.spec.exclude
-    if abandon and (
-        held := _having_abandoned(record, abandon)
-    ):  # it is repaired as if their nodes had left the cluster
+    if abandon and (held := _having_abandoned(record, abandon)):  # it is repaired as if their nodes had left
         updated = with_nodes(ledger, updated, held, None, "moved")
         ledger.damaged.add(record.id)
         ledger.needs_pass = True
@@ -180,3 +178,7 @@ def _check_protection(ledger: Ledger, record: Record, spec: Spec) -> None:
             f"preemptible can't become false, as it is not within the quota of tenant {quote(account.tenant)}",
             "preemptible",
         )
+    before = ledger.quotas.terms_of(record.spec).account
+    changes_quota = account and before and account.gpu_type != before.gpu_type
+    if changes_quota and not spec.preemptible and ledger.state.held_gpus(record):
+        raise InputError("gpu_type can't move a job to another quota while it is not preemptible", "gpu_type")

@@ -64,6 +64,8 @@ class User:
         for job_id in _JOBS_NAMED[method](request) if method in _JOBS_NAMED else ():
             if (record := state.jobs.get(job_id)) and record.spec.tenant != self.tenant:
                 raise ForbiddenError(f"job {quote(job_id)} belongs to another tenant")
+        if method == "UpdateJob" and request.abandon:  # a repair has rights that a submission lacks
+            raise ForbiddenError(f"job {quote(request.id)}: only an operator may abandon ranks")
         if method == "UpdateJob" and request.HasField("priority"):
             self._check_priority(request.id, request.priority)
         for job in jobs_in(method, request):

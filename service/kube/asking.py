@@ -1,11 +1,12 @@
 """Keeping a gang's job like the gang: submitting it, and amending it as the gang scales, rolls or is annotated."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 
-from rackfit.cluster import InputError, Job
+from rackfit.cluster import InputError, Job, hostlist
 from rackfit.service.kube.exclusions import exclusions
 from rackfit.service.kube.gang import Correction, Gang, GangRole, revision_of
 from rackfit.service.kube.look import LATER_S, Look
@@ -70,6 +71,18 @@ def amend(look: Look, gang: Gang, complete: Collection[str]) -> bool:
     if answer is Answer.NOT_IN_PLACE:
         _start_again(look, gang)
     return answer is Answer.TAKEN
+
+
+def abandon(look: Look, gang: Gang, ranks: Mapping[str, list[int]], nodes: Collection[str]) -> None:
+    """Has these ranks repaired, off these nodes. If the gang's whole request can't be sent now, the nodes still are."""
+    with suppress(InputError):
+        if not gang.lacks_a_role and amend(look, gang, complete=()):
+            look.client.update_job(look.gang_id, abandon=ranks)
+            return
+    if asked := look.memory.asked:
+        excluded = sorted(look.session.mirror.known([*nodes, *hostlist.expand(asked.exclude or "")]))
+        look.client.update_job(look.gang_id, abandon=ranks, exclude=excluded)
+        look.memory.asked = replace(asked, exclude=excluded)
 
 
 def _size_for_now(look: Look, role: GangRole, is_complete: bool) -> int:

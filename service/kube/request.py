@@ -67,15 +67,17 @@ def job_of(gang: Gang, site: Site, excluded: Mapping[str, Collection[str]], runn
         **fields,
     )
     present, roles = [role for role in gang.roles if role.size], list[Role]()
+    running_roles = (running.roles or ()) if running else ()
     for role in present:
         with inside(f"role {role.name}" if len(present) > 1 else "the gang"):
-            roles.append(_role(gang, role, site, excluded.get(role.name, ()), gang_has_domain=bool(job.within)))
+            asked = _role(gang, role, site, excluded.get(role.name, ()), gang_has_domain=bool(job.within))
+        before = next((one for one in running_roles if one["name"] == role.name), None)
+        roles.append(_on_like_nodes(asked, before, takes_all=gpus_of(role, site) is None) if before else asked)
     _check_groups(present)
     if gang.is_one_role and _can_be_plain(gang, roles[0], job, site, running):
         return _plain(job, present[0], roles[0], site, running)
     if job.max_slices_per_rack:
         raise InputError("rackfit/max-slices-per-rack is only for a gang of one role, with one layer of slices")
-    running_roles = (running.roles or ()) if running else ()
     return replace(job, roles=with_default_slices(gang, roles, running_roles, site.rack, site.slice))
 
 
@@ -120,6 +122,18 @@ def _role(gang: Gang, role: GangRole, site: Site, excluded: Collection[str], *, 
         asked["exclude"] = sorted(excluded)
     _check_shared_node(asked, site)
     return asked
+
+
+def _on_like_nodes(asked: Role, before: Role, *, takes_all: bool) -> Role:
+    """A running role keeps to the size of node that it began on, whichever sizes the cluster has gained or lost."""
+    kept = asked.copy()
+    if takes_all:
+        kept["gpus"] = before["gpus"]
+    if kept["gpus"]:
+        kept.pop("selector", None)
+        if "selector" in before:
+            kept["selector"] = before["selector"]
+    return kept
 
 
 def _check_gpus(role: GangRole, gpus: int | None, site: Site) -> None:
@@ -189,12 +203,13 @@ def _can_be_plain(gang: Gang, role: Role, job: Job, site: Site, running: Job | N
 
 def _plain(job: Job, role: GangRole, asked: Role, site: Site, running: Job | None) -> Job:
     shares_nodes = bool(running.gpus_per_node) if running else asked["gpus"] not in site.widths
+    selector = None if gpus_of(role, site) is None else asked.get("selector")
     levels = [level for level in site.levels if level in (job.within, asked.get("within"))]
     job = replace(
         job,
         nodes=role.size,
         gpus_per_node=asked["gpus"] if shares_nodes else None,
-        selector=None if shares_nodes or gpus_of(role, site) is None else {GPUS_LABEL: str(asked["gpus"])},
+        selector=running.selector if running else selector,
         resources=asked.get("resources"),
         exclude=asked.get("exclude"),
         compact=asked.get("compact"),

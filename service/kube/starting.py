@@ -160,19 +160,18 @@ def _release(look: Look, gang: Gang) -> None:
         return
     if not look.gated:
         return
+    on_nodes = [pod for pod in look.out if not look.have_left([pod])]
+    still_run = {(pod.role, look.ranks.get(pod.uid, pod.rank)) for pod in on_nodes}  # no rank ever runs twice
     releases = [
         Release(pod, role, rank, look.held[role][rank])
         for role, pods in _ranked(look, gang).items()
         for rank, pod in pods.items()
-        if rank < len(look.held.get(role, ()))
+        if rank < len(look.held.get(role, ())) and (role, rank) not in still_run
     ]
     if unusable := _unusable(look, gang, releases):
         _give_back(look, gang, unusable, releases)
-        return
-    on_nodes = [pod for pod in look.out if not look.have_left([pod])]
-    if look.in_place or not on_nodes:  # a gang that begins waits for all of its old pods to end
-        still_run = {(pod.role, look.ranks.get(pod.uid, pod.rank)) for pod in on_nodes}  # and no rank ever runs twice
-        look.session.writes.release(one for one in releases if (one.role, one.rank) not in still_run)
+    elif look.in_place or not on_nodes:  # a gang that begins waits for all of its old pods to end
+        look.session.writes.release(releases)
 
 
 def _unusable(look: Look, gang: Gang, releases: Sequence[Release]) -> dict[str, set[str]]:
@@ -200,10 +199,8 @@ def _give_back(look: Look, gang: Gang, unusable: Mapping[str, set[str]], release
     if not look.in_place:
         look.release_job()
         return
-    with suppress(InputError):
-        asking.amend(look, gang, complete=())  # with the new exclusions
     stuck = defaultdict(list)
     for one in releases:
         if one.node in unusable.get(one.role, ()):
             stuck[one.role if look.state and look.state.roles else ""].append(one.rank)
-    look.client.update_job(look.gang_id, abandon=stuck)
+    asking.abandon(look, gang, stuck, set().union(*unusable.values()))

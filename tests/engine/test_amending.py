@@ -222,3 +222,13 @@ def test_the_other_pods_on_the_node_of_an_abandoned_one_stay():
     assert dict(had) == {"head": ["r0n0"], "w": ["r0n0", "r0n0"]}
     told = engine.update_job("a", abandon={"w": [1]}, exclude="r0n0")
     assert (told.status, dict(told.roles)) == ("placed", {"head": ["r0n0"], "w": ["r0n0", "r0n1"]})
+
+
+def test_a_job_that_is_not_preemptible_keeps_to_the_quota_of_its_gpu_type():
+    engine = Engine(generate(1))
+    engine.update_nodes([Nodes(names=f"{kind}[0-1]", path=["b0", kind], gpu_type=kind) for kind in "AB"])
+    engine.update_settings(tenants={"t": {"quota_gpus": {"A": 8}}})
+    job = Job(id="a", nodes=2, tenant="t", gpu_type="A", preemptible=False)
+    assert engine.place(job).status == "placed"
+    with pytest.raises(InputError, match="another quota"):
+        engine.amend(replace(job, gpu_type=None))

@@ -34,7 +34,9 @@ def test_a_submitter_amends_its_job_and_a_restart_loses_nothing(serve, tmp_path)
         told = vision.amend(replace(JOB, roles=[WORKERS | {"pods": 2}, HEAD], grace_s=1e6), drop={"workers": [0]})
         assert (told.refused, told.roles["workers"], told.request.grace_s) == (False, had[1:], 600)
         (head,) = told.roles["head"]
-        assert vision.update_job("ray", abandon={"head": [0]}, exclude=head).roles["head"] not in ([head], [""])
+        with pytest.raises(ServerError, match="only an operator"):
+            vision.update_job("ray", abandon={"head": [0]})
+        assert ops.update_job("ray", abandon={"head": [0]}, exclude=head).roles["head"] not in ([head], [""])
 
     command = pb.Command(amend_job={"job": {"id": "ray", "roles": [HEAD]}, "request_id": "once"})
     with grpc.insecure_channel(ops.address) as channel:

@@ -135,6 +135,8 @@ def test_a_lone_pod_is_a_plain_job_which_goes_to_the_fullest_node():
 def test_a_running_gang_keeps_the_form_that_it_was_submitted_in():
     assert job(pods(4, gpus=2), running=Job(id="g", nodes=4, gpus_per_node=2)).gpus_per_node == 2
     assert job(pods(4), running=job(pods(4, gpus=2))).roles[0]["gpus"] == 4
+    assert job(pods(4, gpus=2), running=Job(id="g", nodes=4)).selector is None
+    assert "selector" not in job(pods(4), running=job(pods(4, gpus=2))).roles[0]
 
 
 @pytest.mark.parametrize(("before", "after", "size"), [(0, 20, 10), (4, 8, 8), (16, 20, 4), (32, 24, 8), (24, 48, 12)])

@@ -65,6 +65,12 @@ def test_a_stateful_set_rolls_in_place_and_starts_again_whole_only_if_it_must(sc
     roll(scene, path, **{"nvidia.com/gpu": 1})
     assert "other GPUs" in scene.note("db", "Restarting")
     eventually(lambda: scene.nodes("db") == ["r0n0"] * 3)
+    others = uids(scene, "db") - {scene.pods("db")[2]["metadata"]["uid"]}
+    scene.plane.kubectl("cordon", "r0n0")
+    eventually(lambda: scene.health() == {"r0n0": "drained"})
+    scene.api.call("DELETE", f"{PODS}/db-2")
+    eventually(lambda: scene.nodes("db") == ["r0n0", "r0n0", "r0n1"])
+    assert others < uids(scene, "db")
 
 
 def test_a_job_with_a_manual_selector_scales_and_starts_again_without_its_failed_index(scene):
