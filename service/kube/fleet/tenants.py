@@ -7,12 +7,11 @@ own it lists an empty one, the marker, whose name is `kube/` and the tenant's.
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from rackfit.cluster import Cluster, InputError, checks
 from rackfit.cluster.errors import quote, suggest
-from rackfit.cluster.tenants import UNLISTED, Tenant, check_tree, checked_tenant
+from rackfit.cluster.tenants import UNLISTED, Tenant, checked_tenant
 from rackfit.service.client import Client
 from rackfit.service.kube.notes import Notes, Subject
 
@@ -20,6 +19,8 @@ TENANT_LABEL = "rackfit/tenant"
 _FIELDS = {f"rackfit/{name.replace('_', '-')}": name for name in ("parent", "quota_gpus", "limit_gpus", "weight")}
 _PARENT = "rackfit/parent"
 _MARKER = "kube/"
+
+_Change = tuple[str, Tenant | None]  # a name, and what to set; None removes it
 
 
 class Namespace(NamedTuple):
@@ -48,6 +49,9 @@ def _value(key: str, text: str) -> object:
         advice = "It is a label." if key == TENANT_LABEL else suggest(key, _FIELDS)
         raise InputError(f"the annotation {quote(key)} is not known. {advice}")
     if key == _PARENT:
+        if text.startswith(_MARKER):  # it could not be removed with its tenant
+            meant = quote(text.removeprefix(_MARKER))
+            raise InputError(f"{key}: {quote(text)} only marks a tenant as the controller's. Did you mean {meant}?")
         return checks.name(key, text)
     try:
         return float(text) if _FIELDS[key] == "weight" else int(text)
@@ -64,34 +68,6 @@ def _described_by(namespaces: Sequence[Namespace]) -> Tenant:
             if where != namespace.name and first != value:
                 raise InputError(f"the namespaces {quote(where)} and {quote(namespace.name)} differ in {key}")
     return checked_tenant({_FIELDS[key]: value for key, (value, _) in said.items()})
-
-
-def _with(tenants: Mapping[str, Tenant], changes: Mapping[str, Tenant | None]) -> dict[str, Tenant]:
-    """None removes one. It raises InputError unless the tree is then sound."""
-    changed = {name: tenant for name, tenant in {**tenants, **changes}.items() if tenant}
-    check_tree(changed, tenants)
-    return changed
-
-
-def _as_many_as_fit(tenants: Mapping[str, Tenant], changes: dict[str, Tenant | None]) -> dict[str, str]:
-    """Drops the changes that would spoil the tree, and returns the cause for each."""
-    with suppress(InputError):
-        _with(tenants, changes)
-        return {}
-    causes = dict.fromkeys(changes, "")
-    while True:  # one change may make way for another
-        left = len(causes)
-        for name in list(causes):
-            try:
-                tenants = _with(tenants, {name: changes[name]})
-                del causes[name]
-            except InputError as error:
-                causes[name] = str(error)
-        if len(causes) == left:
-            break
-    for name in causes:
-        del changes[name]
-    return causes
 
 
 class Tenants:
@@ -126,19 +102,38 @@ class Tenants:
         """Returns False if a tenant is described wrongly. That one stays as it was."""
         current = self._client.snapshot().settings.tenants
         changes, causes = _changes(current, said)
-        causes |= _as_many_as_fit(current, changes)
-        changes |= {_MARKER + name: tenant and UNLISTED for name, tenant in changes.items()}
-        if changes:
-            fields = {name: vars(tenant).items() for name, tenant in changes.items() if tenant}
-            self._client.update_settings(
-                tenants={name: {key: value for key, value in its if value is not None} for name, its in fields.items()},
-                remove_tenants=[name for name in changes if name not in fields],
-            )
+        causes |= self._send_what_fits(changes)
         for name, cause in causes.items():
             for namespace in said.describing.get(name, ()):
                 subject = Subject("v1", "Namespace", namespace.name, namespace.uid)
                 self._notes.warn(subject, "Refused", f"the tenant {quote(name)} stays as it was: {cause}")
         return not causes
+
+    def _send_what_fits(self, changes: Mapping[str, Tenant | None]) -> dict[str, str]:
+        """Returns why the server has refused each of the others."""
+        left = list(changes.items())
+        while 0 < len(causes := self._send(left)) < len(left):  # one change may have made way for another
+            left = [(name, changes[name]) for name in causes]
+        return causes
+
+    def _send(self, changes: Sequence[_Change]) -> dict[str, str]:
+        """In one call, or if that is refused, in halves. A tenant comes and goes with its marker."""
+        listed = {name: tenant for name, tenant in changes if tenant}
+        listed |= {_MARKER + name: UNLISTED for name in listed}
+        removed = [prefix + name for name, tenant in changes if not tenant for prefix in ("", _MARKER)]
+        try:
+            if changes:
+                fields = {name: _fields_of(tenant) for name, tenant in listed.items()}
+                self._client.update_settings(tenants=fields, remove_tenants=removed)
+        except InputError as error:
+            if half := len(changes) // 2:
+                return self._send(changes[:half]) | self._send(changes[half:])
+            return {name: str(error) for name, _ in changes}
+        return {}
+
+
+def _fields_of(tenant: Tenant) -> dict[str, Any]:
+    return {key: value for key, value in vars(tenant).items() if value is not None}
 
 
 def _changes(current: Mapping[str, Tenant], said: _Said) -> tuple[dict[str, Tenant | None], dict[str, str]]:
