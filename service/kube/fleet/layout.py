@@ -1,44 +1,78 @@
 """Where each node belongs: the cluster's levels, and nodes' paths, worked out again only near a change."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import takewhile
 
 from rackfit.cluster import Cluster
-from rackfit.cluster.formats.node_labels import CLIQUE, find_levels, is_known, named_levels
+from rackfit.cluster.formats.node_labels import CLIQUE, Labels, find_levels, is_known, named_levels
 from rackfit.cluster.formats.node_paths import Path, find_paths
 from rackfit.cluster.limits import MAX_NAME_CHARS
 from rackfit.service.kube.fleet.nodes import Node
 
 log = logging.getLogger("rackfit")
 
-_NOWHERE = "(none)"  # no label's value has brackets
+_NOWHERE = "(none)"  # a label's value can't have brackets, so a name with them is never a real domain's
 
 
 def levels_of(nodes: Collection[Node], named: Sequence[str] | None, cluster: Cluster) -> dict[str, str]:
-    """The label of each level, by its name. A server that has nodes can't gain a level, so it goes without."""
-    labels = [node.labels for node in nodes if node.gpus]
+    """The label of each level, by its name. A server that has nodes can't gain or lose a level, so it keeps its own.
+
+    If the labels can't give those, the answer is the levels that they do give, which the Mirror refuses.
+    """
+    labels = {node.name: node.labels for node in nodes if node.gpus}
     if named:
-        return named_levels(named, labels)
-    found = find_levels(labels, log.warning)
-    topology = cluster.topology
-    if not topology.size or not set(topology.levels) < found.keys() or topology.levels[-1] != "rack":
-        return found
-    unused = [label for name, label in found.items() if name not in topology.levels]
-    rack_of = {name: rack.path[-1] for rack in topology.racks for name in rack.names}
-    if any(node.labels.get(label, "") == rack_of.get(node.name) for node in nodes for label in unused):
-        return found  # the new level is under the server's racks, so they are wrong, and Mirror refuses them
-    log.warning("these labels are not used as levels until the server starts without nodes", extra={"labels": unused})
-    return {name: label for name, label in found.items() if name in topology.levels}
+        return named_levels(named, list(labels.values()))
+    warnings: list[str] = []
+    found, topology = find_levels(list(labels.values()), warnings.append), cluster.topology
+    if topology.size and tuple(found) != topology.levels and topology.levels[-1] == "rack":
+        paths = {name: rack.path for rack in topology.racks for name in rack.names if name in labels}
+        if kept := _servers_levels(topology.levels, found, [(path, labels[name]) for name, path in paths.items()]):
+            extra = {"levels": kept, "found": found, "cause": "; ".join(warnings)}
+            log.warning(
+                "the labels now give other levels, but the server's stay until it starts without nodes", extra=extra
+            )
+            return kept
+    for warning in warnings:
+        log.warning(warning)
+    return found
+
+
+def _servers_levels(
+    levels: Sequence[str], found: Mapping[str, str], nodes: Sequence[tuple[Path, Labels]]
+) -> dict[str, str] | None:
+    """Their labels. The server has only their names, so one that was not `found` is told by the nodes' paths there."""
+    new = [label for name, label in found.items() if name not in levels]
+    if any(labels.get(label) == path[-1] for path, labels in nodes for label in new):
+        return None  # there is a new level under the server's racks, so they are wrong
+    kept: dict[str, str] = {}
+    for depth, name in enumerate(levels):
+        if name in found and found[name] not in kept.values():  # with the racks' label lost, `rack` is the one above
+            kept[name] = found[name]
+            continue
+        agreeing = Counter(
+            key
+            for path, labels in nodes
+            for key, value in labels.items()
+            if value == path[depth] and key not in kept.values() and (name in key or name == "rack")
+        )
+        if not agreeing:
+            return None
+        kept[name] = max(sorted(agreeing), key=agreeing.__getitem__)
+    return kept
 
 
 def path_without_gpus(node: Node, keys: Sequence[str]) -> tuple[Path, bool]:
-    """And whether it has the labels of all levels. If not, it is a rack of its own, and near no node that has them."""
+    """And whether it has the labels of all levels. If not, it is a rack of its own, and near no node that has them.
+
+    With three levels and only the first one's label, that is `zone-a`, `(none)`, `(its-name)`.
+    """
     known = tuple(takewhile(is_known, (node.labels.get(key, "") for key in keys)))
     if len(known) == len(keys):
         return known, True
-    return (*known, *[_NOWHERE] * (len(keys) - len(known) - 1), f"({node.name[: MAX_NAME_CHARS - 2]})"), False
+    unknown, own_rack = [_NOWHERE] * (len(keys) - len(known) - 1), f"({node.name[: MAX_NAME_CHARS - 2]})"
+    return (*known, *unknown, own_rack), False
 
 
 class Layout:
