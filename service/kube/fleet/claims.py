@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 from rackfit.cluster.errors import InputError, quote
 from rackfit.cluster.formats.node_status import GPU
 from rackfit.service.kube.fleet.demand import ClaimSource, Demand
-from rackfit.service.kube.fleet.devices import DRIVER, MODEL_ATTRIBUTES, Allocation, allocation_of
+from rackfit.service.kube.fleet.devices import (
+    DRIVER,
+    MADE_FOR_AN_EXTENDED_RESOURCE,
+    MODEL_ATTRIBUTES,
+    Allocation,
+    allocation_of,
+)
 from rackfit.service.kube.notes import Subject
 
 Term = tuple[str, bool, str]  # an attribute or "driver", whether it must be equal or unequal, and to what
@@ -20,13 +26,12 @@ Key = tuple[str, str, str]  # a kind, a namespace and a name
 
 CLASS, CLAIM, TEMPLATE = "DeviceClass", "ResourceClaim", "ResourceClaimTemplate"
 
-_TERM = re.compile(
+_COMPARISON = re.compile(
     r"""\s*device\.(?:driver|attributes\[\s*['"](?P<domain>[\w.-]+)['"]\s*\]\.(?P<attribute>\w+))
     \s*(?P<operator>[=!]=)\s*(?:'(?P<single>[^'\\]*)'|"(?P<double>[^"\\]*)"|[0-9]+|true|false)\s*""",
     re.VERBOSE,
 )
-_MADE_FOR_A_POD = "resource.kubernetes.io/pod-claim-name"
-_MADE_FOR_AN_EXTENDED_RESOURCE = "resource.kubernetes.io/extended-resource-claim"
+_MADE_FOR_A_POD = {"resource.kubernetes.io/pod-claim-name", MADE_FOR_AN_EXTENDED_RESOURCE}  # a claim's annotations
 
 
 class Selector(NamedTuple):
@@ -56,26 +61,35 @@ class DeviceClass(NamedTuple):
 
 
 class GpuNeed(NamedTuple):
+    """How many GPUs a pod takes, and which nodes can give them. With `by_plugin` and `by_dra`, either will do."""
+
     number: int | None  # None: all of a node's
     by_plugin: bool = False  # a node suits if its device plugin offers GPUs
-    by_dra: tuple[Term, ...] | None = None  # a node suits if the GPUs in its ResourceSlices all satisfy these
-    on_any_gpu_node: bool = False
+    by_dra: bool = False  # a node suits if it has GPUs in ResourceSlices, and all of them satisfy `model`
+    model: tuple[Term, ...] = ()
+    on_any_gpu_node: bool = False  # in place of those: it claims devices that rackfit does not see
 
 
 def _selector(selectors: Iterable[Any] | None) -> Selector:
     terms, unread = [], ""
     for expression in (one["cel"]["expression"] for one in selectors or ()):
-        matches = [match for part in expression.split("&&") if (match := _TERM.fullmatch(part))]
-        if len(matches) <= expression.count("&&"):
+        comparisons = [_COMPARISON.fullmatch(part) for part in expression.split("&&")]
+        if not all(comparisons):  # then none can be trusted: they may be under a `!` or beside a `||`
             unread = expression
             continue
-        for match in matches:
-            attribute, text = match["attribute"], match["single"] or match["double"]
-            if text and (not attribute or (match["domain"] == DRIVER and attribute in ("type", *MODEL_ATTRIBUTES))):
-                terms.append((attribute or "driver", match["operator"] == "==", text))
+        for term in map(_term, filter(None, comparisons)):
+            if term:
+                terms.append(term)
             else:
                 unread = expression
     return Selector(tuple(terms), unread)
+
+
+def _term(comparison: re.Match[str]) -> Term | None:
+    """None unless it compares the driver, or a GPU's type or model, with some text."""
+    attribute, text = comparison["attribute"], comparison["single"] or comparison["double"]
+    is_known = not attribute or (comparison["domain"] == DRIVER and attribute in ("type", *MODEL_ATTRIBUTES))
+    return (attribute or "driver", comparison["operator"] == "==", text) if text and is_known else None
 
 
 def _claim(kind: str, metadata: Any, spec: Any) -> Claim:
@@ -103,11 +117,9 @@ def slim_template(template: Any) -> Claim:
 
 
 def slim_claim(claim: Any) -> Claim | None:
-    """Of one that was made from a template, only the allocation matters."""
+    """Of one that Kubernetes made for a pod, only the allocation matters: no pod names it."""
     metadata, allocation = claim["metadata"], allocation_of(claim)
-    if _MADE_FOR_AN_EXTENDED_RESOURCE in metadata.get("annotations", {}):
-        return None  # its pod's nvidia.com/gpu are counted already
-    if _MADE_FOR_A_POD in metadata.get("annotations", {}):
+    if _MADE_FOR_A_POD.intersection(metadata.get("annotations", {})):
         return Claim(_subject(CLAIM, metadata), (), False, allocation) if allocation else None
     return _claim(CLAIM, metadata, claim["spec"])._replace(allocation=allocation)
 
@@ -123,12 +135,12 @@ class Claims:
 
     def __init__(self) -> None:
         self.doubts: dict[Subject, str] = {}  # for the caller to take, and tell their authors
-        self._claims: dict[Key, Claim] = {}
+        self._claims: dict[Key, Claim] = {}  # and templates
         self._classes: dict[str, DeviceClass] = {}  # by name
         self._keys: dict[str, Key] = {}  # by uid
         self._asked_for: set[Key] = set()  # since they last changed
 
-    def put_claim(self, uid: str, new: Claim | None) -> bool:
+    def put_claim_or_template(self, uid: str, new: Claim | None) -> bool:
         """Returns whether that may change an answer that `need_of` has given."""
         key = (new.subject.kind, new.subject.namespace, new.subject.name) if new else self._keys.pop(uid)
         old = self._claims.get(key)
@@ -149,7 +161,8 @@ class Claims:
         """For a cluster that has GPUs in ResourceSlices."""
         if demand.gpus:  # its claims are for other devices, so they may as well come later
             serving = next((one for one in self._classes.values() if one.serves_plugin_pods), None)
-            return GpuNeed(demand.gpus, by_plugin=True, by_dra=serving and _on_models(serving.selector.terms))
+            model = _on_models(serving.selector.terms) if serving else ()
+            return GpuNeed(demand.gpus, by_plugin=True, by_dra=serving is not None, model=model)
         counts: list[int | None] = []
         terms: set[Term] = set()
         for claim in (self._claim_of(namespace, source) for source in demand.claims):
@@ -160,12 +173,12 @@ class Claims:
                     counts.append(None if doubt else request.number)
                     terms.update(selector.terms)
                     self.doubts |= {claim.subject: f"its pods get a whole node each, as {doubt}"} if doubt else {}
-        if not counts:
+        if not counts:  # other drivers' devices, such as an NVLink channel or a NIC, are taken to be on GPU nodes only
             return GpuNeed(0, on_any_gpu_node=bool(demand.claims))
         count = None if None in counts else sum(filter(None, counts))
         if ("driver", True, DRIVER) not in terms:  # they may be any devices
             return GpuNeed(count, on_any_gpu_node=True)
-        return GpuNeed(count, by_dra=_on_models(terms))
+        return GpuNeed(count, by_dra=True, model=_on_models(terms))
 
     def _claim_of(self, namespace: str, source: ClaimSource) -> Claim:
         self._asked_for.add(key := (TEMPLATE if source.is_template else CLAIM, namespace, source.name))

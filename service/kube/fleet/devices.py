@@ -1,16 +1,18 @@
 """The GPUs that NVIDIA's DRA driver publishes in ResourceSlices, and which of them claims have been allocated."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rackfit.cluster.limits import MAX_GPUS_PER_NODE
+from rackfit.service.kube.fleet.demand import Demand
 from rackfit.service.kube.fleet.nodes import Model, Node
 
 DRIVER = "gpu.nvidia.com"
 MODEL_ATTRIBUTES = ("productName", "brand", "architecture")
 _COUNT_LABEL = "nvidia.com/gpu.count"
+MADE_FOR_AN_EXTENDED_RESOURCE = "resource.kubernetes.io/extended-resource-claim"  # a claim's annotation
 
 
 class Device(NamedTuple):
@@ -34,6 +36,12 @@ class Allocation(NamedTuple):
     devices: tuple[tuple[str, str], ...]  # the pool and the name of each of the driver's
     pods: frozenset[str]  # the uids of those that it is reserved for
     has_other_users: bool  # it is reserved for something that is no pod
+    is_for_extended_resource: bool  # kube-scheduler made the claim, for nvidia.com/gpu or for another name
+
+    def adds_to(self, pods: Mapping[str, Demand]) -> bool:
+        """Whether it takes GPUs for no pod, or for one of these, by uid, beyond its count of nvidia.com/gpu."""
+        users = [pods[uid] for uid in self.pods if uid in pods]
+        return self.has_other_users or any(not (self.is_for_extended_resource and user.gpus) for user in users)
 
 
 def slim_slice(item: Any) -> Slice | None:
@@ -67,7 +75,8 @@ def allocation_of(claim: Any) -> Allocation | None:
     ]
     users = status.get("reservedFor", ())
     pods = frozenset(one["uid"] for one in users if one["resource"] == "pods" and not one.get("apiGroup"))
-    return Allocation(tuple(devices), pods, len(pods) < len(users)) if devices else None
+    is_for_extended_resource = MADE_FOR_AN_EXTENDED_RESOURCE in claim["metadata"].get("annotations", {})
+    return Allocation(tuple(devices), pods, len(pods) < len(users), is_for_extended_resource) if devices else None
 
 
 class Devices:
@@ -133,12 +142,12 @@ class Devices:
         )
         return node._replace(status=status)
 
-    def gpus_held(self, node: str, pods: Collection[str]) -> int:
+    def gpus_held(self, node: str, pods: Mapping[str, Demand]) -> int:
         """The whole GPUs that are of no use to others because of these pods' claims, or of claims of no pod."""
         count = 0
         for pool, devices in self._pools_on(node).items() if self.in_use else ():
             claims = self._allocations_in.get(pool, {}).values()
-            theirs = (one for one in claims if one.has_other_users or any(uid in pods for uid in one.pods))
+            theirs = (one for one in claims if one.adds_to(pods))
             taken = {name for one in theirs for its_pool, name in one.devices if its_pool == pool}
             cut = {name for device in devices if device.name in taken for name in device.counter_sets}
             count += sum(

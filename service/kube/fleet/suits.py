@@ -48,9 +48,9 @@ def _offers(node: Node, gpus: GpuNeed) -> bool:
         return True
     if gpus.by_plugin and node.has_plugin_gpus:
         return True
-    if gpus.by_dra is None or not node.dra_models:
+    if not gpus.by_dra or not node.dra_models:
         return False
-    return all(allows(gpus.by_dra, attribute, value) for model in node.dra_models for attribute, value in model)
+    return all(allows(gpus.model, attribute, value) for model in node.dra_models for attribute, value in model)
 
 
 def _matches(node: Node, term: dict[str, Any]) -> bool:
