@@ -55,6 +55,7 @@ class Informer(Generic[T]):
         if missing and missing != self.missing:
             level = logging.INFO if missing == _MISSING[404] else logging.WARNING
             log.log(level, "going on without a kind of object", extra={"path": self._path, "cause": missing})
+        self.missing = missing or self.missing  # it is set all the while that `put`'s objects are incomplete
         for uid in self._known - found.keys():
             self._put(uid, None)
         for uid, slim in found.items():

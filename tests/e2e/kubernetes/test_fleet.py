@@ -199,6 +199,15 @@ def test_a_kind_that_is_missing_or_forbidden_is_empty_until_it_comes_and_an_odd_
     stopped.set()
 
 
+def test_objects_that_may_no_longer_be_read_are_known_to_be_missing_before_they_go(plane):
+    causes = []
+    informer = Informer(plane.api, "/api/v1/services", len, lambda *_: causes.append(informer.missing), optional=True)
+    informer.list()
+    informer._api = Api(plane.controller_kubeconfig)
+    informer.list()
+    assert len(causes) == 2 and not causes[0] and "ClusterRole" in causes[1]
+
+
 def test_lists_are_read_in_pages_and_again_when_a_watch_expires(scene):
     scene.plane.add_racks(1, 7)
     fleet, stopped = Fleet(list, list), threading.Event()
