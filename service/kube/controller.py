@@ -92,7 +92,7 @@ class Controller:
         for gang in view.gangs():
             view.set_stray(gang, gang not in session.memories and any(pod.node for pod in view.pods_of(gang)))
         mirror.sync()
-        log.info("in step with the server", extra={"levels": mirror.levels, "nodes": mirror.widths.total()})
+        log.info("in step with the server", extra={"levels": mirror.levels, "nodes": mirror.size})
         _thread("events", self._follow, events, lost)
         work.add(ROUND, 0)
         with ThreadPoolExecutor(_WORKERS, "worker") as workers:

@@ -16,6 +16,7 @@ from rackfit.service.kube.annotations import LevelLabel, TopologyRequest, gang_f
 from rackfit.service.kube.default_slices import plain_slice, with_default_slices
 from rackfit.service.kube.fleet import GPUS_LABEL, LOCATED_LABEL, Demand
 from rackfit.service.kube.fleet.demand import amount_of
+from rackfit.service.kube.fleet.widths import commonest
 from rackfit.service.kube.gang import Gang, GangRole
 from rackfit.service.kube.pod import HOSTNAME
 
@@ -27,7 +28,7 @@ class Site:
     """What a request depends on besides its gang."""
 
     levels: Mapping[str, str]  # the label of each, by its name
-    widths: Mapping[int, int]  # how many nodes have each number of GPUs
+    widths: Callable[[Collection[str]], Mapping[int, int]]  # but for these nodes, how many have each number of GPUs
     slice: int  # the cluster's
     tenant: str
     gpus_of: Callable[[Demand], int | None]  # None: all of a node's
@@ -35,10 +36,6 @@ class Site:
     @property
     def rack(self) -> str:
         return list(self.levels)[-1]
-
-    @property
-    def commonest_width(self) -> int:
-        return max(self.widths, key=self.widths.__getitem__, default=1)
 
     def level(self, named: LevelLabel) -> str:
         level_of = levels_by_label(self.levels) | {HOSTNAME: NODE}
@@ -74,7 +71,7 @@ def job_of(gang: Gang, site: Site, excluded: Mapping[str, Collection[str]], runn
         before = next((one for one in running_roles if one["name"] == role.name), None)
         roles.append(_on_like_nodes(asked, before, takes_all=gpus_of(role, site) is None) if before else asked)
     _check_groups(present)
-    if gang.is_one_role and _can_be_plain(gang, roles[0], job, site, running):
+    if gang.is_one_role and _can_be_plain(gang, roles[0], job, running):
         return _plain(job, present[0], roles[0], site, running)
     if job.max_slices_per_rack:
         raise InputError("rackfit/max-slices-per-rack is only for a gang of one role, with one layer of slices")
@@ -97,9 +94,9 @@ def gpus_of(role: GangRole, site: Site) -> int | None:
 
 
 def _role(gang: Gang, role: GangRole, site: Site, excluded: Collection[str], *, gang_has_domain: bool) -> Role:
-    gpus, topology = gpus_of(role, site), role.topology
+    gpus, topology, widths = gpus_of(role, site), role.topology, site.widths(excluded)
     _check_gpus(role, gpus, site)
-    asked = Role(name=role.name, pods=role.size, gpus=site.commonest_width if gpus is None else gpus)
+    asked = Role(name=role.name, pods=role.size, gpus=commonest(widths) if gpus is None else gpus)
     if resources := _most({one.demand for one in role.templates} | {pod.demand for pod in role.pods}):
         asked["resources"] = resources
     if topology.preferred:
@@ -114,13 +111,13 @@ def _role(gang: Gang, role: GangRole, site: Site, excluded: Collection[str], *, 
         asked["compact"] = topology.compact
     if _keeps_apart(role, gang.namespace):
         asked["max_per_node"] = 1
-    if asked["gpus"] in site.widths:
+    if asked["gpus"] in widths:
         asked["selector"] = {GPUS_LABEL: str(asked["gpus"])}
     elif not asked["gpus"] and (gang_has_domain or topology.required or topology.layers):
         asked["selector"] = {LOCATED_LABEL: "true"}  # a CPU node may lack the levels' labels, and so be in no domain
     if excluded:
         asked["exclude"] = sorted(excluded)
-    _check_shared_node(asked, site)
+    _check_shared_node(asked)
     return asked
 
 
@@ -169,10 +166,14 @@ def _keeps_apart(role: GangRole, namespace: str) -> bool:
     return any(one.repels(namespace, template.labels) for one in by_host for template in role.templates)
 
 
-def _check_shared_node(role: Role, site: Site) -> None:
+def _takes_whole_nodes(role: Role) -> bool:
+    return GPUS_LABEL in role.get("selector", {})
+
+
+def _check_shared_node(role: Role) -> None:
     sizes = [layer["size"] for layer in role.get("layers", ()) if layer["level"] == NODE]
     together = role["pods"] if role.get("within") == NODE else max(sizes, default=1)
-    if together > 1 and role["gpus"] in site.widths:
+    if together > 1 and _takes_whole_nodes(role):
         raise InputError(f"each pod gets a node of its own, so {together} can't share one {HOSTNAME}")
 
 
@@ -188,7 +189,7 @@ def _check_groups(roles: Sequence[GangRole]) -> None:
             )
 
 
-def _can_be_plain(gang: Gang, role: Role, job: Job, site: Site, running: Job | None) -> bool:
+def _can_be_plain(gang: Gang, role: Role, job: Job, running: Job | None) -> bool:
     layers = role.get("layers", ())
     shares_a_node = any(layer["level"] == NODE and layer["size"] > 1 for layer in layers) or (
         role.get("within") == NODE and role["pods"] > 1
@@ -198,11 +199,11 @@ def _can_be_plain(gang: Gang, role: Role, job: Job, site: Site, running: Job | N
     if running:
         return not running.roles
     is_lone_pod = role["pods"] == 1 and not gang.owner
-    return is_lone_pod or role["gpus"] in site.widths or "max_per_node" in role or bool(job.max_slices_per_rack)
+    return is_lone_pod or _takes_whole_nodes(role) or "max_per_node" in role or bool(job.max_slices_per_rack)
 
 
 def _plain(job: Job, role: GangRole, asked: Role, site: Site, running: Job | None) -> Job:
-    shares_nodes = bool(running.gpus_per_node) if running else asked["gpus"] not in site.widths
+    shares_nodes = bool(running.gpus_per_node) if running else not _takes_whole_nodes(asked)
     selector = None if gpus_of(role, site) is None else asked.get("selector")
     levels = [level for level in site.levels if level in (job.within, asked.get("within"))]
     job = replace(

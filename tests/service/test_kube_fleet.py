@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from support import devices
 from support.devices import DRIVER, attribute, bare_node, claim_template, device, gpus, request, resource_slice
-from support.kubernetes import node
+from support.kubernetes import BLOCK, RACK, group_pods, node
 
 from rackfit.cluster import InputError, Job, Reservation
 from rackfit.cluster.tenants import Tenant
@@ -15,6 +15,10 @@ from rackfit.service.kube.fleet.claims import slim_claim, slim_class, slim_templ
 from rackfit.service.kube.fleet.devices import slim_slice
 from rackfit.service.kube.fleet.nodes import slim_node
 from rackfit.service.kube.fleet.tenants import slim_namespace
+from rackfit.service.kube.fleet.widths import commonest
+from rackfit.service.kube.gang import plain_gang
+from rackfit.service.kube.pod import slim_pod
+from rackfit.service.kube.request import Site, job_of
 
 GPU = "nvidia.com/gpu"
 PRESENT = {f"{GPU}.present": "true"}
@@ -23,7 +27,7 @@ KINDS = {
     "node": (slim_node, Fleet.put_node),
     "slice": (slim_slice, Fleet.put_slice),
     "class": (slim_class, Fleet.put_class),
-    "template": (slim_template, Fleet.put_claim),
+    "template": (slim_template, Fleet.put_template),
     "claim": (slim_claim, Fleet.put_claim),
     "namespace": (slim_namespace, Fleet.put_namespace),
 }
@@ -109,7 +113,7 @@ def test_nodes_with_and_without_gpus_reach_a_server_that_has_them_from_the_last_
     assert nodes["g1"].used == {"cpu": "1500m", "gpus": "1", "memory": "512Gi", "pods": "2"}
     assert world.warnings.keys() == {"odd", "mig"} and "too many resources" in world.warnings["odd"]
     assert not world.health() and client.job("old").generation == before.generation
-    assert world.mirror.widths == {4: 2}
+    assert world.mirror.widths(()) == {4: 2}
 
     demands = [asking(gpus=3), asking(gpus=4), asking(cpu=63), asking(memory=1)]
     assert [world.mirror.takes("g1", world.needs(one), one) for one in demands] == [True, False, False, False]
@@ -130,13 +134,117 @@ def test_nodes_with_and_without_gpus_reach_a_server_that_has_them_from_the_last_
     assert world.health() == {"half": "drained"} and client.job("launcher").generation == launcher.generation
     client.release("launcher")
     world.mirror.look_again_at_staying()
-    assert world.sync()["half"].gpus == 4 and not world.health() and world.mirror.widths == {4: 3}
+    assert world.sync()["half"].gpus == 4 and not world.health() and world.mirror.widths(()) == {4: 3}
 
 
-def allocated(name, node, names, *users, **more):
+def labelled(item, labels):
+    item["metadata"]["labels"] |= labels
+    return item
+
+
+def with_gpus(item, count):
+    room = item["status"]["allocatable"] | {GPU: str(count)}
+    item["status"] |= {"capacity": room, "allocatable": room}
+    return item
+
+
+def not_ready(item):
+    item["status"]["conditions"] = []
+    return item
+
+
+def test_a_job_keeps_a_node_whose_gpus_change_their_name_or_grow_in_number_but_not_one_that_loses_some(serve):
+    world, named = World(), {f"{GPU}.product": "GB200"}
+    world.put("node", labelled(node("n", "r0", "b0"), named))
+    world.connect(client := serve(None, "--planner", "off"))
+    before = client.place(Job(id="job", nodes=1))
+    for changed in (node("n", "r0", "b0"), with_gpus(labelled(node("n", "r0", "b0"), named), 8)):
+        world.put("node", changed)
+        assert world.health() == {"n": "drained"} and client.job("job").generation == before.generation
+    world.put("node", labelled(node("n", "r0", "b0"), named))
+    assert not world.health() and client.job("job").generation == before.generation
+    world.put("node", with_gpus(labelled(node("n", "r0", "b0"), named), 3))
+    assert world.sync()["n"].gpus == 3 and client.job("job").generation > before.generation
+
+
+def test_no_waiting_job_gets_a_node_that_comes_or_changes_while_it_is_closed(serve):
+    world = World()
+    world.put("node", node("busy", "r0", "b0"))
+    world.fleet.put_foreign("other", "busy", "team", asking(gpus=4))
+    world.connect(client := serve(None, "--planner", "off"))
+    launcher = Job(id="launcher", roles=[{"name": "a", "pods": 1, "gpus": 0}], exclude="busy")
+    waiting = [client.place(job, queue=True).generation for job in (Job(id="train", nodes=1), launcher)]
+    world.fleet.drop_foreign("other")
+    world.put("node", not_ready(node("busy", "r0", "b0")), not_ready(node("new", "r0", "b0")))
+    world.put("node", not_ready(bare_node("cpu")), node("cordoned", "r0", "b0") | {"spec": {"unschedulable": True}})
+    due = {"maintenance_start": "2020-01-01", "maintenance_end": "2100-01-01"}
+    world.put("node", *(annotated(node(f"due{n}", "r1", "b0"), **due) for n in range(40)))
+    assert world.health() == {"busy": "down", "new": "down", "cpu": "down", "cordoned": "drained"}
+    assert [client.job(name).generation for name in ("train", "launcher")] == waiting
+    assert len(client.reservations()) == 40 and not any(one.used for one in client.nodes())
+    world.put("node", node("new", "r0", "b0"))
+    assert world.sync()["new"].jobs
+
+
+def test_a_restart_keeps_the_servers_levels_though_one_node_spoils_a_label(serve):
+    world = World()
+    world.put("node", *(node(f"n{n}", "r0", "b0") for n in range(3)))
+    world.connect(client := serve(None, "--planner", "off"))
+    world.put("node", node("n2", "r0", "odd"))
+    world.connect(client)
+    assert world.mirror.levels == {"spine": BLOCK, "rack": RACK}
+    assert [list(one.path) for one in world.sync().values()] == [["b0", "r0"], ["b0", "r0"], ["odd", "r0"]]
+    world.put("node", node("n1", "r0", ""), node("n2", "r0", ""))
+    world.connect(client)
+    assert world.health() == {"n1": "drained", "n2": "drained"}
+    world.put("node", *(node(f"n{n}", "", "b0") for n in range(3)))
+    with pytest.raises(InputError, match="the server has the levels spine, rack, but the labels give rack"):
+        world.connect(client)
+
+
+def test_a_pod_takes_whole_nodes_only_of_a_size_that_it_can_have(serve):
+    def asked(gpus, *excluded):
+        site = Site(
+            levels=world.mirror.levels, widths=world.mirror.widths, slice=16, tenant="t", gpus_of=lambda _: gpus
+        )
+        marks = {"namespace": "team", "uid": "1", "resourceVersion": "1"}
+        pods = [slim_pod(pod | {"metadata": pod["metadata"] | marks}) for pod in group_pods("g", 2)]
+        job = job_of(plain_gang(pods, {}), site, {"main": excluded})
+        return job.selector and int(job.selector[GPUS_LABEL])
+
+    world, wide = World(), [with_gpus(node(f"wide{n}", "r0", "b0"), 8) for n in range(2)]
+    world.put(
+        "node", *wide, with_gpus(node("broken", "r0", "b0"), 2), not_ready(with_gpus(node("down", "r2", "b0"), 1))
+    )
+    world.put("node", *(node(name, "r1", "b0") for name in "abc"))
+    world.connect(serve(None, "--planner", "off"))
+    assert [asked(gpus) for gpus in (1, 2, 4, 8)] == [None, None, 4, 8] and asked(4, *"abc") is None
+    assert commonest(world.mirror.widths(())) == 4 and commonest(world.mirror.widths("abc")) == 8
+    world.put("node", *map(not_ready, wide))
+    world.sync()
+    assert world.mirror.widths(()) == {4: 3, 8: 0} and asked(8) == 8
+    for name in ("wide0", "wide1"):
+        world.delete("node", name)
+    world.sync()
+    assert world.mirror.widths(()) == {4: 3, 2: 1}
+
+
+def test_a_sync_that_fails_asks_for_no_other_and_loses_nothing(serve):
+    world, asked = World(), []
+    world.put("node", node("n", "r0", "b0"))
+    world.connect(client := serve(None, "--planner", "off"))
+    client.update_nodes(remove="n")
+    world.put("node", not_ready(node("n", "r0", "b0")), node("new", "r0", "b0"))
+    world.fleet.on_nodes_changed = lambda: asked.append(None)
+    with pytest.raises(InputError):
+        world.mirror.sync()
+    assert not asked and world.fleet.take_changed() == {"n", "new"}
+
+
+def allocated(name, node, names, *users, made_for="pod-claim-name", **more):
     results = [{"driver": DRIVER, "pool": node, "device": one, **more} for one in names]
     reserved = [{"resource": "pods", "uid": uid} for uid in users]
-    metadata = {"name": name, "annotations": {"resource.kubernetes.io/pod-claim-name": "devices"}}
+    metadata = {"name": name, "annotations": {f"resource.kubernetes.io/{made_for}": "devices"}}
     return {"metadata": metadata, "status": {"allocation": {"devices": {"results": results}}, "reservedFor": reserved}}
 
 
@@ -194,6 +302,18 @@ def test_gpus_in_resource_slices(serve):
         world.health() == {"new": "drained", "old": "drained"} and world.client.job("job").generation == job.generation
     )
     assert job.status == "placed" and world.fleet.gpus_of("team", asking("two")) == 2
+
+
+def test_gpus_that_a_pod_gets_by_any_extended_resource_count_once(serve):
+    world = World()
+    world.put("node", bare_node("n", "r0", "b0", labels=PRESENT))
+    world.put("slice", resource_slice("n", gpus()))
+    world.fleet.put_foreign("usual", "n", "team", asking(gpus=1))
+    world.fleet.put_foreign("by-class", "n", "team", asking(**{f"deviceclass.resource.kubernetes.io/{DRIVER}": 2}))
+    for pod, names in (("usual", ["gpu-0"]), ("by-class", ["gpu-1", "gpu-2"])):
+        world.put("claim", allocated(pod, "n", names, pod, made_for="extended-resource-claim"))
+    world.connect(serve(None, "--planner", "off"))
+    assert world.sync()["n"].used["gpus"] == "3"
 
 
 @pytest.fixture
@@ -288,6 +408,20 @@ def test_tenants_follow_namespaces_and_others_are_left_alone(serve):
     assert client.snapshot().settings.tenants == others | {"company": Tenant(quota_gpus=200)}
 
 
+def test_a_marker_is_no_parent_and_what_the_server_refuses_holds_up_no_other_tenant(serve):
+    client, world = serve(None, "--planner", "off"), World()
+    world.put("node", node("n", "r0", ""))
+    world.put("namespace", namespace("a", weight="2"), namespace("b", weight="2"))
+    world.connect(client)
+    client.update_settings(tenants={"theirs": {"parent": "kube/b"}})
+    world.put("namespace", namespace("child", parent="kube/a"))
+    world.sync()
+    world.put("namespace", namespace("a"), namespace("b"), namespace("new", weight="3"))
+    world.connect(client)
+    assert client.snapshot().settings.tenants.keys() == {"b", "kube/b", "theirs", "new", "kube/new"}
+    assert 'Did you mean "a"' in world.warnings["child"]
+
+
 def test_maintenance_follows_nodes_annotations(serve):
     client, world, now = serve(None, "--planner", "off"), World(), int(time.time())
 
@@ -301,16 +435,17 @@ def test_maintenance_follows_nodes_annotations(serve):
 
     world.put("node", due("a", -1, 2), due("b", 1, 2), due("c", 3, 4), due("past", -2, -1), due("backwards", 2, 1))
     world.put("node", annotated(node("half", "r0", "b0"), maintenance_start="2030-01-01"), node("taken", "r0", "b0"))
+    world.put("node", due("n" * 253, 1, 2))
     world.connect(client)
     client.create_reservation(Reservation(id="theirs", names="taken", start=now, end=now + 7200))
     world.put("node", due("taken", 1, 2))
     world.put("node", annotated(node("c", "r0", "b0"), maintenance_start="soon", maintenance_end="later"))
     ours = {"kube/a": ("a", -1, 2), "kube/b": ("b", 1, 2), "kube/c": ("c", 3, 4)}
     assert booked() == ours | {"theirs": ("taken", 0, 2)}
-    causes = {"backwards": "must be after", "half": "give both", "taken": "theirs", "c": '"soon"'}
+    causes = {"backwards": "must be after", "half": "give both", "taken": "theirs", "c": '"soon"', "n" * 253: "253"}
     assert world.warnings.keys() == causes.keys() and all(causes[name] in world.warnings[name] for name in causes)
 
-    waiting = client.place(Job(id="waiting", nodes=1, exclude="b,c,past,backwards,half"), queue=True)
+    waiting = client.place(Job(id="waiting", nodes=1, exclude=f"b,c,past,backwards,half,{'n' * 253}"), queue=True)
     world.put("node", due("a", -1, 5))
     assert booked()["kube/a"] == ("a", -1, 5) and not world.health()
     assert client.job("waiting").status == waiting.status == "queued"

@@ -41,7 +41,9 @@ def pods(size, annotations=None, **more):
 
 
 def job(members, levels=LEVELS, running=None):
-    site = Site(levels=levels, widths={4: 1}, slice=16, tenant="team", gpus_of=lambda demand: demand.gpus)
+    site = Site(
+        levels=levels, widths=lambda excluded: {4: 1}, slice=16, tenant="team", gpus_of=lambda demand: demand.gpus
+    )
     return job_of(plain_gang(members, {}), site, {}, running)
 
 

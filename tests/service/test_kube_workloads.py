@@ -17,7 +17,11 @@ KUEUES_TOPOLOGY = {f"{KUEUE}podset-required-topology": RACK}
 PINNED = stamped(GPU, {f"{KUEUE}podset": "worker"}, KUEUES_TOPOLOGY | {f"{KUEUE}workload": "w"})
 OPTED_OUT = stamped(template(gpus=0, schedulingGates=[]), {"rackfit/managed": "false"})
 SITE = Site(
-    levels={"block": BLOCK, "rack": RACK}, widths={4: 1}, slice=16, tenant="team", gpus_of=lambda demand: demand.gpus
+    levels={"block": BLOCK, "rack": RACK},
+    widths=lambda excluded: {4: 1},
+    slice=16,
+    tenant="team",
+    gpus_of=lambda demand: demand.gpus,
 )
 
 

@@ -1,7 +1,7 @@
 """Keeping a reservation on the server for each node whose annotations give a time of maintenance."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 
 from rackfit.cluster import Cluster, InputError, Reservation
@@ -34,10 +34,11 @@ class Maintenance:
         ours = (one for one in cluster.reservations if one.id.startswith(_PREFIX))
         self.booked = {one.id.removeprefix(_PREFIX): (one.start, one.end) for one in ours}  # by node, as are the next
         self.refused: set[str] = set()
-        self._to_do: dict[str, tuple[Node, Window] | None] = {}
+        self._to_do: dict[str, tuple[Node, Window] | None] = {}  # None: only to cancel
+        self._awaiting: set[str] = set()  # see `awaits_booking`
 
-    def look_at(self, nodes: Mapping[str, Node | None]) -> None:
-        """None stands for a node that the server does not have. One with wrong annotations keeps what is booked."""
+    def look_at(self, nodes: Mapping[str, Node | None], arriving: Collection[str]) -> None:
+        """None stands for a node that the server is not to have. One with wrong annotations keeps what is booked."""
         for name, node in nodes.items():
             self.refused.discard(name)
             self._to_do.pop(name, None)
@@ -47,10 +48,14 @@ class Maintenance:
             except InputError as error:
                 assert node
                 self._refuse(node, error)
+            if self._to_do.get(name) and (name in arriving or name in self.booked):
+                self._awaiting.add(name)
+            elif not self._to_do.get(name):
+                self._awaiting.discard(name)
 
-    def is_changing(self, name: str) -> bool:
-        """Between the old reservation and the new, nothing but being drained keeps jobs off the node."""
-        return name in self.booked and bool(self._to_do.get(name))
+    def awaits_booking(self, name: str) -> bool:
+        """Of a new node, or one whose reservation is to be replaced. Until then only being drained keeps jobs off."""
+        return name in self._awaiting
 
     def carry_out_some(self) -> list[str]:
         """Returns the nodes to look at again."""
@@ -59,10 +64,12 @@ class Maintenance:
             if name in self.booked:
                 self._client.cancel_reservation(_PREFIX + name)
                 del self.booked[name]
-                again.append(name)
             if wanted:
                 self._book(*wanted)
             del self._to_do[name]
+            if name in self._awaiting:
+                self._awaiting.remove(name)
+                again.append(name)
         return [*again, *islice(self._to_do, 1)]
 
     def _book(self, node: Node, window: Window) -> None:

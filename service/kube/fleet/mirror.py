@@ -1,41 +1,29 @@
 """Keeping the server's nodes like Kubernetes' own: their paths, resources and health, and which pods they suit."""
 
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
 
-from rackfit.cluster import Cluster, InputError, Nodes
-from rackfit.cluster.formats.node_paths import Path
+from rackfit.cluster import Cluster, InputError
 from rackfit.cluster.formats.node_status import Health
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.limits import MAX_RESOURCES
 from rackfit.cluster.racks import Kind
-from rackfit.cluster.resources import GPUS, ONE, PODS, Amounts, quantities_of
+from rackfit.cluster.resources import GPUS, ONE, PODS, Amounts
 from rackfit.service.client import Client
 from rackfit.service.kube.fleet.demand import Demand, amount_of
 from rackfit.service.kube.fleet.layout import Layout, levels_of, path_without_gpus
 from rackfit.service.kube.fleet.maintenance import Maintenance
 from rackfit.service.kube.fleet.nodes import GPUS_LABEL, LOCATED_LABEL, Node
+from rackfit.service.kube.fleet.server_nodes import UP, Entry, ServerNodes
 from rackfit.service.kube.fleet.state import Fleet
 from rackfit.service.kube.fleet.suits import Unsuited, gpus_in, suits
 from rackfit.service.kube.fleet.tenants import Tenants
+from rackfit.service.kube.fleet.widths import GpuNode, Widths
 from rackfit.service.kube.notes import Notes
 
-_MARKS = {Health.UP: 0, Health.DOWN: DOWN, Health.DRAINED: DRAINED}
+_MARKS = {Health.UP: UP, Health.DOWN: DOWN, Health.DRAINED: DRAINED}
 _Nodes = Mapping[str, Node | None]  # by name; None for one that is gone
-
-
-class _Entry(NamedTuple):
-    """A node as the server has it."""
-
-    path: Path
-    kind: Kind
-
-    @property
-    def identity(self) -> object:
-        """If this changes, the server takes the node from its jobs, as if it had failed."""
-        return self.path, self.kind.gpus, self.kind.gpu_type
 
 
 class Mirror:
@@ -45,35 +33,35 @@ class Mirror:
         self, fleet: Fleet, client: Client, notes: Notes, named_levels: Sequence[str] | None, cluster: Cluster
     ) -> None:
         self.levels = levels = levels_of(list(fleet.nodes.values()), named_levels, cluster)
-        self._fleet, self._client, self._notes, self._syncing = fleet, client, notes, threading.Lock()
+        self._fleet, self._notes, self._syncing = fleet, notes, threading.Lock()
         topology = cluster.topology
         if tuple(levels) != topology.levels and (topology.size or cluster.records):
             raise InputError(
                 f"the server has the levels {', '.join(topology.levels)}, but the labels give "
                 f"{', '.join(levels)}. Start the server without nodes, or name the labels with --levels NAME=LABEL,..."
             )
-        self._entries = {
-            name: _Entry(rack.path, kind)
-            for rack in topology.racks
-            for name, kind in zip(rack.names, rack.kinds, strict=True)
-        }
-        self.widths = _widths(self._entries.values())  # how many nodes have each number of GPUs
-        self._health = dict(zip(topology.all_names(), cluster.health.tolist(), strict=True))
+        self._server, self._widths = ServerNodes(client, list(levels), cluster), Widths()
         self._resources = {"cpu", "memory", PODS, *topology.resources}  # the names that the server is told of
         self._layout, self._unsuited = Layout(list(levels.values())), Unsuited()
-        self._staying: set[str] = set()  # nodes that belong elsewhere or have gained GPUs, but that a job still holds
-        self._left_out: set[str] = set()  # nodes that have an event, saying that they or their resources are
+        self._staying: set[str] = set()  # nodes whose change of rack or GPUs waits for a job to leave them
+        self._left_out: set[str] = set()  # nodes that have the event LeftOut, about themselves or some resources
         self._maintenance, self._tenants = Maintenance(client, notes, cluster), Tenants(client, notes, cluster)
         self._namespace_changes: int | None = None  # the fleet's count, as of the last sync
-        fleet.touch([*self._entries, *fleet.nodes, *self._maintenance.booked])
+        fleet.touch([*self._server.entries, *fleet.nodes, *self._maintenance.booked])
+
+    @property
+    def size(self) -> int:
+        """How many nodes the server has."""
+        return len(self._server.entries)
 
     def sync(self) -> None:
+        """If it raises, it is for the caller to say when to try again."""
         with self._syncing:
             if names := self._fleet.take_changed():
                 try:
                     self._sync_nodes(names)
                 except Exception:
-                    self._fleet.touch(names)
+                    self._fleet.put_back(names)
                     raise
             changes = self._fleet.namespace_changes
             if changes != self._namespace_changes and (namespaces := self._fleet.namespaces()) is not None:
@@ -96,29 +84,40 @@ class Mirror:
 
     def _sync_nodes(self, names: set[str]) -> None:
         """`names` gains the neighbours whose paths may have changed with them."""
+        on_server = self._server.entries
         nodes = {name: self._fleet.nodes.get(name) for name in names}
-        names |= self._layout.update(nodes, lambda name: (entry := self._entries.get(name)) and entry.path)
+        names |= self._layout.update(nodes, lambda name: (old := on_server.get(name)) and old.path)
         nodes = {name: nodes[name] if name in nodes else self._fleet.nodes.get(name) for name in sorted(names)}
-        entries = {name: self._entry(node) for name, node in nodes.items() if node}
-        self._staying = (self._staying - names) | self._held_among_changed(entries)
-        gone = [name for name, node in nodes.items() if not node and name in self._entries]
+        entries = {name: entry for name, node in nodes.items() if node and (entry := self._entry(node))}
+        arriving = {name for name in entries if name not in on_server}
+        gone = [name for name, node in nodes.items() if not node and name in on_server]
+        mirrored = {name: node if name in arriving or name in on_server else None for name, node in nodes.items()}
+        self._maintenance.look_at(mirrored, arriving)
+        marks = {name: self._mark(node, is_left_out=name not in entries) for name, node in mirrored.items() if node}
         self._update_unsuited(dict.fromkeys(gone))  # first, as a job may exclude only nodes that the server has
-        self._put({name: entry for name, entry in entries.items() if entry and name not in self._staying}, gone)
-        mirrored = {name: node if name in self._entries else None for name, node in nodes.items()}
+        self._staying = (self._staying - names) | self._server.update(entries, marks, gone)
         self._update_unsuited(mirrored)
-        self._maintenance.look_at(mirrored)
-        self._sync_health(mirrored, entries)
+        self._widths.update({name: self._gpu_node(name) for name in names})
         if again := self._maintenance.carry_out_some():
             self._fleet.touch(again)
+
+    def _mark(self, node: Node, *, is_left_out: bool) -> int:
+        is_closed = is_left_out or self._maintenance.awaits_booking(node.name)
+        return DRAINED if is_closed and node.health is Health.UP else _MARKS[node.health]
+
+    def _gpu_node(self, name: str) -> GpuNode | None:
+        if not (entry := self._server.entries.get(name)) or not entry.kind.gpus:
+            return None
+        return GpuNode((entry.path, entry.kind.gpu_type), entry.kind.gpus, self._server.is_down(name))
 
     def _update_unsuited(self, nodes: _Nodes) -> None:
         if self._unsuited.update(nodes):
             self._fleet.on_gangs_affected()
 
-    def _entry(self, node: Node) -> _Entry | None:
+    def _entry(self, node: Node) -> Entry | None:
         """None if it is left out. One that the server has then stays, drained: often a daemon is only restarting."""
         self._left_out.discard(node.name)
-        old = self._entries.get(node.name)
+        old = self._server.entries.get(node.name)
         if node.is_cpu_node and not (old and old.kind.gpus):
             path, is_located = path_without_gpus(node, list(self.levels.values()))
         elif node.name in self._layout.paths:
@@ -128,9 +127,11 @@ class Mirror:
                 self._tell(node, f"rackfit puts no gang on this node, as it has {cause}")
             return None
         node = node._replace(resources=self._admitted(node))
-        labels = ((GPUS_LABEL, str(node.gpus)), *([(LOCATED_LABEL, "true")] if is_located else []))
+        labels = {GPUS_LABEL: str(node.gpus)}
+        if is_located:
+            labels[LOCATED_LABEL] = "true"
         gpu_type = node.gpu_type if node.gpus else ""
-        return _Entry(path, Kind(node.gpus, gpu_type, labels, node.resources, self._fleet.used_on(node)))
+        return Entry(path, Kind(node.gpus, gpu_type, tuple(labels.items()), node.resources, self._fleet.used_on(node)))
 
     def _admitted(self, node: Node) -> Amounts:
         """The resources that fit under the server's limit on names, one of which is kept for `gpus` in `used`."""
@@ -145,45 +146,11 @@ class Mirror:
         self._left_out.add(node.name)
         self._notes.warn(node.subject, "LeftOut", message)
 
-    def _held_among_changed(self, entries: Mapping[str, _Entry | None]) -> set[str]:
-        """A node stays as it was while a job holds it, unless the GPUs that the job was given have changed."""
-        changed = set()
-        for name, new in entries.items():
-            old = self._entries.get(name)
-            if new and old and new.identity != old.identity and (not old.kind.gpus or new.kind[:2] == old.kind[:2]):
-                changed.add(name)
-        jobs = self._client.jobs(nodes=sorted(changed)) if changed else []
-        return changed & {name for job in jobs for one in job.slices for name in one.nodes}
+    # What gangs ask. `needs` is all that a pod asks of a node but room, as the text that `Fleet.needs_of` makes.
 
-    def _put(self, entries: Mapping[str, _Entry], gone: Sequence[str]) -> None:
-        put = {name: entry for name, entry in entries.items() if entry != self._entries.get(name)}
-        if not put and not gone and self._entries:
-            return
-        alike = defaultdict(list)
-        for name, entry in put.items():
-            alike[entry].append(name)
-        listed = [_listed(names, entry) for entry, names in alike.items()]
-        self._client.update_nodes(listed, remove=gone, levels=list(self.levels))
-        replaced = [self._entries[name] for name in (*put, *gone) if name in self._entries]
-        self.widths = self.widths + _widths(put.values()) - _widths(replaced)
-        self._entries |= put
-        for name in gone:
-            del self._entries[name]
-            self._health.pop(name, None)
-
-    def _sync_health(self, nodes: _Nodes, entries: Mapping[str, _Entry | None]) -> None:
-        changed: dict[str, int] = {}
-        for name, node in nodes.items():
-            if node:
-                is_closed = not entries[name] or name in self._staying or self._maintenance.is_changing(name)
-                mark = _MARKS[node.health] or (DRAINED if is_closed else 0)
-                changed |= {name: mark} if mark != self._health.get(name, 0) else {}
-        if changed:
-            down, drained = ([name for name, mark in changed.items() if mark == one] for one in (DOWN, DRAINED))
-            self._client.report_nodes(down=down, drained=drained, up=[n for n, mark in changed.items() if mark != DOWN])
-            self._health |= changed
-
-    # What gangs ask. `needs` is from `Fleet.needs_of`.
+    def widths(self, excluded: Collection[str]) -> dict[int, int]:
+        """How many nodes have each number of GPUs, of those that a pod with these exclusions could have whole."""
+        return self._widths.without(excluded)
 
     def unsuited(self, needs: str) -> frozenset[str]:
         """The nodes that such a pod must be kept off, of those that the server might give it."""
@@ -193,7 +160,7 @@ class Mirror:
         self._unsuited.keep_only(needs)
 
     def known(self, names: Collection[str]) -> frozenset[str]:
-        return frozenset(name for name in names if name in self._entries)
+        return frozenset(name for name in names if name in self._server.entries)
 
     def takes(self, name: str, needs: str, demand: Demand) -> bool:
         """Whether kube-scheduler would bind such a pod there, if rackfit's own pods leave room for it."""
@@ -215,20 +182,3 @@ class Mirror:
         """The server's nodes on which a label has one of these values."""
         nodes = list(self._fleet.nodes.values()) if values else []
         return self.known([node.name for node in nodes if node.labels.get(label) in values])
-
-
-def _widths(entries: Collection[_Entry]) -> Counter[int]:
-    return Counter(entry.kind.gpus for entry in entries if entry.kind.gpus)
-
-
-def _listed(names: list[str], entry: _Entry) -> Nodes:
-    kind = entry.kind
-    return Nodes(
-        names=names,
-        path=entry.path,
-        gpus=kind.gpus,
-        gpu_type=kind.gpu_type,
-        labels=dict(kind.labels),
-        resources=quantities_of(kind.resources),
-        used=quantities_of(kind.used),
-    )

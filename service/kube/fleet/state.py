@@ -48,7 +48,7 @@ class Fleet:
         return [
             Informer(api, f"{_DRA}/resourceslices", slim_slice, self.put_slice, optional=True),
             Informer(api, f"{_DRA}/deviceclasses", slim_class, self.put_class, optional=True),
-            Informer(api, f"{_DRA}/resourceclaimtemplates", slim_template, self.put_claim, optional=True),
+            Informer(api, f"{_DRA}/resourceclaimtemplates", slim_template, self.put_template, optional=True),
             Informer(api, f"{_DRA}/resourceclaims", slim_claim, self.put_claim, optional=True),
             Informer(api, "/api/v1/nodes", slim_node, self.put_node),
             self._namespace_informer,
@@ -83,12 +83,19 @@ class Fleet:
             self._claims.put_class(uid, item)
         self.on_gangs_affected()
 
+    def put_template(self, uid: str, template: Claim | None) -> None:
+        self._put_requests(uid, template)
+
     def put_claim(self, uid: str, claim: Claim | None) -> None:
         with self._lock:
             names = self._devices.put_allocation(uid, claim.allocation if claim else None)
-            was_asked_for = self._claims.put_claim(uid, claim and claim._replace(allocation=None))
         if names:
             self.touch(names)
+        self._put_requests(uid, claim and claim._replace(allocation=None))
+
+    def _put_requests(self, uid: str, claim_or_template: Claim | None) -> None:
+        with self._lock:
+            was_asked_for = self._claims.put_claim_or_template(uid, claim_or_template)
         if was_asked_for:
             self.on_gangs_affected()
 
@@ -188,13 +195,19 @@ class Fleet:
 
     def namespaces(self) -> list[Namespace] | None:
         """None if they may not be read."""
-        is_unknown = self._namespace_informer and self._namespace_informer.missing
-        return None if is_unknown else list(self._namespaces.values())
+        with self._lock:  # or they could be dropped between the check and the copy
+            is_unknown = self._namespace_informer and self._namespace_informer.missing
+            return None if is_unknown else list(self._namespaces.values())
 
     def touch(self, nodes: Iterable[str]) -> None:
         with self._lock:
             self._changed.update(nodes)
         self.on_nodes_changed()
+
+    def put_back(self, nodes: Iterable[str]) -> None:
+        """After a sync has failed. This asks for no other, which would come at once and fail too."""
+        with self._lock:
+            self._changed.update(nodes)
 
     def take_changed(self) -> set[str]:
         with self._lock:
