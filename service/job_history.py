@@ -5,15 +5,17 @@ lines of JSON in one `bytes`, which is small and means nothing to the garbage co
 happened since it was submitted has no lines, as its record tells all.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 import msgspec
 
+from rackfit.cluster import Cluster
 from rackfit.cluster.record import Record
 from rackfit.engine.events import Change, JobChanged
 from rackfit.service.milestones import Milestone, beginning, milestone
+from rackfit.service.repair_log import Repair, RepairLog
 
 MAX_MILESTONES = 64  # of one job
 _FIRST_KEPT = 4  # of those. The next stands for all that were dropped.
@@ -45,18 +47,20 @@ class Past(NamedTuple):
     live: Mapping[str, bytes] = {}  # by id
     latest: Mapping[str, bytes] = {}  # the page being filled
     pages: Sequence[Page] = ()  # oldest first
+    repairs: Sequence[Repair] = ()
 
 
 class JobHistory:
-    def __init__(self, records: Iterable[Record], past: Past | None = None, room: Room | None = None) -> None:
-        """`records` are of the same moment as `past`."""
+    def __init__(self, cluster: Cluster, past: Past | None = None, room: Room | None = None) -> None:
+        """`cluster` is of the same moment as `past`."""
         past, self._room = past or Past(), room or Room()
-        self._records = {record.id: record for record in records}
+        self._records = {record.id: record for record in cluster.records}
+        self.repair_log = RepairLog(cluster, past.repairs)
         self._live, self._latest, self._pages = dict(past.live), dict(past.latest), list(past.pages)
         self._latest_bytes = sum(map(len, self._latest.values()))
 
     def frozen(self) -> Past:
-        return Past(self._live.copy(), self._latest.copy(), tuple(self._pages))
+        return Past(self._live.copy(), self._latest.copy(), tuple(self._pages), tuple(self.repair_log.repairs))
 
     def of(self, job_id: str) -> list[Milestone]:
         """Oldest first, for every job that has had this id."""
@@ -70,6 +74,7 @@ class JobHistory:
     def hear(self, batches: Sequence[Sequence[Change]]) -> None:
         """The events of whole commands."""
         for index, batch in enumerate(batches):
+            self.repair_log.hear(batch, self._records)
             if type(batch[0]) is JobChanged:
                 events = cast("Sequence[JobChanged]", batch)
                 for together in [events] if events[0].mended else zip(events):

@@ -56,7 +56,7 @@ class Term:
 
     @classmethod
     def in_memory(cls, cluster: Cluster, history: int) -> "Term":
-        return cls(Engine(cluster), History(cluster.revision, history), JobHistory(cluster.records), Receipts())
+        return cls(Engine(cluster), History(cluster.revision, history), JobHistory(cluster), Receipts())
 
 
 def crash() -> NoReturn:
@@ -112,6 +112,7 @@ class Keeper:
         self._lock = threading.Lock()
         self._stopped = threading.Event()
         self._clock = Clock(time.time(), time.monotonic())
+        self.now = time.time()  # the clock's last reading, which is at most a tick old
         self._ticker = threading.Thread(target=self._keep_time, name="deadlines", daemon=True)
 
     def start(self) -> None:
@@ -225,7 +226,8 @@ class Keeper:
         return Pending(term, ticket, bool(changing), result, refusal)
 
     def _now(self, deadline: float | None) -> float:
-        return self._clock.read(time.time(), time.monotonic(), deadline)
+        self.now = self._clock.read(time.time(), time.monotonic(), deadline)
+        return self.now
 
     def _keep_time(self) -> None:
         while not self._stopped.wait(_TICK_S):

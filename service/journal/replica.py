@@ -40,7 +40,7 @@ class Replica:
     def _load(self, image: Image, stored: Sequence[Entry], history: int) -> None:
         self.image_revision = image.revision
         cluster, past = images.contents_of(image)
-        self.state, self.job_history = State(cluster), JobHistory(cluster.records, past)
+        self.state, self.job_history = State(cluster), JobHistory(cluster, past)
         self.receipts = Receipts()
         self.entries = range(stored[0].seq, stored[0].seq) if stored else range(1, 1)  # the seqs taken in
         if stored and stored[-1].revision < image.revision:

@@ -18,7 +18,7 @@ from rackfit.solver import defrag
 
 class Recorder:
     def __init__(self, engine, room=None):
-        self._history, self._batches = JobHistory(engine.snapshot().records, room=room), []
+        self._history, self._batches = JobHistory(engine.snapshot(), room=room), []
         engine.view.listen(self._batches.append)
 
     @property
@@ -119,7 +119,7 @@ def test_ended_jobs_are_forgotten_oldest_first_and_running_ones_never(room):
     assert known == list(range(200 - len(known), 200)) and 25 <= len(known) < 45
     assert recorder.told("a")
     past = pasts.past(pasts.of_past(recorder.history.frozen(), lambda: None))
-    again = JobHistory(engine.snapshot().records, past, room)
+    again = JobHistory(engine.snapshot(), past, room)
     assert all(again.of(f"j{i}") == recorder.history.of(f"j{i}") for i in range(200))
 
 

@@ -96,6 +96,7 @@ def test_whatever_happens_is_read_back_exactly(kind, seed, tmp_path):
         sent, job_history = journalled(store, story, 50, 10_000)
         replica = Replica(store, 10_000)
         assert replica.image_revision > first
+        assert replica.job_history.repair_log.repairs == job_history.repair_log.repairs
         replica.state.set_time(story.engine.now)
         check(replica.state)
         assert snapshot_of(replica.state.frozen()) == snapshot_of(story.engine.snapshot())
