@@ -36,6 +36,7 @@ _LOOKS = {
     "shared": ("partly in use", "#dfe3e8", "M1 13L13 1"),
     "borrowed": ("borrowed", "#e3bfd5", "M5 3v8h4V7H5"),
     "vacating": ("its job has notice", _GREY, "M4 3l3 8 3-8"),
+    "promised": ("kept for a job that moves", "#fff", "M4 11l3-8 3 8"),
     "spare": ("spare", "#d6ecfa", "M6 6h2v2H6z"),
     "standby": ("standby", "#d6ecfa", "M4 4h6v6H4z"),
     "drained": ("drained", "#fff", "M3 5h8M3 9h8"),

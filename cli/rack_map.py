@@ -13,8 +13,8 @@ from rackfit.cluster.state import State
 from rackfit.cluster.summary import node_states
 
 MAX_RACKS = 120
-_MARKS = ".s#+bv-!Sc"
-_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red", "cyan", "green")
+_MARKS = ".s#+bv-!Scp"
+_STYLES = ("dim", "cyan", "blue", "blue", "magenta", "yellow", "dim", "bold red", "cyan", "green", "yellow")
 _MAX_BLOCK_ROWS = 32
 _WIDEST_CELL = 72
 

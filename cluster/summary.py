@@ -1,13 +1,29 @@
 """A cluster in figures, and what each node is doing."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rackfit.cluster import checks
-from rackfit.cluster.arrays import NO_NODES, Int64s
+from rackfit.cluster.allocation import NO_GPU
+from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
 from rackfit.cluster.capacity import capacity_of, plain_request
-from rackfit.cluster.kernel.census import FREE, IS_DOWN, IS_STANDBY, NODE_STATES, SPARE, read_occupants, read_states
+from rackfit.cluster.kernel.census import (
+    BORROWED,
+    FREE,
+    IS_DOWN,
+    IS_STANDBY,
+    NODE_STATES,
+    PROMISED,
+    SHARED,
+    SPARE,
+    USED,
+    VACATING,
+    count_other_jobs_claims,
+    read_occupants,
+    read_states,
+)
 from rackfit.cluster.kernel.tables import DRAINED, IDLE, STATED
 from rackfit.cluster.limits import MAX_NODES
 from rackfit.cluster.resources import ONE, PODS
@@ -29,9 +45,40 @@ def slots_by_rack(state: State, size: int) -> Int64s:
 def node_states(state: State, racks: Int64s | None = None) -> Int64s:
     """An index into NODE_STATES for each node, or for those of some racks, rack after rack."""
     racks = np.arange(len(state.topology.racks)) if racks is None else racks
+    states, (leaving, promised) = _states_by_claims(state, racks), _nodes_on_the_move(state)
+    if len(leaving):
+        nodes, is_claimed = state.topology.nodes_in(racks), np.isin(states, (USED, SHARED, BORROWED))
+        states[is_claimed & np.isin(nodes, promised)] = PROMISED
+        states[is_claimed & np.isin(nodes, leaving)] = VACATING
+    return states
+
+
+def _states_by_claims(state: State, racks: Int64s) -> Int64s:
     states = np.empty(int(state.topology.width[racks].sum()), np.int64)
     read_states(state.fleet, racks, states, np.zeros(len(NODE_STATES), np.int64))
     return states
+
+
+def _nodes_on_the_move(state: State) -> tuple[Int64s, Int64s]:
+    """Until its step ends, a job claims both places. These are the nodes to be left, and the empty ones kept for it."""
+    leaving, promised_gpus = [NO_NODES], Counter[int]()
+    for step in state.applying.moving if state.applying else ():
+        record = state.jobs.get(step.job)
+        if record and record.held and record.handover and record.handover.target:
+            moves = record.held.differing(record.handover.target)
+            leaving.append(record.held.only(moves).present().with_gpus().nodes)
+            new = record.handover.target.only(moves)
+            gpus = state.topology.gpus[new.nodes] if new.gpus is None else (new.gpus != NO_GPU).sum(axis=1)
+            for node, count in zip(new.nodes.tolist(), gpus.tolist(), strict=True):
+                promised_gpus[node] += count
+    nodes = np.array(list(promised_gpus), np.int64)
+    busy_gpus = state.topology.gpus[nodes] - state.column("idle_gpus")[nodes]
+    return np.concatenate(leaving), nodes[busy_gpus == np.array(list(promised_gpus.values()))]
+
+
+def racks_on_the_move(state: State) -> Int64s:
+    """Those in which a step of a plan makes a difference to `node_states`."""
+    return state.topology.racks_of(np.concatenate(_nodes_on_the_move(state)))
 
 
 def occupants(state: State, nodes: Int64s) -> Int64s:
@@ -41,18 +88,39 @@ def occupants(state: State, nodes: Int64s) -> Int64s:
     return numbers
 
 
+def has_several_jobs(state: State, nodes: Int64s) -> Bools:
+    counts = np.empty(len(nodes), np.int64)
+    count_other_jobs_claims(state.fleet, nodes, counts)
+    return counts > 0
+
+
 class RoomFigures(NamedTuple):
     nodes: dict[str, int]  # by state
     slots: int
-    fragmentation: float  # the share of the free nodes, spares aside, that are in no slot
+    fragmentation: float  # the share of the free nodes, spares aside, that are in no slot. Promised ones count as free.
     lent: int  # spares and nodes of standbys on which borrowers run
 
 
 def room_figures(state: State) -> RoomFigures:
     size, totals = state.settings.slice, np.zeros(len(NODE_STATES), np.int64)
     lent = read_states(state.fleet, np.arange(len(state.topology.racks)), NO_NODES, totals)
+    racks = racks_on_the_move(state)
+    np.subtract.at(totals, _states_by_claims(state, racks), 1)
+    np.add.at(totals, node_states(state, racks), 1)
     nodes, slots = dict(zip(NODE_STATES, totals.tolist(), strict=True)), int(slots_by_rack(state, size).sum())
-    return RoomFigures(nodes, slots, 1 - slots * size / nodes["free"] if nodes["free"] else 0.0, lent)
+    empty = nodes["free"] + nodes["promised"]  # or giving notices would lower fragmentation, before anything has moved
+    return RoomFigures(nodes, slots, 1 - slots * size / empty if empty else 0.0, lent)
+
+
+def standby_figures(state: State) -> dict[str, int]:
+    """A pool of one rack's spares is not counted."""
+    standbys = state.standbys
+    pools = {*standbys.wanted, *standbys.lacking}
+    of_spares = {pool for pool in pools if pool.is_of_spares(state.topology, state.settings.slice)}
+    return {
+        "standbys": sum(standby.pool not in of_spares for standby in standbys.held.values()),
+        "standbys_wanted": sum(count for pool, count in standbys.wanted.items() if pool not in of_spares),
+    }
 
 
 def idle_gpus(state: State) -> int:
@@ -80,8 +148,6 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         for tenant, _ in lineage(settings.tenants, record.spec.tenant) if record.spec.tenant else ():
             used[tenant] = used.get(tenant, 0) + state.charged_gpus(record)
     lent = state.lent_gpu_s()
-    pools = {*state.standbys.wanted, *state.standbys.lacking}
-    of_spares = {pool for pool in pools if pool.is_of_spares(topology, settings.slice)}
     gpus_by_type = dict.fromkeys(topology.gpu_types, 0)
     for (gpu_type, gpus), count in topology.hardware.items():
         gpus_by_type[gpu_type] += gpus * count
@@ -97,8 +163,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         "free_nodes": by_state[FREE] + by_state[SPARE] + by_state[IS_STANDBY],
         "free_gpus": idle_gpus(state),
         "spare_nodes": by_state[SPARE] + by_state[IS_STANDBY],
-        "standbys": sum(standby.pool not in of_spares for standby in state.standbys.held.values()),
-        "standbys_wanted": sum(count for pool, count in state.standbys.wanted.items() if pool not in of_spares),
+        **standby_figures(state),
         "down_nodes": by_state[IS_DOWN],
         "drained_nodes": int(np.count_nonzero(state.health & DRAINED)),
         "spares": str(settings.spares),

@@ -8,8 +8,11 @@ from rackfit.cluster.kernel.compiling import compiled, inlined
 from rackfit.cluster.kernel.rows import Row, Table
 from rackfit.cluster.kernel.tables import DOWN, DRAINED, FOR_STANDBY, MIXED, NO_CLAIM, Fleet, NodeRow
 
-NODE_STATES = ("free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby", "cpu")
-FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY, CPU_ONLY = range(len(NODE_STATES))
+# The tables don't tell a plan's moves from other claims, so the last state is only given by summary.py.
+NODE_STATES = (
+    "free", "spare", "used", "shared", "borrowed", "vacating", "drained", "down", "standby", "cpu", "promised",
+)  # fmt: skip
+FREE, SPARE, USED, SHARED, BORROWED, VACATING, IS_DRAINED, IS_DOWN, IS_STANDBY, CPU_ONLY, PROMISED = range(11)
 
 
 @inlined
@@ -67,6 +70,17 @@ def read_occupants(fleet: Fleet, nodes: Int64s, jobs: Int64s) -> None:
             if standing > best:
                 jobs[i], best = claim.job, standing
             index = claim.next_on_node
+
+
+@compiled
+def count_other_jobs_claims(fleet: Fleet, nodes: Int64s, counts: Int64s) -> None:
+    """Fill in how many of each node's claims are not of the same job as its first."""
+    for i in range(len(nodes)):
+        counts[i], first = 0, fleet.nodes[nodes[i]].first_claim
+        index = first
+        while index != NO_CLAIM:
+            counts[i] += fleet.claims[index].job != fleet.claims[first].job
+            index = fleet.claims[index].next_on_node
 
 
 @compiled
