@@ -1,5 +1,6 @@
 """`rackfit serve`, `backup` and `restore`."""
 
+import asyncio
 import gc
 import logging
 import re
@@ -34,7 +35,7 @@ from rackfit.service.reloading import Reloader
 from rackfit.service.security import Security
 from rackfit.service.server import Server
 from rackfit.service.settings_file import SettingsFile
-from rackfit.service.web import Route, Web
+from rackfit.service.web import Web
 
 log = logging.getLogger("rackfit")
 
@@ -72,8 +73,9 @@ def run(
             signal.signal(number, lambda number, _: signals.put(number))
         server.start()
         if web:
-            web.routes = dashboard.routes()
-            web.routes["/metrics"] = Route(CONTENT_TYPE_PLAIN_0_0_4, lambda _: generate_latest(server.metrics.registry))
+            dashboard.add_to(web)
+            registry = server.metrics.registry
+            web.add_page("/metrics", CONTENT_TYPE_PLAIN_0_0_4, lambda _: asyncio.to_thread(generate_latest, registry))
             web.start()
             stack.callback(dashboard.stop)
             stack.callback(web.stop)

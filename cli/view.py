@@ -7,6 +7,7 @@ from contextlib import closing
 from rackfit.cli.serve import USUAL_HTTP, until_signalled
 from rackfit.cli.source import Source
 from rackfit.service import ServerError
+from rackfit.service.dashboard.orders import Origin
 from rackfit.service.dashboard.site import Dashboard
 from rackfit.service.security import Security
 from rackfit.service.web import Web
@@ -16,10 +17,10 @@ _LEAST_PAUSE_S = 1
 
 def run(source: Source, listen: str | None, insecure: bool) -> None:
     web, dashboard = Web(listen or USUAL_HTTP, Security(insecure=insecure), or_any_port=not listen), Dashboard()
-    dashboard.show(source.read(), live=source.is_server)
+    dashboard.show(source.read(), Origin.SNAPSHOTS if source.is_server else Origin.FILE)
     if source.is_server:
         threading.Thread(target=_keep_up, args=[source, dashboard], daemon=True).start()
-    web.routes = dashboard.routes()
+    dashboard.add_to(web)
     stop = until_signalled()
     web.start()
     print(f"rackfit: {source.name} is at {web.url} ; Ctrl-C stops", flush=True)
@@ -35,7 +36,7 @@ def _keep_up(source: Source, dashboard: Dashboard) -> None:
             with source.client() as client:
                 while True:
                     start, cluster = time.monotonic(), client.snapshot()
-                    dashboard.show(cluster, live=True)
+                    dashboard.show(cluster, Origin.SNAPSHOTS)
                     time.sleep(max(_LEAST_PAUSE_S, 9 * (time.monotonic() - start)))
                     with closing(client.watch(cluster.revision)) as events:
                         next(events)

@@ -86,19 +86,24 @@ def end(ledger: Ledger, why: str = "") -> bool:
     return True
 
 
-def _final_score(state: State, applying: Applying, why: str) -> Score | None:
-    """A rack that was opened to the queue before the end counts with the slots that it had then, if those are more."""
-    if not (score := applying.score):
-        return None
-    slots = slots_by_rack(state, score.slice)
+def slots_so_far(state: State, applying: Applying) -> int:
+    """A rack that the plan has opened to the queue counts with the slots that it had then, if those are more."""
+    assert applying.score
+    slots = slots_by_rack(state, applying.score.slice)
     for path, then in applying.opened.items():
         if (rack := state.topology.rack_at(path)) is not None:
             slots[rack] = max(slots[rack], then)
+    return int(slots.sum())
+
+
+def _final_score(state: State, applying: Applying, why: str) -> Score | None:
+    if not (score := applying.score):
+        return None
     result = "finished" if score.moved == score.steps else "partly done" if score.moved else "nothing moved"
     drained = [] if why else state.topology.racks_at(applying.empties).tolist()
     return score._replace(
         dropped=score.dropped + len(applying.pending) + len(applying.moving),
-        slots_after=int(slots.sum()),
+        slots_after=slots_so_far(state, applying),
         ended_at=state.now,
         ending=why or result,
         racks_drained=len(drained),

@@ -49,6 +49,11 @@ class View:
         """Of the queue."""
         return self._ledger.queue.head()
 
+    def queue(self) -> list[Record]:
+        """The jobs that wait for their first nodes, in the order of their turns."""
+        waiting = self._ledger.queue.list
+        return [record for record in map(waiting.record_at, range(len(waiting))) if record.status == "queued"]
+
     def reason(self, record: Record) -> Refusal:
         """Why a job is not simply running. The record may be an earlier one of that job, or of one that has ended."""
         return reason(self._ledger, record)

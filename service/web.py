@@ -1,138 +1,222 @@
-"""The server's HTTP side, for metrics and the dashboard. It only reads, under the same TLS and access rules as gRPC."""
+"""The server's HTTP side, for metrics and the dashboard. It only reads, under the same TLS and access rules as gRPC.
 
+Tornado serves it from one thread. A stream is a WebSocket, since a browser gives all its tabs only six plain
+connections to a server. A page can't put a token in a WebSocket's headers, so it sends that, or an empty text, as its
+first message. It then gets binary messages; or one of text, with the `status` and `cause` of a refusal in JSON.
+"""
+
+import asyncio
 import logging
 import socket
-import socketserver
-import ssl
-import sys
 import threading
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
-from http.server import BaseHTTPRequestHandler
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl
 
-from rackfit.cluster.errors import InputError, UnknownJobError
+from tornado.httpserver import HTTPServer
+from tornado.iostream import IOStream
+from tornado.web import Application, RequestHandler, StaticFileHandler
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from rackfit.cluster.errors import InputError
 from rackfit.service import address
 from rackfit.service.refusals import ExhaustedError, ForbiddenError, RefusedError, UnknownCallerError
 from rackfit.service.security import Security
 
 log = logging.getLogger("rackfit")
 
-_MAX_CONNECTIONS = 128
-_STATUSES = {UnknownCallerError: 401, ForbiddenError: 403, UnknownJobError: 404, ExhaustedError: 429}
-_HEADERS = {
-    "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'none'",
-    "X-Content-Type-Options": "nosniff",
-}
+Query = dict[str, str]
+Body = Callable[[Query], Awaitable[bytes]]
+Messages = Callable[[], AsyncGenerator[bytes, None]]
+
+_MAX_CONNECTIONS = 256
+_MAX_INPUT_BYTES = 64 << 10  # of a request's headers, of its body, and of a message
+_PATIENCE_S = 20  # with a connection that says nothing
+_STATUSES: dict[type, int] = {UnknownCallerError: 401, ForbiddenError: 403, ExhaustedError: 429}
 
 
-class Route(NamedTuple):
-    media_type: str
-    body: Callable[[dict[str, str]], bytes | Generator[bytes, None, None]]  # given the query
-    public: bool = False  # it tells nothing about the cluster
+class _Guarded(RequestHandler):
+    """The rules for every request."""
 
+    def set_default_headers(self) -> None:
+        self.clear_header("Server")
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; form-action 'none'")
+        self.set_header("X-Content-Type-Options", "nosniff")
 
-class _Handler(BaseHTTPRequestHandler):
-    server: "Web"
-    timeout = 20
-    disable_nagle_algorithm = True
-
-    def do_GET(self) -> None:
-        path, _, query = self.path.partition("?")
-        try:
-            self._check_host()
-            if (route := self.server.routes.get(path)) is None:
-                raise UnknownJobError("there is no such page")
-            self._check_user(route)
-            body = route.body(dict(parse_qsl(query)))
-            first = body if isinstance(body, bytes) else next(body)
-        except (InputError, RefusedError) as error:
-            status = _STATUSES.get(type(error), 400 if isinstance(error, InputError) else 503)
-            self._send(status, "text/plain; charset=utf-8", f"{error}\n".encode())
-            return
-        if isinstance(body, bytes):
-            self._send(200, route.media_type, body)
-            return
-        with closing(body), suppress(RefusedError):
-            self._send(200, route.media_type, first, whole=False)
-            for part in body:
-                self._check_user(route)  # the users may have been read again
-                self.wfile.write(part)
-
-    def _check_user(self, route: Route) -> None:
-        if (access := self.server.security.access) and not route.public:
-            access.user(self.headers.get("Authorization"), self._common_name()).check_call("HTTP")
-
-    def _check_host(self) -> None:
-        """Or any web page could read a loopback server, by pointing a name of its own at 127.0.0.1."""
-        security, host = self.server.security, self.headers.get("Host", "localhost").lower()
-        host = host if host.endswith("]") else host.rsplit(":", 1)[0]
-        if not (security.may_be_exposed or security.access or security.http_tls or address.is_loopback(host)):
-            raise ForbiddenError("this server answers only to localhost")
-
-    def _common_name(self) -> str | None:
-        certificate: Any = self.connection.getpeercert() if isinstance(self.connection, ssl.SSLSocket) else None
+    def prepare(self) -> None:
+        security: Security = self.settings["security"]
+        certificate: Any = self.request.get_ssl_certificate() if security.http_tls else None
         parts = (part for name in certificate["subject"] for part in name) if certificate else ()
-        return next((value for key, value in parts if key == "commonName"), None)
+        self._common_name: str | None = next((value for key, value in parts if key == "commonName"), None)
+        # Or any web page could read a loopback server, by pointing a name of its own at 127.0.0.1.
+        is_for_loopback = not (security.may_be_exposed or security.access or security.http_tls)
+        if is_for_loopback and not address.is_loopback(self.request.host_name):
+            self._refuse(ForbiddenError("this server answers only to localhost"))
 
-    def _send(self, status: int, media_type: str, body: bytes, whole: bool = True) -> None:
-        self.send_response(status)
-        for name, value in {**_HEADERS, "Content-Type": media_type}.items():
-            self.send_header(name, value)
-        if whole:
-            self.send_header("Content-Length", str(len(body)))
+    def _check_user(self, token: str = "") -> None:
+        if access := self.settings["security"].access:
+            authorization = f"Bearer {token}" if token else self.request.headers.get("Authorization")
+            access.user(authorization, self._common_name).check_call("HTTP")
+
+    def _refuse(self, error: InputError | RefusedError) -> None:
+        self.set_status(status := self._log_refusal(error))
+        self.set_header("Content-Type", "text/plain; charset=utf-8")
         if status == 401:
-            self.send_header("WWW-Authenticate", "Bearer")
-        self.end_headers()
-        self.wfile.write(body)
+            self.set_header("WWW-Authenticate", "Bearer")
+        self.finish(f"{error}\n")
 
-    def log_message(self, format: str, *args: Any) -> None:
-        pass  # a line for each scrape would drown the log
+    def _log_refusal(self, error: InputError | RefusedError) -> int:
+        """Returns its status."""
+        status = _STATUSES.get(type(error), 400 if isinstance(error, InputError) else 503)
+        facts = {"path": self.request.path, "status": status, "peer": self.request.remote_ip, "cause": str(error)}
+        log.log(logging.WARNING if status in (401, 403) else logging.DEBUG, "refused an HTTP request", extra=facts)
+        return status
 
 
-class Web(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
+class _Files(_Guarded, StaticFileHandler):
+    """They tell nothing about the cluster, so they need no user."""
+
+
+class _Page(_Guarded):
+    def initialize(self, media_type: str, body: Body) -> None:
+        self._media_type, self._body = media_type, body
+
+    async def get(self) -> None:
+        try:
+            self._check_user()
+            body = await self._body(dict(parse_qsl(self.request.query)))
+        except (InputError, RefusedError) as error:
+            self._refuse(error)
+        else:
+            self.set_header("Content-Type", self._media_type)
+            self.write(body)
+
+    def compute_etag(self) -> None:
+        """Nothing is cached, so hashing the body would only hold the GIL."""
+
+
+class _Stream(_Guarded, WebSocketHandler):
+    def initialize(self, messages: Messages) -> None:
+        self._messages = messages
+        self._sending: asyncio.Task[None] | None = None
+
+    def check_origin(self, origin: str) -> bool:
+        """A browser lets any site open a WebSocket, but not set its headers. A proxy may have changed `Host`."""
+        if super().check_origin(origin) or origin.partition("://")[2] == self.request.headers.get("X-Forwarded-Host"):
+            return True
+        self._log_refusal(ForbiddenError(f"a page from {origin} may not read {self.request.host}"))
+        return False
+
+    def open(self, *_: str, **__: str) -> None:
+        self.set_nodelay(True)
+        asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: None if self._sending else self.close())
+
+    def on_message(self, message: str | bytes) -> None:
+        if isinstance(message, str) and not self._sending:
+            self._sending = asyncio.create_task(self._send(message))
+
+    def on_close(self) -> None:
+        if self._sending:
+            self._sending.cancel()
+
+    async def _send(self, token: str) -> None:
+        with suppress(WebSocketClosedError):
+            try:
+                self._check_user(token)
+                async with aclosing(self._messages()) as messages:
+                    async for message in messages:
+                        self._check_user(token)  # the users may have been read again
+                        await self.write_message(message, binary=True)
+            except RefusedError as error:
+                await self.write_message({"status": self._log_refusal(error), "cause": str(error)})
+            finally:
+                self.close()
+
+
+class _Server(HTTPServer):
+    def initialize(self, application: Application) -> None:  # type: ignore[override]
+        self._security: Security = application.settings["security"]
+        self._streams = list[IOStream]()
+        super().initialize(
+            application,
+            idle_connection_timeout=_PATIENCE_S,
+            body_timeout=_PATIENCE_S,
+            max_header_size=_MAX_INPUT_BYTES,
+            max_body_size=_MAX_INPUT_BYTES,
+        )
+
+    @property
+    def ssl_options(self) -> Any:
+        """Tornado reads this for each new connection, which so gets the certificate that was read last."""
+        return self._security.http_tls
+
+    @ssl_options.setter
+    def ssl_options(self, _: Any) -> None:
+        pass
+
+    def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
+        """Connections are limited, as gRPC and the store need file descriptors too."""
+        self._streams = [one for one in self._streams if not one.closed()]
+        if len(self._streams) >= _MAX_CONNECTIONS:
+            stream.close()
+        else:
+            self._streams.append(stream)
+            super().handle_stream(stream, address)
+
+
+class Web:
+    """It takes its port at once, and answers from `start` on. Bodies and messages must not block its thread."""
 
     def __init__(self, listen: str, security: Security, *, or_any_port: bool = False) -> None:
         host, port = address.split(listen)
         security.check_host(host)
-        self.routes: dict[str, Route] = {}
-        self.security = security
-        self.address_family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
-        self._connections = threading.Semaphore(_MAX_CONNECTIONS)
-        for choice in [port, 0] if or_any_port else [port]:
-            try:
-                super().__init__((host.strip("[]"), choice), _Handler)
-                break
-            except OSError:
-                continue
-        else:
+        self._security, self._routes = security, list[Any]()
+        self._socket = _listening(host, port) or (_listening(host, 0) if or_any_port else None)
+        if not self._socket:
             raise address.not_listening(host, port)
-        self.url = f"{'https' if security.http_tls else 'http'}://{host}:{self.server_address[1]}"
+        self.url = f"{'https' if security.http_tls else 'http'}://{host}:{self._socket.getsockname()[1]}"
+        self._loop = asyncio.new_event_loop()
+
+    def add_page(self, path: str, media_type: str, body: Body) -> None:
+        self._routes.insert(0, (path, _Page, {"media_type": media_type, "body": body}))
+
+    def add_stream(self, path: str, messages: Messages) -> None:
+        self._routes.insert(0, (path, _Stream, {"messages": messages}))
+
+    def add_files(self, folder: Path) -> None:
+        """For every other path."""
+        self._routes.append(("/(.*)", _Files, {"path": str(folder), "default_filename": "index.html"}))
 
     def start(self) -> None:
-        threading.Thread(target=self.serve_forever, args=[0.2], name="web", daemon=True).start()
+        self._loop.call_soon(self._accept)
+        threading.Thread(target=self._loop.run_forever, name="web", daemon=True).start()
 
     def stop(self) -> None:
-        self.shutdown()
-        self.server_close()
+        """Connections that are open end with the process."""
+        self._loop.call_soon_threadsafe(lambda: self._server.stop())
 
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._connections.acquire(blocking=False)
+    def _accept(self) -> None:
+        assert self._socket
+        application = Application(
+            self._routes,
+            security=self._security,
+            log_function=lambda _: None,  # a line for each scrape would drown the log
+            websocket_ping_interval=_PATIENCE_S,
+            websocket_max_message_size=_MAX_INPUT_BYTES,
+        )
+        self._server = _Server(application)
+        self._server.add_socket(self._socket)
 
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        """On the connection's own thread, so that a slow handshake holds up nobody."""
-        try:
-            request.settimeout(_Handler.timeout)
-            tls = self.security.http_tls
-            with tls.wrap_socket(request, server_side=True) if tls else request as connection:
-                super().finish_request(connection, client_address)
-        finally:
-            self._connections.release()
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exception(), OSError):  # such as a viewer that has left
-            log.exception("an HTTP request failed")
+def _listening(host: str, port: int) -> socket.socket | None:
+    is_ipv6 = host.startswith("[")
+    try:
+        family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
+        listening = socket.create_server((host.strip("[]"), port), family=family, dualstack_ipv6=is_ipv6)
+    except (OSError, ValueError):  # the latter if the machine has no IPv6
+        return None
+    listening.setblocking(False)
+    return listening

@@ -1,4 +1,4 @@
-"""What the page is told about one job or one node, when it asks."""
+"""What the page is told about one job or one node. A node's place is its index on the map."""
 
 from collections import Counter
 from typing import Any
@@ -6,84 +6,121 @@ from typing import Any
 import numpy as np
 
 from rackfit.cluster.allocation import Allocation
-from rackfit.cluster.arrays import Int64s, run_starts
+from rackfit.cluster.arrays import NO_NODES, Int64s, run_starts
 from rackfit.cluster.formats.snapshot_writer import hostlists
-from rackfit.cluster.job import Spec
 from rackfit.cluster.record import Record
 from rackfit.cluster.resources import quantities_of
 from rackfit.cluster.roles import level_name
-from rackfit.cluster.state import State
 from rackfit.cluster.topology import Topology
 from rackfit.engine.listing import NodeList
+from rackfit.service.dashboard.faults import failed_nodes_of, health_of, repair_row, repairs_of
+from rackfit.service.dashboard.mirror import Mirror
+from rackfit.service.dashboard.paging import Page, page_of
 from rackfit.service.journal.values import of_nodes
+from rackfit.service.milestones import beginning
 
-_ROWS_SHOWN = 200  # of one job: its slices, or the racks of its roles
-
-
-def size_of(spec: Spec) -> tuple[int, str]:
-    return spec.nodes, "pod" if spec.roles else "node"
+_MOST_RINGS = 40
+_LATEST_REPAIRS = 3
 
 
-def about_job(topology: Topology, record: Record) -> dict[str, Any]:
-    """A slice is a hostlist, and the place of one of its nodes."""
-    spec, held = record.spec, record.held
-    about: dict[str, Any] = {
-        "id": record.id,
-        "status": record.status,
-        "size": size_of(spec),
+def job_row(record: Record) -> dict[str, Any]:
+    spec = record.spec
+    size = (spec.nodes, "pod" if spec.roles else "node")
+    if spec.gpus_per_node and not spec.roles:
+        size = (spec.nodes * spec.gpus_per_node, "GPU")
+    return {"id": record.id, "status": record.status, "size": size, "tenant": spec.tenant}
+
+
+def about_job(mirror: Mirror, job_id: str, first: int) -> dict[str, Any] | None:
+    """`first` is for its `parts`. `rings` has a place in each of its racks, if they are few."""
+    state, topology = mirror.state, mirror.state.topology
+    if (record := state.jobs.get(job_id)) is None:
+        return None
+    spec, held, repairs = record.spec, record.held, repairs_of(mirror, record)
+    moving_to = record.handover and record.handover.target
+    leaving = record.handover and record.handover.leaving
+    every = [NO_NODES, *(part.present().nodes for part in (held, leaving, moving_to) if part)]
+    nodes = topology.in_order(np.unique(np.concatenate(every)))
+    rings = topology.places(nodes[run_starts(topology.rack_of[nodes])]) if len(nodes) else NO_NODES
+    return job_row(record) | {
         "priority": spec.priority,
-        "tenant": spec.tenant,
+        "reason": mirror.reason(record),
         "resources": quantities_of(spec.resources),
         "beside": spec.beside and (spec.beside.job, level_name(topology, spec.beside.level)),
-        "roles": [_about_role(topology, spec, index, held) for index in range(len(spec.roles))],
-        "nodes": of_nodes(topology, np.unique(held.present().nodes)) if held else [],
+        "roles": [_about_role(record, index) for index in range(len(spec.roles))],
+        "parts": held and (_role_racks(topology, record, first) if spec.roles else _slices(topology, held, first)),
+        "nodes": of_nodes(topology, nodes),
+        "rings": rings.tolist() if len(rings) <= _MOST_RINGS else [],
+        "failed": failed_nodes_of(state, record, repairs),
+        "repairs": list(map(repair_row, repairs[:_LATEST_REPAIRS])),
+        "repair_count": len(repairs),
+        "beginning": [one._asdict() for one in beginning(record)],
     }
-    if not held or spec.roles:
-        return about | {"slices": [], "slice_count": 0}
-    shown = held.only_slices(np.arange(len(held.sizes)) < _ROWS_SHOWN)
-    places = np.maximum.reduceat(topology.places(shown.nodes), shown.starts()).tolist()
-    slices = list(zip(hostlists(topology, shown), places, strict=True))
-    return about | {"slices": slices, "slice_count": len(held.sizes)}
 
 
-def _about_role(topology: Topology, spec: Spec, index: int, held: Allocation | None) -> dict[str, Any]:
-    """A rack is the hostlist of the role's nodes there, the place of one of them, and the count of its pods there."""
-    role = spec.roles[index]
-    nodes: Int64s = held.only(held.ranks_of_role(index)).present().nodes if held else np.empty(0, np.int64)
-    places, pods = np.unique(topology.places(nodes), return_counts=True)
-    starts = run_starts(topology.rack_of[topology.nodes_at(places)]).tolist() if len(places) else []
-    spans = list(map(slice, starts, [*starts[1:], None]))
+def _slices(topology: Topology, held: Allocation, first: int) -> Page:
+    def row(index: int) -> dict[str, Any]:
+        one = held.only(held.ranks(index))
+        return {"slice": index, "names": hostlists(topology, one)[0], "place": topology.places(one.nodes).max().item()}
+
+    return page_of(range(len(held.sizes)), first, row)
+
+
+def _nodes_of_role(record: Record, index: int) -> Int64s:
+    """One for each pod."""
+    return record.held.only(record.held.ranks_of_role(index)).present().nodes if record.held else NO_NODES
+
+
+def _about_role(record: Record, index: int) -> dict[str, Any]:
+    role = record.spec.roles[index]
     return {
         "name": role.name,
         "pods": role.pods,
-        "placed": len(nodes),
+        "placed": len(_nodes_of_role(record, index)),
         "gpus": role.gpus,
         "resources": quantities_of(role.resources),
-        "racks": [
-            (topology.hostlist(topology.nodes_at(places[span])), places.item(span.start), int(pods[span].sum()))
-            for span in spans[: _ROWS_SHOWN // len(spec.roles)]
-        ],
-        "rack_count": len(spans),
     }
 
 
-def about_node(state: State, name: str) -> dict[str, Any] | None:
-    """None if it has left the cluster. A job's pods that are alike are told of together."""
+def _role_racks(topology: Topology, record: Record, first: int) -> Page:
+    """A row for each role in each rack."""
+    parts: list[tuple[str, Int64s]] = []  # with the place of each pod
+    for index, role in enumerate(record.spec.roles):
+        if len(nodes := topology.in_order(_nodes_of_role(record, index))):
+            starts = run_starts(topology.rack_of[nodes])
+            parts += [(role.name, places) for places in np.split(topology.places(nodes), starts[1:])]
+
+    def row(role: str, places: Int64s) -> dict[str, Any]:
+        names = topology.hostlist(topology.nodes_at(np.unique(places)))
+        return {"role": role, "pods": len(places), "names": names, "place": places.item(0)}
+
+    return page_of(parts, first, lambda part: row(*part))
+
+
+def about_node(mirror: Mirror, name: str, first: int) -> dict[str, Any] | None:
+    """None if it has left the cluster. `first` is for its `jobs`, where a job's like pods have one row."""
+    state = mirror.state
     if (node_id := state.topology.node_named(name)) is None:
         return None
-    (node,) = NodeList(state, state.topology.places(np.array([node_id])))
+    places = state.topology.places(np.array([node_id]))
+    (node,) = NodeList(state, places)
     pods, gpus = Counter[tuple[str, str, str]](), Counter[tuple[str, str, str]]()
     for one in node.jobs:
         pods[one.job, one.role, one.status] += 1
         gpus[one.job, one.role, one.status] += len(one.gpus) if one.gpus or one.role else node.gpus
-    return {
-        "name": node.name,
+
+    def row(key: tuple[str, str, str]) -> dict[str, Any]:
+        return dict(zip(("id", "role", "status"), key, strict=True)) | {"pods": pods[key], "gpus": gpus[key]}
+
+    bookings = state.calendar.on_node.get(node_id, ())
+    return health_of(mirror, node_id) | {
+        "place": places.item(),
+        "path": node.path,
         "gpus": node.gpus,
         "idle_gpus": node.idle_gpus,
         "resources": [(resource, node.idle[resource], amount) for resource, amount in node.resources.items()],
         "used": node.used,
-        "jobs": [
-            {"id": job, "role": role, "status": status, "pods": count, "gpus": gpus[job, role, status]}
-            for (job, role, status), count in pods.items()
-        ],
+        "jobs": page_of(list(pods), first, row),
+        "job_count": len({one.job for one in node.jobs}),
+        "booked": [(one.reservation.id, one.reservation.start, one.reservation.end) for one in bookings[:1]],
     }

@@ -1,12 +1,4 @@
-"""The process that makes frames. It reads pickled orders on stdin, and writes pickled answers on stdout.
-
-| order                          | answer                                |
-| ("image", image, recent, live) | ("all", 0, a snapshot)                |
-| ("events", JSON of batches)    | ("all", 0, a delta), in its own time  |
-| ("join", viewer)               | ("join", viewer, a snapshot)          |
-| ("search", asker, text)        | ("answer", asker, JSON)               |
-| ("node", asker, name)          | ("answer", asker, JSON)               |
-"""
+"""The process that mirrors the state, makes the frames and answers questions. It talks on stdin and stdout."""
 
 import gc
 import json
@@ -17,59 +9,71 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
 
+from rackfit.cluster.files import gc_paused
 from rackfit.service.background import take_only_idle_cores
+from rackfit.service.dashboard.answers import answer
 from rackfit.service.dashboard.frames import Frames
+from rackfit.service.dashboard.mirror import Mirror
+from rackfit.service.dashboard.orders import EVERYBODY, Ask, Hear, Join, Order, Reply, Show, Tick
 from rackfit.service.journal import changes, images
 
 _DELTA_S = 0.1
-_PANELS_S = 1.0  # so a page that hears nothing for longer knows that it is stale
 
 
-def _read(orders: "queue.Queue[Any]") -> None:
+def _read(orders: "queue.Queue[Order]") -> None:
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             orders.put(pickle.load(sys.stdin.buffer))
     os._exit(0)
 
 
-def _send(kind: str, number: int, data: bytes | None) -> None:
+def _send(asker: int, data: bytes | None, *, joins: bool = False) -> None:
     if data:
-        pickle.dump((kind, number, data), sys.stdout.buffer)
+        pickle.dump(Reply(asker, data, joins), sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
 
-def _obey(frames: Frames, kind: str, *rest: Any) -> None:
-    if kind == "events":
-        for value in json.loads(rest[0]):
-            frames.hear(changes.batch(value, frames.state.topology))
-    elif kind == "join":
-        _send("all", 0, frames.delta(with_panels=False))
-        _send("join", rest[0], frames.snapshot())
-    elif kind == "node":
-        _send("answer", rest[0], frames.node(rest[1]))
-    else:
-        _send("answer", rest[0], frames.search(rest[1]))
+def _frames_of(show: Show) -> Frames:
+    with gc_paused():
+        cluster, past = images.contents_of(show.image)
+        return Frames(Mirror(cluster, past.repairs, show.recent, show.origin))
+
+
+def _obey(frames: Frames, order: Order) -> Frames:
+    mirror = frames.mirror
+    match order:
+        case Show():
+            frames = _frames_of(order)
+            _send(EVERYBODY, frames.snapshot())
+        case Hear(batches):
+            for value in json.loads(batches):
+                mirror.hear(changes.batch(value, mirror.state.topology))
+        case Tick(now):
+            mirror.set_time(now)
+            _send(EVERYBODY, frames.delta(with_overview=True))
+        case Join(asker):
+            _send(EVERYBODY, frames.delta(with_overview=False))
+            _send(asker, frames.snapshot(), joins=True)
+        case Ask(asker, question):
+            _send(asker, answer(mirror, question))
+    return frames
 
 
 def _work() -> None:
     take_only_idle_cores()
     gc.set_threshold(50_000, 50, 100)
-    orders: queue.Queue[Any] = queue.Queue(1000)
+    orders: queue.Queue[Order] = queue.Queue(1000)
     threading.Thread(target=_read, args=[orders], daemon=True).start()
-    frames, delta_at, panels_at = None, 0.0, 0.0
+    first = orders.get()
+    assert isinstance(first, Show)
+    frames, delta_at = _frames_of(first), 0.0
     while True:
         with suppress(queue.Empty):
-            kind, *rest = orders.get(timeout=max(delta_at - time.monotonic(), 0.001))
-            if kind == "image":
-                again, frames = frames is not None, Frames(images.cluster_of(rest[0]), rest[1], live=rest[2])
-                _send("all", 0, frames.snapshot() if again else None)
-            elif frames:
-                _obey(frames, kind, *rest)
-        if frames and (now := time.monotonic()) >= delta_at:
-            _send("all", 0, frames.delta(with_panels=now >= panels_at))
-            delta_at, panels_at = time.monotonic() + _DELTA_S, now + _PANELS_S if now >= panels_at else panels_at
+            frames = _obey(frames, orders.get(timeout=max(delta_at - time.monotonic(), 0.001)))
+        if time.monotonic() >= delta_at:
+            _send(EVERYBODY, frames.delta(with_overview=False))
+            delta_at = time.monotonic() + _DELTA_S
 
 
 if __name__ == "__main__":

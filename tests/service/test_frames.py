@@ -2,19 +2,27 @@ import json
 import struct
 import zlib
 from collections import Counter
+from typing import get_args
 
 import numpy as np
 import pytest
+from support.amend_story import AmendRoleStory
+from support.sharing import SharingStory
+from support.step_story import StepRoleStory, StepStory
 from support.story import Story
 
-from rackfit.cluster.summary import node_states
-from rackfit.service.dashboard.frames import Frames
+from rackfit.cluster.kernel.census import NODE_STATES
+from rackfit.cluster.summary import node_states, room_figures, summary
+from rackfit.service.dashboard.answers import answer
+from rackfit.service.dashboard.frames import SEVERAL_JOBS, Frames
+from rackfit.service.dashboard.mirror import Mirror
+from rackfit.service.dashboard.orders import Origin, Question, Subject
 from rackfit.service.dashboard.recent import Recent
 
 
 class Viewer:
     def see(self, frame):
-        data = zlib.decompress(frame[4:])
+        data = zlib.decompress(frame)
         (length,) = struct.unpack_from("<I", data)
         self.head, arrays = json.loads(data[4 : 4 + length]), data[4 + length :]
         whole = self.head["kind"] == "snapshot"
@@ -28,19 +36,42 @@ class Viewer:
         self.jobs |= {number: job_id for number, job_id, _ in self.head["jobs"]}
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_deltas_add_up_to_the_state(seed):
-    story = Story(seed, plans=True, pooled=seed % 2 == 1).as_input()
-    frames, viewer, state = Frames(story.engine.snapshot(), Recent(), live=False), Viewer(), story.state
-    story.engine.view.listen(frames.hear)
+def every_row(mirror, about, **more):
+    rows = []
+    while (page := json.loads(answer(mirror, Question(about, len(rows), **more))))["total"] > len(rows):
+        rows += page["rows"]
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(Story, 0), (Story, 1), (StepStory, 2), (StepRoleStory, 3), (SharingStory, 12), (AmendRoleStory, 1)],
+)
+def test_deltas_add_up_to_the_state_and_every_question_has_its_answer(kind, seed):
+    story = kind(seed, plans=True, pooled=seed % 2 == 1).as_input()
+    mirror, viewer, state = Mirror(story.engine.snapshot(), (), Recent(), Origin.FILE), Viewer(), story.state
+    frames = Frames(mirror)
+    story.engine.view.listen(mirror.hear)
     viewer.see(frames.snapshot())
     for _ in range(40):
         story.run(2)
-        viewer.see(frames.delta(with_panels=True))
-        assert viewer.states.tolist() == node_states(state).tolist()
+        mirror.set_time(state.now)
+        viewer.see(frames.delta(with_overview=True))
+        assert (viewer.states % SEVERAL_JOBS).tolist() == node_states(state).tolist()
         for node, owner in enumerate(viewer.owners.tolist()):
             there = state.jobs_on(state.topology.nodes_at(np.array([node])), leavers_too=True)
             assert viewer.jobs[owner] in ([record.id for record in there] or [None])
-        assert +Counter(viewer.head["panels"]["jobs"]) == Counter(record.status for record in state.jobs.values())
+            assert (viewer.states[node] >= SEVERAL_JOBS) == (len(there) > 1)
+        overview, status = viewer.head["overview"], summary(state)
+        assert Counter(overview["nodes"]) == Counter(NODE_STATES[one] for one in node_states(state))
+        assert 0 <= overview["fragmentation"] == room_figures(state).fragmentation <= 1
+        assert all(overview[name] == status[name] for name in ("jobs", "slots", "standbys", "drained_nodes"))
+        assert [row["id"] for row in every_row(mirror, "queue")] == [one.id for one in story.engine.view.queue()]
+        assert len(every_row(mirror, "queue")) == status["jobs"].get("queued", 0)
+        unhealthy = story.engine.nodes(unhealthy=True)
+        assert sorted(row["name"] for row in every_row(mirror, "unhealthy")) == sorted(one.name for one in unhealthy)
         for job in state.jobs.values():
-            assert json.loads(frames.search(job.id))["job"]["status"] == job.status
+            assert json.loads(answer(mirror, Question("job", name=job.id)))["status"] == job.status
+        for name in (*state.topology.all_names()[::5], *state.reservations, "none such"):
+            assert all(answer(mirror, Question(about, name=name)) for about in ("node", "reservation", "search"))
+        assert all(answer(mirror, Question(about, 10**30)) for about in get_args(Subject))

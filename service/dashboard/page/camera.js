@@ -1,4 +1,4 @@
-// Which part of the fleet the canvas shows, and the mouse and keys that change it. `scale` is CSS pixels for a node.
+// Which part of the fleet the canvas shows. `scale` is CSS pixels for a node. gestures.js moves it.
 
 const MOST = 220;
 
@@ -7,34 +7,9 @@ export class Camera {
   whole = { x: 0, y: 0, w: 1, h: 1 };
   showsWhole = true;
 
-  constructor(canvas, onMove, onPoint, onClick) {
+  constructor(canvas, onMove) {
     this.canvas = canvas;
     this.onMove = onMove;
-    let dragged = null;
-    canvas.addEventListener("pointerdown", (event) => {
-      canvas.setPointerCapture(event.pointerId);
-      dragged = 0;
-    });
-    canvas.addEventListener("pointermove", (event) => {
-      if (dragged === null) return onPoint(...this.toFleet(event.offsetX, event.offsetY));
-      dragged += Math.hypot(event.movementX, event.movementY);
-      this.#pan(-event.movementX, -event.movementY);
-    });
-    canvas.addEventListener("pointerup", (event) => {
-      if (dragged !== null && dragged < 4 && event.button === 0) onClick(...this.toFleet(event.offsetX, event.offsetY));
-      dragged = null;
-    });
-    canvas.addEventListener("pointercancel", () => (dragged = null));
-    canvas.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.zoom(Math.exp(-event.deltaY * (event.deltaMode ? 0.05 : 0.002)), ...this.toFleet(event.offsetX, event.offsetY));
-    }, { passive: false });
-    canvas.addEventListener("keydown", (event) => {
-      const step = { ArrowLeft: [-80, 0], ArrowRight: [80, 0], ArrowUp: [0, -80], ArrowDown: [0, 80] }[event.key];
-      if (step) this.#pan(...step);
-      else if ("+=-".includes(event.key)) this.zoom(event.key === "-" ? 0.5 : 2);
-      else if (event.key === "0") this.show(this.whole);
-    });
   }
 
   toFleet(left, top) {
@@ -56,7 +31,8 @@ export class Camera {
     this.#go(x + ((this.x - x) * this.scale) / scale, y + ((this.y - y) * this.scale) / scale, scale);
   }
 
-  #pan(right, down) {
+  // In CSS pixels.
+  pan(right, down) {
     this.#go(this.x + right / this.scale, this.y + down / this.scale, this.scale);
   }
 

@@ -4,8 +4,10 @@ import { namesOf } from "./layout.js";
 import { GROUND, LOOKS, markOf } from "./looks.js";
 
 // Pixels for a node, from which on each is drawn.
-const GRID = 6, MARKS = 11, NAMES = 70;
+const GRID = 6, MARKS = 11, NAMES = 58;
+const LEAST_FOR_NAMES = 22; // a wide rack has them sooner: as soon as it fills the canvas
 
+// `overlay` has the places of nodes: rings, failed, outlined, the keys' cursor, and the ends of arrows.
 export function draw(canvas, fleet, camera, overlay) {
   const ratio = devicePixelRatio, width = canvas.clientWidth, height = canvas.clientHeight;
   if (canvas.width !== Math.round(width * ratio) || canvas.height !== Math.round(height * ratio)) {
@@ -13,7 +15,7 @@ export function draw(canvas, fleet, camera, overlay) {
   }
   const pen = canvas.getContext("2d", { alpha: false }), { scale } = camera;
   const [left, top] = camera.toFleet(0, 0), [right, bottom] = camera.toFleet(width, height);
-  const view = { pen, scale, left, top, right, bottom, x: (x) => (x - left) * scale, y: (y) => (y - top) * scale };
+  const view = { pen, camera, marks: {}, scale, left, top, right, bottom, x: (x) => (x - left) * scale, y: (y) => (y - top) * scale };
   pen.setTransform(ratio, 0, 0, ratio, 0, 0);
   pen.fillStyle = GROUND;
   pen.fillRect(0, 0, width, height);
@@ -28,8 +30,12 @@ export function draw(canvas, fleet, camera, overlay) {
   pen.font = "11px system-ui, sans-serif";
   drawDomain(view, fleet, fleet.layout.root);
   drawFaults(view, fleet);
-  drawRings(view, fleet, overlay.rings);
-  drawMoves(view, fleet, overlay.steps);
+  const onMap = (nodes) => nodes.filter((node) => node !== null && node < fleet.layout.size); // an answer may be older than the map
+  if (scale < GRID) drawRings(view, fleet, onMap(overlay.rings), "#ffffff", 8 + 3 * scale);
+  drawRings(view, fleet, onMap(overlay.failed).slice(0, 500), LOOKS.down.colour, 5 + 0.72 * scale);
+  drawOutlines(view, fleet, onMap(overlay.outlined), []);
+  drawOutlines(view, fleet, onMap([overlay.cursor]), [4, 3]);
+  drawArrows(view, fleet, overlay.arrows.filter((arrow) => onMap(arrow.slice(0, 2)).length === 2));
 }
 
 function drawDomain(view, fleet, parent) {
@@ -51,24 +57,26 @@ function drawDomain(view, fleet, parent) {
 // Names most often differ at their ends.
 function shortened(name, pixels) {
   const room = Math.max(2, Math.floor(pixels / 6.3));
-  return name.length > room ? `…${name.slice(1 - room)}` : name;
+  return name.length <= room ? name : room > 4 ? `…${name.slice(1 - room)}` : name.slice(-room);
 }
 
 function drawNodes(view, fleet, rack) {
   const { pen, scale } = view;
   if (scale < MARKS) return;
-  const size = Math.round(scale < NAMES ? scale : scale / 2), inset = (scale - size) / 2;
-  const marks = (view.marks ??= fleet.looks.map((look) => look.mark && markOf(look, Math.round(size * devicePixelRatio))));
+  const hasNames = scale >= Math.min(NAMES, Math.max(0.75 * view.camera.scaleFor(rack), LEAST_FOR_NAMES)), hasJobs = scale >= NAMES;
+  const size = Math.round(hasNames ? scale / 2 : scale), inset = (scale - size) / 2, drop = hasNames && !hasJobs ? inset : 0;
+  const marks = (view.marks[size] ??= fleet.looks.map((look) => look.mark && markOf(look, Math.round(size * devicePixelRatio))));
+  const margin = hasJobs ? 4 : 2, room = scale - 2 * margin;
   for (let i = 0; i < rack.size; i++) {
     const node = rack.first + i, state = fleet.states[node], column = rack.x + (i % rack.w), row = rack.y + Math.floor(i / rack.w);
     if (column > view.right || column + 1 < view.left || row > view.bottom || row + 1 < view.top) continue;
     const x = view.x(column), y = view.y(row), dimmed = fleet.isDimmed(node);
-    if (marks[state] && !dimmed) pen.drawImage(marks[state], Math.round(x + inset), Math.round(y + inset), size, size);
-    if (scale >= NAMES) {
-      pen.fillStyle = dimmed ? "#77828f" : fleet.looks[state].dark ? GROUND : "#ffffff";
-      pen.fillText(shortened(namesOf(rack)[i], scale - 10), x + 6, y + 15);
-      pen.fillText(shortened(fleet.jobs[fleet.owners[node]]?.id ?? fleet.stateWords(node), scale - 10), x + 6, y + scale - 7);
-    }
+    if (marks[state] && !dimmed) pen.drawImage(marks[state], Math.round(x + inset), Math.round(y + inset + drop), size, size);
+    if (!hasNames) continue;
+    const job = fleet.jobs[fleet.owners[node]], label = job ? job.id + (fleet.hasSeveralJobs[node] ? " +" : "") : fleet.stateWords(node);
+    pen.fillStyle = dimmed ? "#8b96a3" : fleet.looks[state].dark ? GROUND : "#ffffff";
+    pen.fillText(shortened(namesOf(rack)[i], room), x + margin + 1, y + margin + 10);
+    if (hasJobs) pen.fillText(shortened(label, room), x + margin + 1, y + scale - 6);
   }
 }
 
@@ -87,34 +95,41 @@ function drawFaults(view, fleet) {
   }
 }
 
-// From afar, a small job would be a speck.
-function drawRings(view, fleet, nodes) {
+function drawRings(view, fleet, nodes, colour, radius) {
   const { pen } = view;
-  if (view.scale >= GRID || nodes.length > 40) return;
-  Object.assign(pen, { strokeStyle: "#ffffff", lineWidth: 1.5 });
+  Object.assign(pen, { strokeStyle: colour, lineWidth: 2 });
   for (const node of nodes) {
     pen.beginPath();
-    pen.arc(...middle(view, fleet, node), 8 + 3 * view.scale, 0, 2 * Math.PI);
+    pen.arc(...middle(view, fleet, node), radius, 0, 2 * Math.PI);
     pen.stroke();
   }
 }
 
-function drawMoves(view, fleet, steps) {
+function drawOutlines(view, fleet, nodes, dashes) {
+  const { pen } = view, side = Math.max(view.scale, 12);
+  Object.assign(pen, { strokeStyle: "#ffffff", lineWidth: 2 });
+  pen.setLineDash(dashes);
+  for (const node of nodes) {
+    const [x, y] = middle(view, fleet, node);
+    pen.strokeRect(x - side / 2, y - side / 2, side, side);
+  }
+  pen.setLineDash([]);
+}
+
+function drawArrows(view, fleet, arrows) {
   const { pen } = view;
-  for (const step of steps.toReversed()) {
-    Object.assign(pen, { strokeStyle: step.moving ? "#ffffff" : "#ffffff55", lineWidth: step.moving ? 1.6 : 1 });
-    for (const move of step.moves) {
-      const [x0, y0] = middle(view, fleet, move.from), [x1, y1] = middle(view, fleet, move.to);
-      const bendX = (x0 + x1) / 2 + (y1 - y0) / 7, bendY = (y0 + y1) / 2 - (x1 - x0) / 7;
-      const heading = Math.atan2(y1 - bendY, x1 - bendX);
-      pen.beginPath();
-      pen.moveTo(x0, y0);
-      pen.quadraticCurveTo(bendX, bendY, x1, y1);
-      for (const side of [-0.45, 0.45]) {
-        pen.moveTo(x1, y1);
-        pen.lineTo(x1 - 9 * Math.cos(heading + side), y1 - 9 * Math.sin(heading + side));
-      }
-      pen.stroke();
+  for (const [from, to, isUnderWay] of arrows.toReversed()) {
+    Object.assign(pen, { strokeStyle: isUnderWay ? "#ffffff" : "#ffffff55", lineWidth: isUnderWay ? 1.6 : 1 });
+    const [x0, y0] = middle(view, fleet, from), [x1, y1] = middle(view, fleet, to);
+    const bendX = (x0 + x1) / 2 + (y1 - y0) / 7, bendY = (y0 + y1) / 2 - (x1 - x0) / 7;
+    const heading = Math.atan2(y1 - bendY, x1 - bendX);
+    pen.beginPath();
+    pen.moveTo(x0, y0);
+    pen.quadraticCurveTo(bendX, bendY, x1, y1);
+    for (const side of [-0.45, 0.45]) {
+      pen.moveTo(x1, y1);
+      pen.lineTo(x1 - 9 * Math.cos(heading + side), y1 - 9 * Math.sin(heading + side));
     }
+    pen.stroke();
   }
 }

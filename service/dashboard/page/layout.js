@@ -79,6 +79,17 @@ export class Layout {
     const index = rack?.size ? Math.floor(y - rack.y) * rack.w + Math.floor(x - rack.x) : Infinity;
     return { domains, rack, node: index < rack?.size ? rack.first + index : null };
   }
+
+  // The middle of a node in the domains that are nearest to a point; or undefined, if there are no nodes.
+  nearest(x, y) {
+    const gap = (box) => Math.hypot(Math.max(box.x - x, 0, x - box.x - box.w), Math.max(box.y - y, 0, y - box.y - box.h));
+    let domain = this.root;
+    while (domain.children?.length) domain = domain.children.reduce((best, one) => (gap(one) < gap(best) ? one : best));
+    if (!domain.size) return;
+    const boxes = Array.from({ length: domain.size }, (_, i) => this.boxOf(domain.first + i));
+    const box = boxes.reduce((best, one) => (gap(one) < gap(best) ? one : best));
+    return [box.x + 0.5, box.y + 0.5];
+  }
 }
 
 // A rack's names come as a hostlist, with at most one bracket in each term.

@@ -11,13 +11,15 @@ export const LOOKS = {
   standby: { colour: "#a5e3f2", dark: true, mark: [[0.5, 0.22, 0.78, 0.5, 0.5, 0.78, 0.22, 0.5, 0.5, 0.22]] },
   borrowed: { colour: "#b08ae8", dark: true, mark: [[0.25, 0.3, 0.75, 0.3, 0.5, 0.75, 0.25, 0.3]] },
   vacating: { colour: "#ffffff", dark: true, mark: [[0.35, 0.25, 0.68, 0.5, 0.35, 0.75]] },
+  promised: { colour: "#cfd3a0", dark: true, mark: [[0.65, 0.25, 0.32, 0.5, 0.65, 0.75]] },
   cpu: { colour: "#2c5a55", words: "no GPUs", mark: [[0.68, 0.32, 0.34, 0.32, 0.34, 0.68, 0.68, 0.68]] },
   drained: { colour: "#8a6d2f", mark: [[0.25, 0.5, 0.75, 0.5]] },
   down: { colour: "#ffb000", dark: true, mark: [[0.25, 0.25, 0.75, 0.75], [0.75, 0.25, 0.25, 0.75]] },
 };
 
 // For jobs and tenants. None is near the colour of a node that has no job.
-const OWNERS = ["#2f78bd", "#12a08c", "#c9569a", "#6c5ce0", "#7f9a2c", "#c8643c", "#5fb0e8", "#8a3f78", "#1c6b62", "#e59bb8", "#3d4db0", "#6fc79b"];
+export const OUTSIDE = "#75604f", OTHER_TENANTS = "#8f9aa6";
+export const OWNERS = ["#2f78bd", "#12a08c", "#c9569a", "#6c5ce0", "#7f9a2c", "#c8643c", "#5fb0e8", "#8a3f78", "#1c6b62", "#e59bb8", "#3d4db0", "#6fc79b"];
 
 const shade = (colour, factor) => colour.replace(/\w\w/g, (hex) => Math.round(parseInt(hex, 16) * factor).toString(16).padStart(2, "0"));
 const SHADES = [1, 0.85, 0.72].flatMap((factor) => OWNERS.map((colour) => shade(colour, factor)));
@@ -26,12 +28,6 @@ export function colourOfName(name) {
   let hash = 2166136261;
   for (let i = 0; i < name.length; i++) hash = Math.imul(hash ^ name.charCodeAt(i), 16777619);
   return SHADES[(Math.imul(hash ^ (hash >>> 15), 0x85ebca6b) >>> 8) % SHADES.length];
-}
-
-// Gives each name the next colour, so that a few names never share one.
-export function colourer() {
-  const given = new Map();
-  return (name) => given.get(name) ?? given.set(name, SHADES[given.size % SHADES.length]).get(name);
 }
 
 // As a pixel of an ImageData on a little-endian machine.

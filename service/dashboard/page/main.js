@@ -1,25 +1,35 @@
-// Ties the frames, the canvas and the panels together.
+// Ties the frames, the map and the panels together.
 
 import { Camera } from "./camera.js";
+import { byId, holdStillWhilePressed, show } from "./dom.js";
 import { draw } from "./draw.js";
 import { Fleet } from "./fleet.js";
+import { followKeys, followPointers } from "./gestures.js";
 import { namesOf } from "./layout.js";
-import { ask, follow } from "./link.js";
-import { byId, clock, showFound, showLegend, showNode, showPanels } from "./panels.js";
+import { showLegend } from "./legend.js";
+import { follow, isDenial, signIn, token } from "./link.js";
+import { showOverview } from "./overview.js";
+import { panels, refreshPanels } from "./panel.js";
+import { addSearch, searchTenant } from "./search.js";
+import { Selection } from "./selection.js";
+import { addLists, open } from "./tabs.js";
+import { time } from "./words.js";
 
-const HISTORY_S = 3600;
+const CHART_S = 3600;
 const canvas = byId("fleet");
-let fleet = null, panels = null, samples = [], found = null, pointer = null, frameIsDue = false;
-let chosen = []; // the found job's nodes
-let inspected = null; // the name of the node that was clicked last
+let fleet = null, overview = null, samples = [], frameIsDue = false, litKey = "";
+let pointer = null; // the spot that was pointed at last, and whether by the keys
 
-export const camera = new Camera(canvas, redraw, point, zoomInto);
+export const camera = new Camera(canvas, redraw);
+const selection = new Selection(() => overview, markSelection, showRackOf);
+
+// The map
 
 export function drawNow() {
   frameIsDue = false;
-  const onMap = (node) => node >= 0 && node < fleet.layout.size;
-  const parts = found?.job ? [...found.job.slices, ...found.job.roles.flatMap((role) => role.racks)] : [];
-  if (fleet) draw(canvas, fleet, camera, { steps: panels.plan.steps ?? [], rings: parts.map((part) => part[1]).filter(onMap) });
+  if (!fleet) return;
+  const cursor = pointer?.byKey && document.activeElement === canvas ? fleet.layout.at(pointer.x, pointer.y).node : null;
+  draw(canvas, fleet, camera, { ...selection.marks, arrows: overview.arrows, cursor });
 }
 
 function redraw() {
@@ -29,105 +39,134 @@ function redraw() {
 
 function restyle() {
   if (!fleet) return;
-  fleet.restyle(byId("colour").value, chosen);
-  showLegend(panels, fleet, byId("colour").value);
+  litKey = selection.lit.key;
+  fleet.restyle(byId("colour").value, selection.lit.places());
+  showLegend(fleet);
   redraw();
 }
 
-function point(x, y) {
-  pointer = [x, y];
+function markSelection() {
+  if (selection.lit.key !== litKey) restyle();
+  redraw();
+}
+
+function showRackOf(place) {
+  if (place >= fleet.layout.size) return;
+  const { x, y } = fleet.layout.boxOf(place);
+  camera.show(fleet.layout.at(x, y).rack);
+}
+
+function whoIsOn(node) {
+  const job = fleet.jobs[fleet.owners[node]];
+  if (!job) return "";
+  const hasNoGpuThere = ["free", "spare", "standby", "drained"].includes(fleet.stateNames[fleet.states[node]]);
+  const tenant = job.tenant.name ? ` (${job.tenant.name})` : "";
+  return `, ${hasNoGpuThere ? "with pods of " : ""}${job.id}${tenant}${fleet.hasSeveralJobs[node] ? " and others" : ""}`;
+}
+
+function point(x, y, { byKey = false } = {}) {
+  if (byKey || pointer?.byKey) redraw();
+  pointer = { x, y, byKey };
+  if (!fleet) return;
+  const { domains, rack, node } = fleet.layout.at(x, y), words = domains.map((domain) => domain.path.at(-1));
+  if (node !== null) words.push(`${namesOf(rack)[node - rack.first]}: ${fleet.stateWords(node)}${whoIsOn(node)}`);
+  show("pointed", words.join(" / "));
+}
+
+// Zooms to the next domain down that is worth it. In a rack, selects the node and its job.
+function pick(x, y) {
   if (!fleet) return;
   const { domains, rack, node } = fleet.layout.at(x, y), job = fleet.jobs[fleet.owners[node]];
-  const words = domains.map((domain) => domain.path.at(-1));
-  if (node !== null) words.push(`${namesOf(rack)[node - rack.first]}: ${fleet.stateWords(node)}`);
-  const allGpusIdle = ["free", "spare", "standby", "drained"].includes(fleet.stateNames[fleet.states[node]]);
-  const owner = job ? `, ${allGpusIdle ? "with pods of " : ""}${job.id}` : "";
-  byId("pointed").textContent = words.join(" / ") + owner + (job?.tenant ? ` (${job.tenant})` : "");
+  const next = domains.find((domain) => camera.scaleFor(domain) > camera.scale * 1.3);
+  if (next) camera.show(next);
+  else selection.set(node === null ? {} : { node: namesOf(rack)[node - rack.first], ...(job && { job: job.id }) });
 }
 
-// To the next domain down that is worth it; at the bottom, to the node and its job.
-function zoomInto(x, y) {
-  if (!fleet) return;
-  const { domains, rack, node } = fleet.layout.at(x, y);
-  const next = domains.find((domain) => camera.scaleFor(domain) > camera.scale * 1.3), job = fleet.jobs[fleet.owners[node]];
-  if (next) return camera.show(next);
-  if (node !== null) camera.show(fleet.layout.boxOf(node));
-  if (job) search(job.id);
-  inspect(node === null ? null : namesOf(rack)[node - rack.first]);
+function showWhole() {
+  camera.show(camera.whole);
+  selection.set({});
+  searchTenant(null);
 }
 
-async function inspect(name) {
-  inspected = name;
-  const response = name && (await ask(`node?${new URLSearchParams({ name })}`).catch(() => null));
-  const answer = response?.ok ? await response.json() : null;
-  if (name === inspected) showNode(answer);
-}
-
-async function search(text = byId("search").value) {
-  byId("search").value = text;
-  const response = text.trim() && (await ask(`search?${new URLSearchParams({ text: text.trim() })}`).catch(() => null));
-  const answer = response?.ok ? await response.json() : null;
-  if (text !== byId("search").value) return;
-  const before = JSON.stringify(found?.job?.nodes), nodes = answer?.job?.nodes ?? [];
-  showFound((found = answer));
-  if (JSON.stringify(found?.job?.nodes) === before) return;
-  chosen = nodes.first?.flatMap((first, run) => Array.from({ length: nodes.count[run] }, (_, i) => first + i)) ?? nodes;
-  restyle();
-}
+// The server
 
 function onFrame(frame) {
   const isSnapshot = frame.kind === "snapshot";
   if (isSnapshot) {
-    fleet = new Fleet(frame, canvas.clientWidth / Math.max(canvas.clientHeight, 1));
+    fleet = new Fleet(frame, canvas.clientWidth / Math.max(canvas.clientHeight, 1), fleet);
     samples = [...frame.samples.filter(([at]) => !(at >= samples[0]?.[0])), ...samples];
+    camera.whole = fleet.layout.root;
+    if (camera.showsWhole) camera.show(camera.whole);
   } else {
     fleet.apply(frame);
   }
-  if (frame.panels) {
-    panels = frame.panels;
-    samples = [...samples.filter(([at]) => at > panels.at - HISTORY_S), [panels.at, panels.slots, panels.fragmentation]];
-    showPanels(panels, samples);
-    showLegend(panels, fleet, byId("colour").value);
-    if (byId("search").value) search();
-    if (inspected) inspect(inspected);
-  }
-  if (isSnapshot) {
-    camera.whole = fleet.layout.root;
-    if (camera.showsWhole) camera.show(camera.whole);
-    restyle();
-  }
-  if (pointer) point(...pointer);
-  byId("link").textContent = panels.live ? "live" : "a file";
   byId("login").hidden = true;
-  document.body.classList.remove("stale");
+  document.body.classList.remove("stale", "signed-out");
+  if (frame.overview) {
+    overview = frame.overview;
+    samples = [...samples.filter(([at]) => at > overview.at - CHART_S), [overview.at, overview.slots, overview.fragmentation]];
+    showOverview(overview, samples);
+    if (isSnapshot) restyle();
+    else showLegend(fleet);
+    if (!document.hidden) refreshPanels();
+  }
+  if (pointer) point(pointer.x, pointer.y, pointer);
+  show("link", overview.origin === "file" ? "a file" : "live");
   redraw();
 }
 
 function onTrouble(cause, status) {
-  byId("link").textContent = panels ? `stale since ${clock(panels.at)}: ${cause}` : cause;
-  byId("login").hidden = status !== 401 && status !== 403;
+  const isDenied = isDenial(status), wasHidden = byId("login").hidden, words = isDenied ? "signed out" : cause;
+  show("link", overview ? `stale since ${time(overview.at)}: ${words}` : words);
+  show("refusal", isDenied && (token() || status === 403) && `Refused: ${cause}`);
+  byId("login").hidden = !isDenied;
+  if (isDenied && wasHidden) byId("token").focus();
   document.body.classList.add("stale");
+  document.body.classList.toggle("signed-out", isDenied);
 }
 
-byId("fit").onclick = () => {
-  camera.show(camera.whole);
-  inspect(null);
+// The controls
+
+const ACTIONS = {
+  job: (job) => selection.set({ job }),
+  occupant: (job) => selection.set({ ...selection.names, job }),
+  node: (node) => selection.set({ node, ...("job" in selection.names && { job: selection.names.job }) }, { goesToNode: true }),
+  reservation: (reservation) => selection.set({ reservation }),
+  rack: (place) => showRackOf(Number(place)),
+  tenant: searchTenant,
+  turn: (id, { first }) => Object.assign(panels.get(id), { first: Number(first) }).refresh(),
 };
+
+const aside = document.querySelector("aside");
+holdStillWhilePressed(aside);
+aside.onclick = ({ target }) => {
+  const data = target.closest("[data-action]:not([aria-disabled=true])")?.dataset;
+  if (data) ACTIONS[data.action](data.target, data);
+};
+
+const onMap = { point, pick, showWhole, clear: () => selection.set({}) };
+followPointers(camera, onMap);
+followKeys(camera, onMap, (x, y) => fleet?.layout.nearest(x, y));
+canvas.onblur = redraw;
+byId("fit").onclick = showWhole;
+byId("clear").onclick = onMap.clear;
 byId("in").onclick = () => camera.zoom(2);
 byId("out").onclick = () => camera.zoom(0.5);
 byId("colour").onchange = restyle;
-byId("search").oninput = () => search();
 byId("login").onsubmit = (event) => {
   event.preventDefault();
-  sessionStorage.setItem("token", byId("token").value.replace(/[^!-~]/g, ""));
+  show("refusal");
+  signIn(byId("token").value);
   byId("token").value = "";
 };
-document.querySelector("aside").onclick = ({ target: { dataset } }) => {
-  if (dataset.job !== undefined) search(dataset.job);
-  if (dataset.node >= 0) {
-    const { x, y } = fleet.layout.boxOf(Number(dataset.node));
-    camera.show(fleet.layout.at(x, y).rack);
-  }
+document.onkeydown = (event) => {
+  if (event.key !== "/" || event.target.matches("input")) return;
+  event.preventDefault();
+  byId("search").select();
 };
 new ResizeObserver(() => (camera.showsWhole ? camera.show(camera.whole) : redraw())).observe(canvas);
+
+addLists(() => overview);
+addSearch(() => overview, (only) => selection.set(only ?? {}, { goesToNode: true }));
+open("overview");
 follow(onFrame, onTrouble);
