@@ -10,7 +10,7 @@ from rackfit.cluster import InputError
 from rackfit.cluster.errors import inside
 from rackfit.sim.bursts import DownLevels, Levels, sample_of
 from rackfit.sim.columns import parse_columns
-from rackfit.sim.fault_model import rates_of
+from rackfit.sim.fault_model import doubt_about, rates_of
 from rackfit.sim.fault_traces import DAY_S, FAULT_COLUMNS, read_faults
 from rackfit.solver import spare_risks
 
@@ -41,6 +41,8 @@ def down_fraction_of(flags: dict[str, Any], prefix: str = "") -> float | None:
     if given == 0:
         raise InputError(f"{prefix}down_fraction is 0, but {prefix}mtbf_s says that there are faults")
     rates = rates_of(mtbf_s, repair_s, given, prefix)
+    if rates and (doubt := doubt_about(rates, prefix.rstrip("_") or "node")):
+        note(doubt)
     return rates.down_fraction if rates else None
 
 
@@ -80,9 +82,13 @@ def calculate(flags: dict[str, Any]) -> int:
         rows = (
             (name, f"{risk.whole_probability:.4%}", f"{risk.held_back:.2%}", f"{risk.dollars_a_year:,.0f}", "")
             for name, risk in zip(names, risks.values(), strict=True)
+            if name != "per-rack:0"
         )
         print_table(("policy", "whole", "held back", "dollars a year", ""), rows)
-        print("\nPooling counts on taking the nodes beside a slice back from the jobs that run there.")
+        if size * per_rack < width:
+            print("\nPooling counts on taking the nodes beside a slice back from the jobs that run there.")
+        else:
+            print("\nThe job takes every node of its racks, so none can be a spare. A smaller --slice leaves some.")
         if evidence:
             _print_evidence(evidence)
     if standby is None:
@@ -92,13 +98,13 @@ def calculate(flags: dict[str, Any]) -> int:
 
 def _from_trace(path: Path, flags: dict[str, Any], options: dict[str, Any]) -> tuple[Levels, _Evidence]:
     trace = read_faults(path, flags["trace_servers"], parse_columns(flags["columns"], FAULT_COLUMNS))
+    with inside(str(path)):
+        sample = sample_of(trace)
     if trace.servers_are_guessed:
         note(
             f"{path}: it is taken to cover only the {count(trace.servers, 'server')} that it names. "
             "If it covers others that never failed, give --trace-servers."
         )
-    with inside(str(path)):
-        sample = sample_of(trace)
     if flags["repair_s"] is not None:
         rates_of(None, flags["repair_s"], None)  # only to check it
         sample = sample._replace(ends_s=(sample.starts_s + flags["repair_s"]).clip(max=sample.span_s))

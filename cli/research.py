@@ -88,7 +88,7 @@ def simulate_one(source: Source, flags: dict[str, Any], as_json: bool) -> None:
     )
     print_table(("bucket", "GPU-hours", "share", ""), rows)
     lines = {
-        "goodput": f"{outcome.goodput:.2%} over {outcome.days:,.1f} days, {outcome.lent:.2%} from borrowers",
+        "goodput": f"{outcome.goodput:.2%} over {_length(outcome.days * DAY_S)}, {outcome.lent:.2%} from borrowers",
         "value": f"{outcome.value:.2%}, with borrowers' work counted at {flags['borrower_worth']:g}",
         "largest": f"the largest jobs kept the work of {outcome.largest_ettr:.2%} of their time",
         "faults": _faults_text(outcome),
@@ -111,5 +111,9 @@ def _faults_text(outcome: Outcome) -> str:
     if not outcome.faults_a_day:
         return "none"
     replayed = ", ".join(count(number, f"{part} fault") for part, number in outcome.faults_replayed.items() if number)
-    mtbf = "" if outcome.implied_mtbf_s is None else f", and a node's MTBF {outcome.implied_mtbf_s / DAY_S:,.1f} days"
+    mtbf = "" if outcome.implied_mtbf_s is None else f", and a node's MTBF {_length(outcome.implied_mtbf_s)}"
     return f"{replayed or 'none'} replayed; the rate is {outcome.faults_a_day:,.2f} a day{mtbf}"
+
+
+def _length(seconds: float) -> str:
+    return f"{seconds / DAY_S:,.1f} days" if seconds >= DAY_S else f"{seconds / 3600:.1f} h"

@@ -18,6 +18,7 @@ _ONLY_FOR_RACKS = (
 # With their defaults: the flags that the other form of the command takes, but has no use for.
 _USED_WITH_RACKS = {"trace_servers": None, "nodes_per_rack": 18, "gpus_per_node": 4}
 _USED_WITH_CLUSTER = {"spares": None, "out": None, "plan": None, "time_limit": 20.0}
+_USUAL_SPARES = ["none,per-rack:1,per-rack:2,pooled"]
 _JOBS = "A job trace, or a generated workload: mixed, slices, giant or blocks."
 _POLICIES = "rackfit, the imitations kueue-like and slurm-like, or your own, as FILE.py:NAME or MODULE:NAME."
 Faults = Annotated[Path | None, Option(metavar="TRACE", help="A fault trace.")]
@@ -29,7 +30,8 @@ WarmupDays = Annotated[float, Option(metavar="DAYS", help="Simulated before --da
 Load = Annotated[float, Option(help="A generated workload's demand, as a multiple of the cluster.")]
 SmallJobs = Annotated[Path | None, Option(metavar="TRACE", help="Draw the small jobs of mixed from this trace.")]
 Columns = Annotated[
-    str | None, Option(metavar="NAME=TITLE,...", help="A trace's own titles, as in gpus=cards,duration_s=minutes*60.")
+    list[str] | None,
+    Option(metavar="NAME=TITLE,...", help="A trace's own titles, as in gpus=cards,duration_s=minutes*60."),
 ]
 MtbfS = Annotated[float | None, Option(metavar="S", help="A node's mean time from a repair to its next fault.")]
 RepairS = Annotated[float | None, Option(metavar="S", help="A node's mean repair. Default: the trace's, or a day.")]
@@ -58,6 +60,11 @@ class Switch(StrEnum):
     @property
     def values(self) -> list[bool]:
         return {"on": [True], "off": [False], "both": [False, True]}[self]
+
+
+def _flags(parameters: dict[str, Any]) -> dict[str, Any]:
+    """With a repeated --columns as one text."""
+    return parameters | {"columns": ",".join(parameters["columns"] or ()) or None}
 
 
 @app.command()
@@ -97,7 +104,7 @@ def spares(
     With --racks: the chance that a job is whole, and the cost, under each policy. With CLUSTER: which racks should
     hold standbys and spares for its running jobs; exits with 1 if the target is out of reach.
     """
-    given = dict(locals())
+    given = _flags(locals())
     from rackfit.cli import calculator, research
     from rackfit.cli.output import note
     from rackfit.cli.source import Source
@@ -171,7 +178,7 @@ def simulate(
     json: Json = False,
 ) -> None:
     """Replay jobs and faults, and show where every GPU-hour goes."""
-    given = dict(locals())
+    given = _flags(locals())
     from rackfit.cli import research
     from rackfit.cli.source import Source
 
@@ -182,9 +189,9 @@ def _list_of(metavar: str, help: str) -> Any:
     return Option(metavar=f"{metavar},{metavar}", help=help)
 
 
-Times = Annotated[str | None, _list_of("S", "As for simulate.")]
-Counts = Annotated[str | None, _list_of("N", "As for simulate.")]
-Names = Annotated[str | None, _list_of("NAME", "As for simulate.")]
+Times = Annotated[list[str] | None, _list_of("S", "As for simulate.")]
+Counts = Annotated[list[str] | None, _list_of("N", "As for simulate.")]
+Names = Annotated[list[str] | None, _list_of("NAME", "As for simulate.")]
 Traces = Annotated[list[str] | None, Option(metavar="TRACE", help="As for simulate. May be repeated.")]
 
 
@@ -192,8 +199,10 @@ Traces = Annotated[list[str] | None, Option(metavar="TRACE", help="As for simula
 def sweep(
     cluster: ClusterArg,
     out: Annotated[Path, Option(metavar="FOLDER", help="For runs.csv and report.html. Run again to resume.")],
-    spares: Annotated[str, Option(metavar="A,B", help="Spare policies.")] = "none,per-rack:1,per-rack:2,pooled",
-    policy: Annotated[str, Option(metavar="A,B", help=f"Scheduling policies: {_POLICIES}")] = "rackfit",
+    spares: Annotated[list[str], Option(metavar="A,B", help="Spare policies.")] = _USUAL_SPARES,
+    policy: Annotated[
+        list[str] | None, Option(metavar="A,B", help=f"Scheduling policies: {_POLICIES} Default: rackfit.")
+    ] = None,
     lending: Switch = Switch.both,
     defrag: Switch = Switch.on,
     swap_only: Switch = Switch.off,
@@ -210,16 +219,16 @@ def sweep(
     ] = None,
     price: Price = 11.0,
     jobs: Annotated[list[str] | None, Option(metavar="TRACE", help=f"{_JOBS} May be repeated.")] = None,
-    days: Annotated[str | None, _list_of("DAYS", "Default: until a trace's last job ends, or 7.")] = None,
-    warmup_days: Annotated[str | None, _list_of("DAYS", "Simulated before --days, and left out.")] = None,
-    load: Annotated[str | None, _list_of("X", "Generated demand, as a multiple of the cluster.")] = None,
+    days: Annotated[list[str] | None, _list_of("DAYS", "Default: until a trace's last job ends, or 7.")] = None,
+    warmup_days: Annotated[list[str] | None, _list_of("DAYS", "Simulated before --days, and left out.")] = None,
+    load: Annotated[list[str] | None, _list_of("X", "Generated demand, as a multiple of the cluster.")] = None,
     gang_slices: Counts = None,
     small_jobs: Traces = None,
     columns: Columns = None,
     faults: Traces = None,
     trace_servers: Counts = None,
     down_fraction: Annotated[
-        str | None, _list_of("P", "Shares of nodes down. Default, without --faults or --mtbf-s: 0.0116.")
+        list[str] | None, _list_of("P", "Shares of nodes down. Default, without --faults or --mtbf-s: 0.0116.")
     ] = None,
     mtbf_s: Times = None,
     repair_s: Times = None,
@@ -234,9 +243,9 @@ def sweep(
     checkpoint_cost_s: Times = None,
     restart_s: Times = None,
     swap_s: Times = None,
-    borrower_worth: Annotated[str | None, _list_of("SHARE", "As for simulate.")] = None,
+    borrower_worth: Annotated[list[str] | None, _list_of("SHARE", "As for simulate.")] = None,
     plan_every_s: Times = None,
-    plan_work: Annotated[str | None, _list_of("UNITS", "As for simulate.")] = None,
+    plan_work: Annotated[list[str] | None, _list_of("UNITS", "As for simulate.")] = None,
     workers: Annotated[int | None, Option(min=1, help="Local processes. Default: one for each core.")] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers instead.")] = None,
     levels: Levels = None,
@@ -245,10 +254,10 @@ def sweep(
 ) -> None:
     """Compare policies by simulation, and say which is best and by how much.
 
-    Each setting of `rackfit simulate` takes a list here, in which `none` leaves it unset. Every combination is run
-    with the same seeds.
+    Each setting of `rackfit simulate` takes a list here, with commas or by repeating its flag. In a list, `none`
+    leaves it unset. Every combination is run with the same seeds.
     """
-    given = dict(locals())
+    given = _flags(locals())
     from rackfit.cli.source import Source
     from rackfit.cli.sweep import sweep_all
 

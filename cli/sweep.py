@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import textwrap
 from itertools import product
 from typing import Any, get_args, get_type_hints
@@ -65,7 +66,7 @@ def _values(name: str, flag: Any) -> list[Any]:
         return list(flag.values)
     if name == "columns":  # whose one value has commas
         return [flag]
-    parts = [part.strip() for part in flag.split(",")] if isinstance(flag, str) else flag
+    parts = [part for text in flag for part in _parts(name, text)]
     kind, may_be_unset = (
         next(one for one in (float, int, str) if one in types),
         type(None) in types and name != "spares",
@@ -75,8 +76,15 @@ def _values(name: str, flag: Any) -> list[Any]:
     except ValueError:
         numbers = "whole numbers" if kind is int else "numbers"
         raise InputError(
-            f"--{name.replace('_', '-')} must be {numbers} with commas between, not {quote(flag)}"
+            f"--{name.replace('_', '-')} must be {numbers} with commas between, not {quote(','.join(flag))}"
         ) from None
+
+
+def _parts(name: str, text: str) -> list[str]:
+    """A trace's path may have a comma in it."""
+    if name in ("jobs", "faults", "small_jobs") and os.path.exists(text):
+        return [text]
+    return [part.strip() for part in text.split(",")]
 
 
 def _usual_failure_rate(flags: dict[str, Any]) -> dict[str, list[Any]]:

@@ -29,7 +29,10 @@ def parse_columns(text: str | None, names: Collection[str]) -> Chosen:
         name, equals, source = map(str.strip, part.partition("="))
         title, times, factor = map(str.strip, source.partition("*"))
         if not equals:
-            raise InputError(f"columns: {quote(part)} must be NAME=TITLE, such as gpus=cards")
+            hint = ". If a title has a comma, leave that out." if chosen else ""
+            raise InputError(f"columns: {quote(part)} must be NAME=TITLE, such as gpus=cards{hint}")
+        if name not in names and title in names:
+            raise InputError(f"columns: rackfit's name comes first, and then the table's title: {title}={name}")
         if name not in names:
             raise InputError(f"columns: rackfit reads no {quote(name)}. {suggest(name, names)}")
         if name in chosen:

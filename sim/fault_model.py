@@ -94,6 +94,16 @@ def rates_of(
     return rates
 
 
+def doubt_about(rates: Rates, part: str) -> str | None:
+    """A part that is mostly down is more likely an MTBF that was given in days or hours."""
+    if rates.mtbf_s >= rates.repair_s:
+        return None
+    return (
+        f"a {part} is down {rates.down_fraction:.1%} of the time: it works for {rates.mtbf_s:,.0f} s, and a repair "
+        f"takes {rates.repair_s:,.0f} s. Are both in seconds? A day is 86400."
+    )
+
+
 def drawn(
     parts: int, rates: Rates, lives: Distribution, repairs: Distribution, horizon_s: float, seed: list[int]
 ) -> list[tuple[float, float, int]]:

@@ -9,12 +9,17 @@ from rackfit.cluster import InputError, hostlist
 from rackfit.cluster.errors import inside, quote
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.text import read_text
-from rackfit.sim.columns import NONE_CHOSEN, Chosen
-from rackfit.sim.tables import Row, Times, find_table
+from rackfit.sim.columns import NONE_CHOSEN, Chosen, Column
+from rackfit.sim.tables import Row, Times, date_of_start, find_table
 
 DAY_S = 86_400.0
 MAX_FAULTS = 20_000_000
-FAULT_COLUMNS = {"node": ("node_id", "server", "host"), "start_s": ("start",), "end_s": ("end",)}
+FAULT_COLUMNS = {
+    "node": ("node_id", "server", "host"),
+    "start_s": ("start",),
+    "end_s": ("end",),
+    "down_s": ("duration_s",),  # in place of end_s
+}
 _INFINITEHBD_SERVERS, _INFINITEHBD_GPUS = 400, 8  # its file lists only the servers that failed
 
 
@@ -29,6 +34,7 @@ class FaultTrace(NamedTuple):
     servers: int
     gpus: int | None  # in a server; None: as many as in a node
     servers_are_guessed: bool  # nothing says how many there are, so they are taken to be those that failed
+    began_at: float | None = None  # the Unix time of time 0, if it has dates
 
     @property
     def span_s(self) -> float:
@@ -47,31 +53,43 @@ def read_faults(path: Path, servers: int | None = None, chosen: Chosen = NONE_CH
         if text.lstrip()[:1] in ("[", "{"):
             with documents.with_lines(text):
                 outages = _paired(documents.parse(text)[0])
-            usual, gpus = _INFINITEHBD_SERVERS, _INFINITEHBD_GPUS
+            usual, gpus, began_at = _INFINITEHBD_SERVERS, _INFINITEHBD_GPUS, None
         else:
-            outages, usual, gpus = _tabled(text, chosen), 1, None
+            outages, began_at = _tabled(text, chosen)
+            usual, gpus = 1, None
         named = len({outage.node for outage in outages})
         if servers is not None and servers < named:
             raise InputError(f"it names {named:,} servers, which is more than the {servers:,} that it is said to cover")
-        return FaultTrace(sorted(outages), servers or max(usual, named), gpus, not servers and not gpus)
+        return FaultTrace(sorted(outages), servers or max(usual, named), gpus, not servers and not gpus, began_at)
 
 
-def _tabled(text: str, chosen: Chosen) -> list[Outage]:
+def _tabled(text: str, chosen: Chosen) -> tuple[list[Outage], float | None]:
+    """And the Unix time of time 0, if the table has dates."""
     table = find_table(text, FAULT_COLUMNS, chosen)
+    if "down_s" in chosen and chosen["down_s"].title:
+        chosen = {"end_s": Column(""), **chosen}
     rows, found, _ = table.read(FAULT_COLUMNS, chosen)
-    if lacking := [name for name in FAULT_COLUMNS if name not in found]:
-        raise table.lacking(lacking[0])
+    for either in (("node",), ("start_s",), ("end_s", "down_s")):
+        if not set(either).intersection(found):
+            raise table.lacking(" or ".join(either))
     times, outages = Times(rows, ("start_s", "end_s")), list[Outage]()
     for row in rows:
-        start, end = times.seconds(row, "start_s"), times.seconds(row, "end_s") if "end_s" in row.cells else math.inf
+        start, end = times.seconds(row, "start_s"), math.inf
+        if "end_s" in row.cells:
+            end = times.seconds(row, "end_s")
+        elif "down_s" in row.cells:
+            end = start + row.span("down_s")
         if "node" not in row.cells or end < start:
             raise row.fault("end_s", "at or after start_s") if end < start else row.fault("node", "a name")
         with inside(f"line {row.line}"):
             outages += (Outage(start, end, node) for node in _nodes_in(row.cells["node"]))
             check_count(len(outages))
-    first = min((outage.start_s for outage in outages), default=0)
-    origin = first if times.dated or first > 1e9 else 0
-    return [Outage(start - origin, end - origin, node) for start, end, node in outages]
+    began_at = date_of_start(min((outage.start_s for outage in outages), default=0), times.dated)
+    return shifted(outages, -(began_at or 0)), began_at
+
+
+def shifted(outages: list[Outage], by_s: float) -> list[Outage]:
+    return [Outage(start_s + by_s, end_s + by_s, node) for start_s, end_s, node in outages]
 
 
 def _nodes_in(cell: str) -> list[str]:

@@ -14,8 +14,9 @@ from rackfit.cluster.arrays import Floats
 from rackfit.cluster.errors import counted, inside, quote
 from rackfit.cluster.topology import Topology
 from rackfit.sim.bursts import Sample, sample_of
-from rackfit.sim.fault_model import Rates, drawn
-from rackfit.sim.fault_traces import DAY_S, FaultTrace, Outage, check_count, read_faults
+from rackfit.sim.fault_model import Rates, doubt_about, drawn
+from rackfit.sim.fault_traces import DAY_S, FaultTrace, Outage, check_count, read_faults, shifted
+from rackfit.sim.job_traces import Dates
 from rackfit.sim.scenario import Part, Scenario, chosen_columns, distribution, fault_rates
 
 ENOUGH_TO_JUDGE = 30  # faults. So many vary by a fifth from seed to seed.
@@ -65,13 +66,15 @@ class Faults:
             warn(message)
 
 
-def faults_of(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn) -> Faults:
+def faults_of(
+    cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn, jobs_dates: Dates | None = None
+) -> Faults:
     """Nodes that are down or drained at the start stay so, and have no faults."""
     topology = cluster.topology
     healthy = set(topology.names[topology.members[cluster.health[topology.members] == 0]].tolist())
     faults, rates = Faults(len(healthy), scenario.warmup_days * DAY_S), fault_rates(scenario)
     if scenario.faults:
-        _add_trace(faults, topology, healthy, scenario, horizon_s, warn)
+        _add_trace(faults, topology, healthy, scenario, horizon_s, warn, jobs_dates)
     elif scenario.trace_servers:
         warn("trace_servers does nothing without a fault trace")
     if not scenario.faults and scenario.repair_s and "node" not in rates:
@@ -83,6 +86,8 @@ def faults_of(cluster: Cluster, scenario: Scenario, horizon_s: float, warn: Warn
             "To see what faster repairs bring, give mtbf_s in place of down_fraction."
         )
     for part, of_part in rates.items():
+        if doubt := doubt_about(of_part, part):
+            warn(doubt)
         domains = [[name for name in names if name in healthy] for names in _nodes_of_each(part, topology, scenario)]
         _add_drawn(faults, part, list(filter(None, domains)), of_part, scenario, horizon_s)
     return faults
@@ -115,7 +120,13 @@ def _add_drawn(
 
 
 def _add_trace(
-    faults: Faults, topology: Topology, healthy: set[str], scenario: Scenario, horizon_s: float, warn: Warn
+    faults: Faults,
+    topology: Topology,
+    healthy: set[str],
+    scenario: Scenario,
+    horizon_s: float,
+    warn: Warn,
+    jobs_dates: Dates | None,
 ) -> None:
     path = Path(scenario.faults or "")
     trace = read_faults(path, scenario.trace_servers, chosen_columns(scenario))
@@ -129,6 +140,13 @@ def _add_trace(
             warn(f"{path}: it names this cluster's nodes, so it is not scaled, and trace_servers does nothing")
         if repairs_s is not None:
             outages = [o._replace(end_s=o.start_s + s) for o, s in zip(outages, repairs_s.tolist(), strict=True)]
+        if jobs_dates and trace.began_at is not None:
+            first_at, last_at = jobs_dates
+            if first_at - trace.span_s <= trace.began_at <= last_at:  # so each fault meets the jobs of its date
+                outages = shifted(outages, trace.began_at - first_at)
+                outages = [outage for outage in outages if outage.start_s >= 0 or outage.end_s > 0]
+            else:
+                warn(f"{path}: it is of another period than the jobs, so its first fault comes with the first job")
     else:
         with inside(str(path)):
             sample, per_server = sample_of(trace), max(1, round((trace.gpus or 0) / topology.most_gpus))

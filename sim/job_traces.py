@@ -15,7 +15,7 @@ from rackfit.cluster.formats.schema import JobsTrace
 from rackfit.cluster.formats.text import read_text
 from rackfit.sim import published
 from rackfit.sim.columns import NONE_CHOSEN, Chosen, Column
-from rackfit.sim.tables import Row, Table, Times, find_table
+from rackfit.sim.tables import Row, Table, Times, date_of_start, find_table
 
 _WHOLE = ("slice", "min_nodes", "max_slices_per_rack", "gpus_per_node")
 _FLAGS = ("borrow", "movable", "preemptible", "exclusive", "compact", "saves_on_notice")
@@ -38,11 +38,15 @@ _GPUS_IN_TRES = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,:]*)?[=:](\d+)")
 _JOBS_FILE = re.compile(r"(?m)(?:\s|#.*\n)*+(?:-\s|---\s*$|\{|\[\s*[{#\]]|jobs: *(?:[\[#]|$)|version: *\d+ *(?:#|$))")
 
 
+Dates = tuple[float, float]  # the Unix times at which a trace's first job arrives, and its last would end unhindered
+
+
 class Arrival(NamedTuple):
     at_s: float
     run_s: float  # at its full size, with nothing lost
     job: Job
     line: int = 0
+    trace_dates: Dates | None = None  # if it is from a trace that has dates
 
 
 def read_jobs(
@@ -113,10 +117,14 @@ def _of_rows(
         else:
             first_line[found.job.id] = row.line
             arrivals.append(found)
-    first = min((arrival.at_s for arrival in arrivals), default=0)
-    if times.dated or first > 1e9:
-        arrivals = [arrival._replace(at_s=arrival.at_s - first) for arrival in arrivals]
-    return sorted(arrivals, key=lambda arrival: (arrival.at_s, arrival.job.id)), skipped
+    return _from_time_0(sorted(arrivals, key=lambda arrival: (arrival.at_s, arrival.job.id)), times.dated), skipped
+
+
+def _from_time_0(ordered: list[Arrival], is_dated: bool = False) -> list[Arrival]:
+    if not ordered or (began_at := date_of_start(ordered[0].at_s, is_dated)) is None:
+        return ordered
+    dates = began_at, max(arrival.at_s + arrival.run_s for arrival in ordered)
+    return [arrival._replace(at_s=arrival.at_s - began_at, trace_dates=dates) for arrival in ordered]
 
 
 def _of_jobs_file(text: str) -> list[Arrival]:
@@ -133,12 +141,10 @@ def _of_jobs_file(text: str) -> list[Arrival]:
                 raise InputError("duration_s is missing. In a trace, it is how long the job runs.")
             at_s, run_s = (checks.seconds(name, entry.pop(name, 0)) for name in ("submit_s", "duration_s"))
         arrivals[entry["id"]] = Arrival(at_s, run_s, Job(**entry), line)
-    for _, _, job, line in arrivals.values():
+    for _, _, job, line, _ in arrivals.values():
         if job.beside and (other := job.beside["job"]) not in arrivals:
             raise InputError(f"line {line}: job {quote(job.id)}: beside: there is no job {quote(other)} in the file")
-    ordered = sorted(arrivals.values(), key=lambda arrival: arrival.at_s)
-    start = ordered[0].at_s if ordered[0].at_s > 1e9 else 0
-    return [arrival._replace(at_s=arrival.at_s - start) for arrival in ordered]
+    return _from_time_0(sorted(arrivals.values(), key=lambda arrival: arrival.at_s))
 
 
 def _arrival(row: Row, columns: list[str], times: Times, gpus_per_node: int) -> Arrival | str:

@@ -91,8 +91,13 @@ def unused_settings(scenario: Scenario) -> Iterator[str]:
                 yield f"{name} does nothing with a job trace: it is for the generated workloads"
     elif scenario.jobs == "slices" and scenario.small_jobs:
         yield "small_jobs does nothing, since the workload slices has none"
-    if scenario.columns and not traces_of(scenario):
+    traces, chosen = traces_of(scenario), chosen_columns(scenario)
+    if scenario.columns and not traces:
         yield "columns does nothing without a trace"
+    elif not scenario.faults and (unread := [name for name in chosen if name in FAULT_COLUMNS]):
+        yield f"columns: with no fault trace, {', '.join(unread)} is not read. For jobs there are nodes, start and end."
+    elif list(traces) == ["faults"] and (unread := [name for name in chosen if name in JOB_COLUMNS]):
+        yield f"columns: with no job trace, {', '.join(unread)} is not read. Faults have {', '.join(FAULT_COLUMNS)}."
 
 
 def chosen_columns(scenario: Scenario) -> Chosen:

@@ -77,7 +77,7 @@ def replayed(cluster: Cluster, scenario: Scenario, warn: Warn, step_s: float = _
 
     replay = Replay(
         empty,
-        faults=faults_of(empty, scenario, faults_end_s, warn),
+        faults=faults_of(empty, scenario, faults_end_s, warn, arrivals[0].trace_dates if arrivals else None),
         checkpoints=checkpoints,
         swap_s=scenario.swap_s,
         planner=planner if scenario.defrag else None,

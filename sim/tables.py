@@ -15,13 +15,14 @@ from rackfit.sim.columns import COUNTS, NONE_CHOSEN, Chosen
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 30
+_LEAST_UNIX_TIME = 1e9  # in 2001. Smaller numbers are seconds from a trace's start.
 _RULE = re.compile(r"[-=+|: ]*[-=]{2}[-=+|: ]*")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d+")
 _THOUSANDS_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _CLOCK = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([/.-])(\d{1,2})[/.-]\d{2,4}\b")
-_SERIAL_DAY = re.compile(r"4\d{4}(\.\d{3,})?")  # from 2009 to 2036
+_SERIAL_DAY = re.compile(r"4\d{4}(\.\d+)?")  # from 2009 to 2036
 _BLANKS = {"", "unknown", "none", "null", "n/a", "na", "nan"}
 
 
@@ -76,7 +77,7 @@ class Times:
         if len(serials) > 1 and all(serials) and any(match and match[1] for match in serials):
             raise InputError(
                 f"line {cells[0][0].line}: times such as {cells[0][0].cells[cells[0][1]]} may be a spreadsheet's days. "
-                "Write them as dates, or as seconds from 0."
+                "Write them as dates or as seconds from 0, or multiply them by 86400 with --columns."
             )
         found = [
             (row, match) for row, column in cells if self.dated and (match := _DAY_AND_MONTH.match(row.cells[column]))
@@ -106,6 +107,11 @@ class Times:
             expected = "a date and time, as in the first row"
             raise row.fault(column, "seconds, or a date and time" if text == self._first else expected) from None
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def date_of_start(first_s: float, is_dated: bool = False) -> float | None:
+    """The Unix time at which a trace begins, if it gives dates or such times. Its first row is at `first_s`."""
+    return first_s if is_dated or first_s > _LEAST_UNIX_TIME else None
 
 
 def _key(title: str) -> str:
@@ -191,13 +197,19 @@ def find_table(text: str, known: Known, chosen: Chosen = NONE_CHOSEN) -> Table:
     )
     count, top, _, mark = max(scored)
     if count < 2:
-        raise InputError(
-            f"no header line was found. It needs columns such as {', '.join(list(known)[:4])}; "
-            "--columns can name others."
-        )
+        raise InputError(_no_header(text, list(known)))
     cut = _by_separator(lines, -top, mark) if mark else _by_position(lines, -top)
     header_line, titles = next(cut)
     return Table(titles, header_line, cut, mark != ",")
+
+
+def _no_header(text: str, names: list[str]) -> str:
+    if not (first := text.strip().partition("\n")[0]):
+        return "it is empty"
+    return (
+        f"no header line was found. It needs columns such as {', '.join(names[:4])}, and it begins {quote(first)}. "
+        f"Give your own titles with --columns, as in '{names[0]}=TITLE,{names[1]}=TITLE'."
+    )
 
 
 def _multiply(rows: list[Row], name: str, factor: float) -> None:

@@ -43,9 +43,21 @@ def test_the_calculator_takes_failure_rates_and_repair_times(capsys):
         pool("--repair-s", 100, "--down-fraction", 0.0116)
 
 
+def test_the_calculator_offers_no_spares_in_a_rack_that_the_job_fills(capsys):
+    shown = calculate(capsys, "--nodes-per-rack", 9, "--down-fraction", 0.01)
+    assert "per-rack" not in shown and "A smaller --slice" in shown
+
+
 def test_the_calculator_says_what_a_trace_shows(capsys, write):
     rows = "".join(f"s{i},{i * 24},{i * 24 + 24}\n" for i in range(100))
-    flags = ("--faults", write("box,from,to\n" + rows), "--columns", "node=box,start_s=from*3600,end_s=to*3600")
+    flags = (
+        "--faults",
+        write("box,from,to\n" + rows),
+        "--columns",
+        "node=box",
+        "--columns",
+        "start_s=from*3600,end_s=to*3600",
+    )
     shown = calculate(capsys, *flags, "--trace-servers", 100)
     assert "with 1.00% of nodes down:" in shown and "fails every 99.0 days, and a repair takes 24.0 h" in shown
     assert "none beyond chance" in shown and "3 to 3 with 95% confidence" in shown
@@ -84,6 +96,14 @@ def test_a_sweep_varies_any_setting():
     assert swept(*one) == [Scenario(spares="none", down_fraction=0.0116, seed=1)]
     with pytest.raises(InputError, match='--gang-slices must be whole numbers with commas between, not "1.5"'):
         swept("--gang-slices", "1.5")
+
+
+def test_a_sweeps_lists_take_commas_or_a_repeated_flag(write):
+    trace = str(write("", "a,b.csv"))
+    varied = swept("--spares", "none", "--spares", "auto,pooled", "--jobs", "mixed,giant", "--jobs", trace)
+    assert {one.spares for one in varied} == {"none", "auto", "pooled"}
+    assert {one.jobs for one in varied} == {"mixed", "giant", trace}
+    assert {one.spares for one in swept()} == {"none", "per-rack:1", "per-rack:2", "pooled"}
 
 
 def test_a_pooling_plan_on_a_file(rackfit, write):

@@ -102,6 +102,29 @@ def test_a_trace_of_the_clusters_nodes_is_not_scaled_for_a_stray_name(write, row
     assert len(notes) == 1 and 'no node "login1". That leaves out 1 of its 19 faults' in notes[0]
 
 
+@pytest.mark.parametrize(
+    ("rows", "down_by_hour", "is_apart"),
+    [
+        (["r0n00,2026-03-02 10:00,2026-03-02 11:00"], [0, 0, 4, 0], False),
+        (["r0n00,2026-03-01 00:00,2026-03-01 01:00", "r0n01,2026-03-02 07:00,2026-03-02 10:00"], [4, 4, 0, 0], False),
+        (["r0n00,2026-03-05 09:00,2026-03-05 10:00"], [0, 0, 0, 0], False),  # after the run, but among the jobs
+        (["r0n00,2025-03-02 10:00,2025-03-02 11:00"], [4, 0, 0, 0], True),
+        (["r0n00,2027-03-02 10:00,2027-03-02 11:00"], [4, 0, 0, 0], True),
+    ],
+)
+def test_dated_logs_of_a_clusters_jobs_and_faults_share_a_clock(write, rows, down_by_hour, is_apart):
+    jobs = write("submit_s,duration_s,gpus\n2026-03-02 08:00,86400,4\n2026-03-09 08:00,60,4", "jobs")
+    scenario, notes = Scenario(jobs=jobs, faults=write("\n".join(["node,start,end", *rows])), days=4 / 24), []
+    outcome = simulate(generate(1), scenario, warn=notes.append)
+    assert [step["down_gpus"] for step in outcome.timeline] == down_by_hour
+    assert any("another period" in note for note in notes) == is_apart
+
+
+def test_an_mtbf_that_seems_to_be_in_days_is_doubted():
+    (note,) = faults(generate(1), 1, mtbf_s=478)[1]
+    assert "a node is down 99.4% of the time" in note and "in seconds?" in note
+
+
 def test_a_trace_that_is_scaled_on_a_guess_says_so(write):
     trace = write("node,start_s,end_s\nr0n0.example,0,60\nr0n1.example,900,1000")
     cluster = racks("....").snapshot()

@@ -2,12 +2,14 @@
 
 import gzip
 import json
+import math
 
 import pytest
 
 from rackfit.cluster import InputError, generate
 from rackfit.sim import Scenario, simulate
 from rackfit.sim.columns import parse_columns
+from rackfit.sim.fault_traces import FAULT_COLUMNS, read_faults
 from rackfit.sim.job_traces import JOB_COLUMNS, read_jobs
 
 
@@ -131,6 +133,25 @@ def test_one_list_of_columns_serves_the_jobs_and_the_faults(write):
 
 
 @pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("node,start_s,duration_s\nn,60,1:30:00\nm,70,", None),
+        ("node,start_s,end,hours\nn,60,99,1.5\nm,70,99,", "down_s=hours*3600"),
+    ],
+)
+def test_a_fault_may_have_a_length_in_place_of_an_end(write, text, columns):
+    trace = read_faults(write(text), None, parse_columns(columns, FAULT_COLUMNS))
+    assert trace.outages == [(60, 5460, "n"), (70, math.inf, "m")]
+
+
+def test_columns_for_a_kind_of_trace_that_is_not_given_are_named(write):
+    notes, jobs, faults = [], write("submit_s,duration_s,gpus\n0,60,1", "jobs"), write("node,start,end\nr0n00,0,1")
+    simulate(generate(1), Scenario(jobs=jobs, columns="end_s=done"), warn=notes.append)
+    simulate(generate(1), Scenario(faults=faults, columns="end=done", days=0.01), warn=notes.append)
+    assert "with no fault trace, end_s is not read" in notes[0] and "with no job trace, end is not read" in notes[1]
+
+
+@pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
         (SWF + "5 70 0 10 1 -1 -1 1 900 -1 1\n", None, "line 11: .* 18 values in a row, not 11"),
@@ -142,6 +163,8 @@ def test_one_list_of_columns_serves_the_jobs_and_the_faults(write):
         (HELIOS, "gpus=gpu_nun", 'no column "gpu_nun" for gpus. Did you mean "gpu_num"'),
         (HELIOS, "gpu=gpu_num", 'reads no "gpu". Did you mean "gpus"'),
         (HELIOS, "gpus", "must be NAME=TITLE"),
+        (HELIOS, "gpus=cards, all", "If a title has a comma, leave that out"),
+        (HELIOS, "gpu_num=gpus", "name comes first.*: gpus=gpu_num"),
         (HELIOS, "gpus=a,gpus=b", "gpus is given twice"),
         (HELIOS, "gpus=gpu_num*0", "a number over 0"),
         (HELIOS, "tenant=vc*2", "tenant can't be multiplied"),

@@ -69,6 +69,8 @@ def test_sacct_rows_that_are_no_jobs_are_named(write):
         (DATED.format("2026-01-01", "today"), "line 3: submit_s must be a date"),
         ("id,submit_s,gpus\n1,0,1", "no column duration_s"),
         (DATED.format("46095.4166", "46096"), "line 2: .*a spreadsheet's days"),
+        (DATED.format("46095.4166", "46095.75"), "line 2: .*a spreadsheet's days"),
+        ("Run,Cards\na,8", 'no header line.* it begins "Run,Cards". Give your own titles with --columns'),
         ("hello", "no header line"),
     ],
 )

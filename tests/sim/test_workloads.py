@@ -13,7 +13,7 @@ def demand(name):
     topology = generate(128, racks_per_block=16).topology
     arrivals = Workload(topology, 16, DAYS_S, 1.2, 1).arrivals(name, None)
     shares = dict.fromkeys(("gang", "small", "filler"), 0)
-    for at_s, run_s, job, _ in arrivals:
+    for at_s, run_s, job, *_ in arrivals:
         if at_s:
             shares[job.id.rstrip("0123456789")] += run_s * (job.gpus or 4 * job.nodes) / DAYS_S / topology.total_gpus
     return [arrival.job for arrival in arrivals], shares
