@@ -24,7 +24,9 @@ def main() -> None:
 
         if not isinstance(error, InputError | ServerError):
             raise
-        print(f"rackfit: {error}", file=sys.stderr)
+        is_old = isinstance(error, ServerError) and error.code == "UNIMPLEMENTED"
+        words = "the server does not know this call. If it is of an earlier release, upgrade it." if is_old else error
+        print(f"rackfit: {words}", file=sys.stderr)
         sys.exit(2)
 
 

@@ -143,10 +143,44 @@ def fail(
     json: Json = False,
 ) -> None:
     """Report failed nodes and repair their jobs. Exits with 1 if a job is left degraded."""
-    from rackfit.cli.jobs import fail
+    from rackfit.cli.health import fail
     from rackfit.cli.source import Source
 
     raise typer.Exit(fail(Source(cluster, spares, levels, topology, out), hostlist, json))
+
+
+@app.command()
+def drain(
+    cluster: ClusterArg,
+    hostlist: Annotated[str, Argument(metavar="HOSTLIST", help="The nodes, such as 'r1n[00-17]'.")],
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Give nodes no new work. What runs there stays."""
+    from rackfit.cli.health import drain
+    from rackfit.cli.source import Source
+
+    drain(Source(cluster, spares, levels, topology, out), hostlist, json)
+
+
+@app.command()
+def resume(
+    cluster: ClusterArg,
+    hostlist: Annotated[str, Argument(metavar="HOSTLIST", help="The nodes, such as 'r1n[00-17]'.")],
+    spares: Spares = None,
+    levels: Levels = None,
+    topology: Topology = None,
+    out: Out = None,
+    json: Json = False,
+) -> None:
+    """Bring failed or drained nodes back. Exits with 1 if one stays out for having failed too often."""
+    from rackfit.cli.health import resume
+    from rackfit.cli.source import Source
+
+    raise typer.Exit(resume(Source(cluster, spares, levels, topology, out), hostlist, json))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The commands about jobs: `place`, `release`, `fail`, `jobs` and `explain`."""
+"""The commands about jobs: `place`, `release`, `resize`, `jobs` and `explain`."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from rackfit.cluster import InputError
 from rackfit.cluster.errors import some
 from rackfit.cluster.files import jobs_in
 from rackfit.cluster.reservations import worded
-from rackfit.engine import Engine, ExpectedStart, JobState, Repair
+from rackfit.engine import Engine, ExpectedStart, JobState
 
 if TYPE_CHECKING:
     from rackfit.service import Client
@@ -75,28 +75,6 @@ def resize(source: Source, job_id: str, size: int, role: str, as_json: bool) -> 
         job = scheduler.resize(job_id, size, role=role)
     _print_jobs([job], as_json)
     return int(job.reason.startswith("did not grow"))
-
-
-def _repair_row(repair: Repair) -> tuple[object, ...]:
-    if repair.role:
-        part, nodes = ("", output.repaired_part(repair)), output.pods_text(repair.nodes)
-    else:
-        part, nodes = (f"{repair.slice:,}", ""), output.as_hostlist(repair.nodes)
-    return repair.job, *part, repair.action, nodes, output.victims(repair.evicts, repair.shrinks)
-
-
-def fail(source: Source, hostlist: str, as_json: bool) -> int:
-    if not hostlist.strip():
-        raise InputError("HOSTLIST is empty. Name the nodes that are down.")
-    with source.opened(changing=True) as scheduler:
-        repairs = scheduler.report_nodes(down=hostlist)
-    if as_json:
-        print_json({"repairs": list(map(output.repair_json, repairs))})
-    elif not repairs:
-        print("No job was damaged.")
-    else:
-        print_table(("job", "slice", "pods", "action", "nodes", "victims"), map(_repair_row, repairs))
-    return int(any(repair.action == "degraded" for repair in repairs))
 
 
 def list_all(source: Source, tenant: str | None, statuses: list[str], nodes: str | None, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from rackfit.cluster import Plan, Step
 from rackfit.cluster.arrays import NO_NODES
 from rackfit.cluster.errors import some
 from rackfit.cluster.state import State
+from rackfit.cluster.summary import slots_by_rack
 
 _MAX_STEPS = 40
 _MAX_RACKS = 48
@@ -46,6 +47,16 @@ def print_steps(plan: Plan) -> None:
         print(f"and {count(len(plan.steps) - _MAX_STEPS, 'more step')}; --plan or --json has them all")
 
 
+def _emptied(plan: Plan, after: State) -> str:
+    """`slots_after` counts these racks' slots, though the plan's end drains them."""
+    if not plan.empties:
+        return ""
+    racks = after.topology.racks_at(plan.empties)
+    lost = int(slots_by_rack(after, plan.slice)[racks].sum())
+    names = some(["/".join(path) for path in plan.empties], 5, ", ")
+    return f"{names}, to be drained, which leaves {count(plan.slots_after - lost, 'slot')}"
+
+
 def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
     print_steps(plan)
     if plan.steps:
@@ -61,7 +72,7 @@ def print_plan(plan: Plan, before: State, after: State, price: float) -> None:
         "slots": f"{plan.slots_before:,} > {plan.slots_after:,} of {plan.slice} nodes "
         f"({plan.slots_after - plan.slots_before:+,})",
         "room for": some(plan.for_jobs, 5, ", "),
-        "empties": some(["/".join(path) for path in plan.empties], 5, ", "),
+        "empties": _emptied(plan, after),
         "wait for": waiting * bool(plan.waits_for),
         "cost": priced(plan.cost) + compared(plan) * bool(plan.steps),
         "greedy": "does not get as far" if plan.greedy_cost is None else priced(plan.greedy_cost),

@@ -1,9 +1,10 @@
 """A command's CLUSTER: a file, worked on in memory, or a server."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from rackfit.service import Client
 
 LOCAL_SERVER = "grpc://127.0.0.1:7272"
+_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,13 @@ class Source:
         if self.is_server:
             with self.client() as client:
                 return client.snapshot()
-        cluster = load(
-            self.name, levels=self.level_names, topology=self.topology, spares=self.spares, now=now, warn=note
-        )
+        try:
+            cluster = load(
+                self.name, levels=self.level_names, topology=self.topology, spares=self.spares, now=now, warn=note
+            )
+        except InputError:
+            _hint_at_a_server(self.name)
+            raise
         return with_standbys(cluster)
 
     @contextmanager
@@ -73,6 +79,18 @@ class Source:
             save(engine.snapshot(), self.out)
         elif changing and sys.stderr.isatty():
             note(f"{self.name} is unchanged. To keep the result, add --out FILE.")
+
+
+def _hint_at_a_server(name: str) -> None:
+    """Raises a more helpful error if a CLUSTER that can't be read is a server's state, backup or address."""
+    if os.path.isfile(os.path.join(name, "journal.sqlite")) or name.startswith(("postgresql://", "postgres://")):
+        raise InputError("CLUSTER can't be a server's state. Give that to rackfit serve --state, and ask the server.")
+    if os.path.isfile(name):
+        with suppress(OSError), open(name, "rb") as file:
+            if file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER:
+                raise InputError(f"{name}: CLUSTER can't be a backup. Use rackfit restore, and serve that state.")
+    elif re.fullmatch(r"(\w+://)?[^/@]+:\d+/?", name):
+        raise InputError(f"{name}: there is no such file. For a server, write grpc://HOST:PORT, or grpcs:// with TLS.")
 
 
 def connect(address: str, retry_s: float) -> "Client":

@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 from support.pictures import snapshot
 
 
@@ -38,6 +40,48 @@ def test_fail_prints_repairs_and_exits_with_1_if_a_job_is_degraded(rackfit, writ
     assert repair.items() >= {"job": "a", "slice": 0, "action": "swap", "nodes": "r0n[0,4,2-3]", "evicts": []}.items()
     assert "degraded" in rackfit("fail", cluster, "r0n[1-2]", exits=1).stdout
     assert 'no node "r7n7"' in rackfit("fail", cluster, "r0n1,r7n7", exits=2).stderr
+
+
+def test_drain_leaves_jobs_alone_and_resume_brings_nodes_back(rackfit, write):
+    cluster = write(snapshot("aa!.", "...."))
+    drained = rackfit("drain", cluster, "r0n[1,3]", "--out", "drained.yaml", "--json").json
+    assert drained == {"drained": "r0n[1,3]", "jobs": ["a"]}
+    assert "r0 ##!-" in rackfit("status", "drained.yaml").stdout
+    resumed = rackfit("resume", "drained.yaml", "r0n[0-2]", "--out", "resumed.yaml", "--json").json
+    assert resumed == {"up": "r0n[1-2]", "kept_out": "", "repairs": []}
+    assert "r0 ##.-" in rackfit("status", "resumed.yaml").stdout
+    for command in ("drain", "resume"):
+        assert "HOSTLIST is empty" in rackfit(command, cluster, "", exits=2).stderr
+
+
+def test_resume_tells_of_the_jobs_that_it_mends_and_the_nodes_that_stay_out(rackfit, serve):
+    client = serve(snapshot("aaaa.", timing={"flap_failures": 2}))
+    server = f"grpc://{client.address}"
+    client.report_nodes(down="r0n4")
+    client.report_nodes(down="r0n0")
+    resumed = rackfit("resume", server, "r0n4").stdout
+    assert "Resumed 1 node." in resumed and "swap    r0n[4,1-3]" in resumed
+    client.report_nodes(down="r0n4")
+    assert "r0n4 failed too often" in rackfit("resume", server, "r0n4", exits=1).stderr
+
+
+def test_a_server_that_is_named_wrongly_draws_a_hint(rackfit, serve, tmp_path):
+    client = serve(None, "--state", tmp_path / "state")
+    for name in (client.address, f"http://{client.address}"):
+        assert "write grpc://HOST:PORT" in rackfit("status", name, exits=2).stderr
+    assert "serve --state" in rackfit("jobs", "state", exits=2).stderr
+    rackfit("backup", "state", "monday")
+    assert "rackfit restore" in rackfit("status", "monday", exits=2).stderr
+
+
+def test_a_server_that_lacks_a_call_is_said_to_be_old(rackfit):
+    server = grpc.server(ThreadPoolExecutor(1))
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    try:
+        assert "earlier release" in rackfit("tenants", f"grpc://127.0.0.1:{port}", exits=2).stderr
+    finally:
+        server.stop(None).wait()
 
 
 def test_a_bad_job_is_named_by_file_and_line(rackfit, write):

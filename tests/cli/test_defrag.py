@@ -48,6 +48,12 @@ def test_wishes_combine_and_the_plan_is_written_as_a_page(rackfit, write, tmp_pa
     assert "name the same file" in rackfit("defrag", cluster, "--plan", page, "--report", page, exits=2).stderr
 
 
+def test_the_slots_of_a_rack_that_is_to_be_drained_are_not_promised(rackfit, write):
+    shown = rackfit("defrag", write(snapshot("aaaa", "....", "....")), "--drain-racks", 1, "--out", "after.yaml").stdout
+    assert "slots     2 > 2 " in shown and "to be drained, which leaves 1 slot\n" in shown
+    assert rackfit("status", "after.yaml", "--json").json["slots"] == 1
+
+
 def test_the_json_of_a_plan_for_jobs_starts_on_a_server(rackfit, write, serve):
     client = serve(FRAGMENTED)
     server = f"grpc://{client.address}"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rackfit.cli import jobs, nodes, rack_map, status, watch
+from rackfit.cli import health, jobs, nodes, rack_map, status, watch
 from rackfit.cli.source import Source
 from rackfit.cluster.state import State
 
@@ -88,5 +88,5 @@ def test_a_job_that_cannot_grow_at_once_exits_with_1(write, printed):
 
 
 def test_a_repair_names_the_role_and_its_ranks(source, printed):
-    assert jobs.fail(source, "r1n0", False) == 0
+    assert health.fail(source, "r1n0", False) == 0
     assert printed() == ["job pods action nodes", "serve decode ranks 4-5 swap r1n1 x2"]
