@@ -18,12 +18,17 @@ from rackfit.service.access import Access
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A page that starts a server in a `console` block is one story: its blocks run in order, in one folder.
+STORIES = [page for page in PAGES if re.search(r"(?m)^\$ rackfit serve ", page.read_text())]
+USUAL_ADDRESS = "127.0.0.1:7272"
+COMMAND = re.compile(r"(?m)^\$ rackfit (.*)\n((?:[^$].*\n)*)")
 
 
-def blocks(language):
+def blocks(language, but=()):
     return [
         pytest.param(block, id=page.name)
         for page in PAGES
+        if page not in but
         for block in re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
     ]
 
@@ -34,21 +39,55 @@ def folder(tmp_path):
     return tmp_path
 
 
-@pytest.mark.parametrize("block", blocks("console"))
-def test_commands_print_what_is_shown(block, folder):
-    for command, shown in re.findall(r"(?m)^\$ rackfit (.*)\n((?:[^$].*\n)*)", block):
-        arguments = [sys.executable, "-m", "rackfit.cli", *shlex.split(command)]
-        printed = subprocess.run(arguments, cwd=folder, capture_output=True, text=True).stdout
-        assert re.fullmatch(
-            "(?s)" + ".*".join(map(re.escape, re.split(r"(?<![.])\.\.\.$", shown, flags=re.M))), printed
-        ), printed
+def check_command(command, shown, folder):
+    arguments = [sys.executable, "-m", "rackfit.cli", *shlex.split(command)]
+    result = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
+    pattern = "(?s)" + ".*".join(map(re.escape, re.split(r"(?<![.])\.\.\.$", shown, flags=re.M)))
+    assert result.returncode in (0, 1) and re.fullmatch(pattern, result.stdout), result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("block", blocks("python"))
+def check_code(code, folder):
+    assert subprocess.run([sys.executable, "-c", code], cwd=folder).returncode == 0
+
+
+def with_a_server(block, serve):
+    if USUAL_ADDRESS not in block:
+        return block
+    return block.replace(USUAL_ADDRESS, serve(ROOT / "examples" / "cluster.yaml").address)
+
+
+@pytest.mark.parametrize("block", blocks("console", but=STORIES))
+def test_commands_print_what_is_shown(block, folder, serve):
+    for command, shown in COMMAND.findall(with_a_server(block, serve)):
+        check_command(command, shown, folder)
+
+
+@pytest.mark.parametrize("block", blocks("python", but=STORIES))
 def test_code_runs(block, folder, serve):
-    if "Client(" in block:
-        block = block.replace("127.0.0.1:7272", serve(ROOT / "examples" / "cluster.yaml").address)
-    assert subprocess.run([sys.executable, "-c", block], cwd=folder).returncode == 0
+    check_code(with_a_server(block, serve), folder)
+
+
+@pytest.mark.parametrize("page", STORIES, ids=lambda page: page.name)
+def test_a_story_runs_in_order(page, folder, serve):
+    """Each `rackfit serve` stops the server before it. What that command prints is not compared."""
+    server = None
+
+    def addressed(text):
+        assert server or USUAL_ADDRESS not in text
+        return text.replace(USUAL_ADDRESS, server.address) if server else text
+
+    for language, block in re.findall(r"(?ms)^```(console|python)\n(.*?)^```", page.read_text()):
+        if language == "python":
+            check_code(addressed(block), folder)
+            continue
+        for command, shown in COMMAND.findall(block):
+            if not command.startswith("serve "):
+                check_command(addressed(command), addressed(shown), folder)
+                continue
+            if server:
+                server.process.terminate()
+                server.process.wait()
+            server = serve(None, *shlex.split(command)[1:], cwd=folder)
 
 
 @pytest.mark.parametrize("block", blocks("yaml"))
@@ -98,7 +137,14 @@ def test_the_slurm_guide_shows_the_commands_that_are_run():
     assert [shlex.split(line) for line in re.findall(r"(?m)^s(?:info|queue) .*", guide)] == [SINFO, SQUEUE]
 
 
+def anchors(page):
+    """As GitHub makes them of the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?ms)^```.*?^```", "", page.read_text()))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    assert [name for name, _ in links if not (page.parent / name).exists()] == []
+    assert [(name, to) for name, to in links if to and to not in anchors(page.parent / (name or page.name))] == []
