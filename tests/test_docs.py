@@ -92,7 +92,7 @@ def test_a_story_runs_in_order(page, folder, serve):
 
 @pytest.mark.parametrize("block", blocks("yaml"))
 def test_files_are_read(block, write):
-    """A comment on the first line says what a block is, unless it is a snapshot."""
+    """A comment on the first line says what a block is, unless it is a snapshot or a Kubernetes object."""
     title, path = block.partition("\n")[0], write(block)
     if title.endswith("server.yaml"):
         serve = get_command(app).commands["serve"]
@@ -101,7 +101,7 @@ def test_files_are_read(block, write):
         for name in re.findall(r"\w+\.token", block):
             write(name * 2, name)
         assert Access(path, has_certificates=False).user(f"Bearer {'vision.token' * 2}", None).tenant == "vision"
-    elif title.startswith("#"):
+    elif title.startswith(("#", "apiVersion:")):
         assert "spec" in yaml.safe_load(block)
     else:
         assert load(path).records
