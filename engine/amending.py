@@ -100,11 +100,12 @@ def _write(ledger: Ledger, record: Record, changed: Record) -> Refusal | None:
     allowed = f"the {counted(int(headroom), 'GPU')} that its tenant may still take" if headroom < math.inf else ""
     if held and (more := sum(lacking(spec, held))):
         if record.status != "placed":
-            least = "min_pods" if spec.roles else "min_nodes"
-            return Refusal(f"it is {record.status}, and has no {least} under which to wait for more")
-        if grow(ledger, changed) is not None:  # a shortfall
+            return Refusal(f"it is {record.status}, and can grow only once it is placed")
+        if (shortfall := grow(ledger, changed)) is not None:
             ranks = counted(more, "more pod" if spec.roles else "more node")
-            return Refusal(f"there is no free room for {ranks}" + (f" within {allowed}" if allowed else ""))
+            if shortfall.blocked_by_quota:
+                return Refusal(f"{ranks} would need more than {allowed}")
+            return Refusal(f"there is no free room for {ranks}")
     elif state.charge_for(spec, held) - state.charged_gpus(record) > headroom:
         return Refusal(f"the racks that it would shut have more than {allowed}")
     else:

@@ -80,7 +80,7 @@ class JobState:
     checkpoint_at: float | None = None
     roles: Mapping[str, list[str]] = field(default_factory=dict)  # by name: the node of each rank, as in `slices`
     role_gpus: Mapping[str, list[list[int]]] = field(default_factory=dict)  # by name: the GPU indices of each rank
-    refused: bool = False  # only in the answer of an `amend` that could not be done
+    refused: bool = False  # only in the answer of an `amend` or a `resize` that could not be done
 
 
 @dataclass(slots=True, kw_only=True)

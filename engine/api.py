@@ -22,6 +22,7 @@ from rackfit.cluster.state import Cluster, State
 from rackfit.engine import changes, configuration, forecast, handovers, plans, pools, step_endings, submissions, timers
 from rackfit.engine import nodes as node_commands
 from rackfit.engine.answers import Event, ExpectedStart, JobState, NodeState, Repair, event_of, repair_of
+from rackfit.engine.arguments import checked_generation, instance, instances, with_generations
 from rackfit.engine.events import Change
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.listing import NodeList, ids_of, job_filter, places_of, records_on
@@ -75,18 +76,18 @@ class Engine:
     def place(self, job: Job, *, queue: bool = False, dry_run: bool = False) -> JobState:
         """Place a job, preempting if it may. One that does not fit is `unplaced`, or with `queue` it waits."""
         ledger = self._ledger
-        spec = submissions.checked(ledger, job)
+        spec = submissions.checked(ledger, instance("job", job, Job))
         schedule(ledger)
         return (submissions.rehearse if dry_run else submissions.submit)(ledger, job.id, spec, queue)
 
     def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
         """Place jobs in order. Each answer is that job's state just after its own turn."""
         schedule(self._ledger)
-        return submissions.submit_all(self._ledger, list(jobs), queue)
+        return submissions.submit_all(self._ledger, instances("jobs", jobs, Job), queue)
 
     def release(self, id: str, *, generation: int | None = None) -> bool:
         """End or cancel a job. Returns False if it is unknown, or no longer of that `generation`."""
-        return self.release_batch({id: generation})[0]
+        return release_each(self, [(id, None if generation is None else checked_generation(generation))])[0]
 
     def release_batch(self, ids: Iterable[str] | Mapping[str, int | None]) -> list[bool]:
         """Release many jobs. A mapping gives the generation that each must have."""
@@ -94,18 +95,19 @@ class Engine:
 
     def vacate(self, id: str, generation: int) -> JobState:
         """Say that the nodes in a job's notice are empty. A late or repeated answer does nothing."""
-        handovers.vacate(self._ledger, self._ledger.record(id), generation)
+        handovers.vacate(self._ledger, self._ledger.record(id), checked_generation(generation))
         return self._afterwards(id)
 
     def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
         """Shrink by a notice, or grow on free room. A job without `min_nodes` grows all at once or not at all.
 
         For a job with roles, `nodes` counts the pods of `role`. That may be left out if only one could be meant.
+        If it can't grow nothing changes, and the answer is `refused`.
         """
         refused = changes.resize(self._ledger, self._ledger.record(id), nodes, role)
         told = self._afterwards(id)
         if refused:
-            told.reason = f"did not grow: {refused.reason}"
+            told.refused, told.reason = True, f"did not grow: {refused.reason}"
         return told
 
     def amend(self, job: Job, *, drop: RanksByRole | None = None) -> JobState:
@@ -115,7 +117,7 @@ class Engine:
         do it. `drop` names the ranks that each shrinking role loses, in place of its last.
         """
         schedule(self._ledger)
-        refused = changes.amend(self._ledger, job, checked_ranks("drop", drop))
+        refused = changes.amend(self._ledger, instance("job", job, Job), checked_ranks("drop", drop))
         told = self._afterwards(job.id)
         if refused:
             told.refused, told.reason, told.never_fits = True, f"not amended: {refused.reason}", refused.never
@@ -155,7 +157,7 @@ class Engine:
         self, nodes: Sequence[Nodes] = (), *, remove: Hostlist = (), levels: Sequence[str] = ()
     ) -> list[Repair]:
         """Add, change and remove nodes. `levels` names the levels of a cluster that is still empty."""
-        node_commands.update(self._ledger, nodes, remove, levels)
+        node_commands.update(self._ledger, instances("nodes", nodes, Nodes), remove, levels)
         return self._repairs()
 
     def update_settings(
@@ -179,7 +181,7 @@ class Engine:
     def create_reservation(self, reservation: Reservation) -> Reservation:
         """Returns it with the `names` of its nodes. Making the same one again changes nothing."""
         schedule(self._ledger)
-        bookings.create(self._ledger, reservation)
+        bookings.create(self._ledger, instance("reservation", reservation, Reservation))
         schedule(self._ledger)
         return copy.deepcopy(self._ledger.state.reservations[reservation.id])
 
@@ -191,13 +193,13 @@ class Engine:
 
     def apply_plan(self, plan: Plan) -> None:
         """Check a plan and start it, in place of any other. Each step comes as a notice, and ends with `vacate`."""
-        plans.check(self.snapshot(), plan)
+        plans.check(self.snapshot(), instance("plan", plan, Plan))
         start_plan(self, plan)
 
     def decline_step(self, id: str, generation: int) -> JobState:
         """Refuse to move: the job stays, as do all of its exchange. A late or repeated answer does nothing."""
         record = self._ledger.record(id)
-        if record.is_answered_by(generation):
+        if record.is_answered_by(checked_generation(generation)):
             step_endings.call_off(self._ledger, id, "declined", "declined")
         return self._afterwards(id)
 
@@ -343,12 +345,6 @@ def with_standbys(cluster: Cluster) -> Cluster:
     else:
         pools.refill_pools(ledger)
     return dataclasses.replace(ledger.state.frozen(), revision=cluster.revision)
-
-
-def with_generations(ids: Iterable[str] | Mapping[str, int | None]) -> list[tuple[str, int | None]]:
-    if isinstance(ids, Mapping):
-        return list(ids.items())
-    return [(job_id, None) for job_id in ([ids] if isinstance(ids, str) else ids)]
 
 
 def answer_all_notices(engine: Engine) -> None:

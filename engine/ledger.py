@@ -10,7 +10,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from rackfit.cluster.errors import UnknownJobError, quote
+from rackfit.cluster.errors import InputError, UnknownJobError, quote
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Gathering, Record
 from rackfit.cluster.state import State
@@ -63,6 +63,8 @@ class Ledger:
         return self.state.revision + 1
 
     def record(self, job_id: str) -> Record:
+        if not isinstance(job_id, str):
+            raise InputError(f"id must be text, not {quote(job_id)}", "id")
         if job_id not in self.state.jobs:
             raise UnknownJobError(f"there is no job {quote(job_id)}")
         return self.state.jobs[job_id]

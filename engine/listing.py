@@ -25,7 +25,7 @@ def job_filter(tenant: str | None, status: str | Sequence[str]) -> Callable[[Rec
     """None, and no statuses, stand for any."""
     if tenant is not None:
         checks.text("tenant", tenant)
-    statuses = {checks.text("status", one) for one in ([status] if isinstance(status, str) else status)}
+    statuses = {checks.text("status", one) for one in ([status] if isinstance(status, str) else status or ())}
     if unknown := statuses.difference(_STATUSES):
         raise InputError(f"status: no job is {quote(min(unknown))}. {suggest(min(unknown), _STATUSES)}", "status")
     return lambda record: tenant in (None, record.spec.tenant) and (not statuses or record.status in statuses)

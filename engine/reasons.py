@@ -12,6 +12,7 @@ from rackfit.cluster.limits import MAX_SHARED_EXCLUDE
 from rackfit.cluster.record import Record
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.sharing.budgets import Budget
+from rackfit.engine.sharing.charges import gpus_of_next_slice
 from rackfit.heuristics.refusal import READER, Refusal, job_named, may_name, refusal
 from rackfit.heuristics.repair import failed_ranks
 
@@ -102,7 +103,10 @@ def reason(ledger: Ledger, record: Record) -> Refusal:
         return Refusal(f"it waits for {whom} to vacate")
     if len(held.nodes) < record.spec.nodes:
         ranks = "pods" if record.spec.roles else "nodes"
-        return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} {ranks}, and grows when there is room")
+        headroom = max(ledger.quotas.terms_of(record.spec).headroom(), 0)
+        is_capped = is_current and headroom < gpus_of_next_slice(state, record.spec, held)
+        when = "its tenant may take more GPUs" if is_capped else "there is room"
+        return Refusal(f"it runs on {len(held.nodes):,} of {record.spec.nodes:,} {ranks}, and grows when {when}")
     return Refusal("")
 
 

@@ -161,7 +161,7 @@ def release(ledger: Ledger, jobs: Sequence[tuple[str, int | None]]) -> list[bool
     """`jobs` are ids, each with the generation that it must have or None."""
     known, ending, released = ledger.state.jobs, dict[str, Record](), []
     for job_id, generation in jobs:
-        record = known.get(job_id) or known.get(checks.name("id", job_id))
+        record = known.get(job_id if isinstance(job_id, str) and job_id in known else checks.name("id", job_id))
         if ends := bool(record and generation in (None, record.generation) and job_id not in ending):
             ending[job_id] = known[job_id]
         released.append(ends)

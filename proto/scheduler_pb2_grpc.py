@@ -209,7 +209,7 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Resize(self, request, context):
-        """Shrinks a job by a notice, or grows it on free room.
+        """Shrinks a job by a notice, or grows it on free room. If it can't grow, the answer is refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -281,7 +281,8 @@ class SchedulerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Watch(self, request, context):
-        """Streams every event, in order.
+        """Streams every event, in order. The response header rackfit-revision comes at once, and has the revision that
+        the stream starts after. If the stream ends with UNAVAILABLE, resume after the last event's, or else after that.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -1,12 +1,14 @@
 """A typed client, with the same methods and answers as Engine."""
 
+import math
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
 
-from rackfit.cluster import Cluster, InputError, Job, Nodes, Plan, Reservation, UnknownJobError
+from rackfit.cluster import Cluster, InputError, Job, Nodes, Plan, Reservation, UnknownJobError, checks
+from rackfit.cluster.errors import quote
 from rackfit.cluster.files import gc_paused
 from rackfit.cluster.formats import documents
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
@@ -14,7 +16,7 @@ from rackfit.cluster.hostlist import Hostlist
 from rackfit.cluster.reservations import moment
 from rackfit.cluster.roles import RanksByRole, checked_ranks
 from rackfit.engine import Event, ExpectedStart, JobState, NodeState, Repair, TenantState
-from rackfit.engine.api import with_generations
+from rackfit.engine.arguments import checked_generation, instance, instances, with_generations
 from rackfit.proto import scheduler_pb2 as pb
 from rackfit.service import messages, sharing_messages
 from rackfit.service.address import DEFAULT_ADDRESS
@@ -36,6 +38,13 @@ def _request(method: str, **fields: Any) -> Any:
 
 def _ranks(field: str, ranks: RanksByRole | None) -> dict[str, pb.Ranks]:
     return {role: pb.Ranks(ranks=listed) for role, listed in checked_ranks(field, ranks).items()}
+
+
+def _one_hostlist(field: str, names: Hostlist) -> str:
+    try:
+        return ",".join(as_list(names))
+    except TypeError:
+        raise InputError(f"{field}: {quote(names)} is neither a hostlist nor a list of names") from None
 
 
 class Client:
@@ -60,7 +69,8 @@ class Client:
         cert: str | os.PathLike[str] | None = None,
         key: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._connection, self._timeout_s = Connection(address, retry_s, token, (ca, cert, key)), timeout_s
+        self._timeout_s = checks.seconds("timeout_s", timeout_s, math.inf)
+        self._connection = Connection(address, checks.seconds("retry_s", retry_s, math.inf), token, (ca, cert, key))
 
     def close(self) -> None:
         self._connection.close()
@@ -72,10 +82,10 @@ class Client:
         self.close()
 
     def place(self, job: Job, *, queue: bool = False, dry_run: bool = False) -> JobState:
-        return self._job("Place", job=job_message(job), queue=queue, dry_run=dry_run)
+        return self._job("Place", job=job_message(instance("job", job, Job)), queue=queue, dry_run=dry_run)
 
     def place_batch(self, jobs: Iterable[Job], *, queue: bool = False) -> list[JobState]:
-        reply = self._change("PlaceBatch", jobs=list(map(job_message, jobs)), queue=queue)
+        reply = self._change("PlaceBatch", jobs=list(map(job_message, instances("jobs", jobs, Job))), queue=queue)
         return list(map(messages.job_state, reply.jobs))
 
     def release(self, id: str, *, generation: int | None = None) -> bool:
@@ -87,13 +97,13 @@ class Client:
         return list(self._change("ReleaseBatch", ids=[job_id for job_id, _ in pairs], generations=generations).released)
 
     def vacate(self, id: str, generation: int) -> JobState:
-        return self._job("Vacate", id=id, generation=generation)
+        return self._job("Vacate", id=id, generation=checked_generation(generation))
 
     def resize(self, id: str, nodes: int, *, role: str = "") -> JobState:
         return self._job("Resize", id=id, nodes=nodes, role=role)
 
     def amend(self, job: Job, *, drop: RanksByRole | None = None) -> JobState:
-        return self._job("AmendJob", job=job_message(job), drop=_ranks("drop", drop))
+        return self._job("AmendJob", job=job_message(instance("job", job, Job)), drop=_ranks("drop", drop))
 
     def update_job(
         self,
@@ -110,7 +120,7 @@ class Client:
         duration_s: float | None = None,
         abandon: RanksByRole | None = None,
     ) -> JobState:
-        names = None if exclude is None else ",".join(as_list(exclude))
+        names = None if exclude is None else _one_hostlist("exclude", exclude)
         terms = {"priority": priority, "preemptible": preemptible, "may_preempt": may_preempt, "movable": movable}
         times = {"grace_s": grace_s, "restart_s": restart_s, "duration_s": duration_s}
         return self._job(
@@ -130,7 +140,7 @@ class Client:
     def update_nodes(
         self, nodes: Sequence[Nodes] = (), *, remove: Hostlist = (), levels: Sequence[str] = ()
     ) -> list[Repair]:
-        entries = [nodes_message(i, entry) for i, entry in enumerate(nodes)]
+        entries = [nodes_message(i, entry) for i, entry in enumerate(instances("nodes", nodes, Nodes))]
         reply = self._change("UpdateNodes", nodes=entries, remove=as_list(remove), levels=levels)
         return list(map(messages.repair, reply.repairs))
 
@@ -148,7 +158,7 @@ class Client:
         self._change("UpdateSettings", **sharing_messages.settings_fields(given | {"remove_tenants": remove_tenants}))
 
     def create_reservation(self, reservation: Reservation) -> Reservation:
-        message = sharing_messages.reservation_message(reservation)
+        message = sharing_messages.reservation_message(instance("reservation", reservation, Reservation))
         return sharing_messages.reservation_of(self._change("CreateReservation", reservation=message))
 
     def cancel_reservation(self, id: str) -> bool:
@@ -176,7 +186,7 @@ class Client:
             "Plan",
             slice=slice,
             slots=slots,
-            jobs=list(map(job_message, jobs or ())),
+            jobs=list(map(job_message, instances("jobs", jobs or (), Job))),
             empty_drained=empty_drained,
             budget_gpu_s=budget_gpu_s,
             assume_movable=assume_movable,
@@ -193,7 +203,7 @@ class Client:
     ) -> Plan:
         """Have the server make a pooling plan. See `rackfit.solver.plan_spares`."""
         return self._plan(
-            pb.PlanRequest(spares=True, target=target, down_fraction=down_fraction, time_limit_s=time_limit_s)
+            _request("Plan", spares=True, target=target, down_fraction=down_fraction, time_limit_s=time_limit_s)
         )
 
     def _plan(self, request: pb.PlanRequest) -> Plan:
@@ -208,16 +218,16 @@ class Client:
             return None
 
     def apply_plan(self, plan: Plan) -> None:
-        self._change("ApplyPlan", plan=messages.plan_message(plan))
+        self._change("ApplyPlan", plan=messages.plan_message(instance("plan", plan, Plan)))
 
     def decline_step(self, id: str, generation: int) -> JobState:
-        return self._job("DeclineStep", id=id, generation=generation)
+        return self._job("DeclineStep", id=id, generation=checked_generation(generation))
 
     def cancel_plan(self) -> bool:
         return bool(self._change("CancelPlan").changed)
 
     def job(self, id: str) -> JobState:
-        return messages.job_state(self._call("GetJob", pb.GetJobRequest(id=id)))
+        return messages.job_state(self._call("GetJob", _request("GetJob", id=id)))
 
     def expected_start(self, id: str) -> ExpectedStart:
         reply = self._call("GetExpectedStart", _request("GetExpectedStart", id=id))
@@ -274,7 +284,7 @@ class Client:
 
     def _open_watch(self, after_revision: int | None) -> tuple[Any, int]:
         def opened(stub: Any) -> tuple[Any, int]:
-            stream = stub.Watch(pb.WatchRequest(after_revision=after_revision), None, self._connection.metadata)
+            stream = stub.Watch(_request("Watch", after_revision=after_revision), None, self._connection.metadata)
             metadata = dict(stream.initial_metadata() or ())
             if "rackfit-revision" not in metadata:
                 next(stream)  # raises the cause

@@ -91,7 +91,7 @@ def test_growth_that_lacks_room_or_comes_during_a_notice_can_be_asked_for_later(
     assert refusal(engine, "a", nodes=4) == ("there is no free room for 2 more nodes", False)
     amend(engine, "a", nodes=1)
     engine.release("b")
-    assert refusal(engine, "a", nodes=6) == ("it is vacating, and has no min_nodes under which to wait for more", False)
+    assert refusal(engine, "a", nodes=6) == ("it is vacating, and can grow only once it is placed", False)
     obey(engine, "a")
     amend(engine, "a", nodes=6)
     assert picture(engine) == ["aaaa", "aa.."]
@@ -190,7 +190,10 @@ def test_the_ranks_that_go_can_be_named():
 
 def test_growth_and_shutting_racks_stay_within_a_limit():
     engine = racks("aa..", tenants={"t": {"limit_gpus": 12}}, jobs={"a": {"tenant": "t"}})
-    assert refusal(engine, "a", nodes=4)[0].endswith("within the 4 GPUs that its tenant may still take")
+    assert (
+        refusal(engine, "a", nodes=4)[0]
+        == "2 more nodes would need more than the 4 GPUs that its tenant may still take"
+    )
     assert refusal(engine, "a", exclusive=True)[0].startswith("the racks that it would shut have more than the 4 GPUs")
     amend(engine, "a", nodes=3)
 

@@ -178,3 +178,14 @@ def test_a_job_with_roles_is_repaired_by_priority_where_an_excess_elsewhere_is_o
     engine.place(Job(id="x", roles=[role], priority=1))
     assert [one.action for one in engine.report_nodes(down="r0n0")] == ["preempt"]
     assert engine.job("x").roles == {"worker": ["r0n2", "r0n1"]}
+
+
+def test_a_job_that_cannot_grow_is_told_whether_room_or_its_tenant_binds():
+    engine = racks("....", tenants={"t": {"limit_gpus": 8}})
+    capped = engine.place(Job(id="a", nodes=3, min_nodes=1, slice=1, tenant="t"))
+    assert capped.reason == "it runs on 2 of 3 nodes, and grows when its tenant may take more GPUs"
+    engine.place(Job(id="b", nodes=2))
+    engine.update_settings(tenants={"t": {"limit_gpus": 64}})
+    assert engine.job("a").reason == "it runs on 2 of 3 nodes, and grows when there is room"
+    grown = Job(id="a", nodes=3, slice=1, tenant="t")
+    assert engine.amend(grown).reason == "not amended: there is no free room for 1 more node"
