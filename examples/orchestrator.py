@@ -1,6 +1,6 @@
-"""A small orchestrator: one local process for each placed node, started and stopped as rackfit's events say.
+"""A small orchestrator: one local process for each placed rank, started and stopped as rackfit's events say.
 
-    rackfit serve examples/cluster.yaml
+    rackfit serve examples/cluster.yaml --state state
     python examples/orchestrator.py 127.0.0.1:7272
 
 Then place jobs and fail nodes from another terminal, with `rackfit place` and `rackfit fail`. It runs one loop:
@@ -16,32 +16,65 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from rackfit.cluster import UnknownJobError
 from rackfit.engine import Event, JobState
-from rackfit.service import Client
+from rackfit.service import Client, ServerError
 
 WORKER = [sys.executable, "-S", "-c", "import time; time.sleep(1e6)"]  # stands for one rank of a training run
+
+
+class Pod(NamedTuple):
+    """What one process is for. If any of this changes, it is stopped and another is started."""
+
+    role: str  # "" in a job without roles
+    rank: int
+    node: str
+    gpus: tuple[int, ...] | None  # None: the whole node
+
+    def __str__(self) -> str:
+        return f"{self.role} rank {self.rank} on {self.node}".lstrip()
+
+
+Workers = dict[Pod, subprocess.Popen]
+
+
+def pods_of(job: JobState) -> list[Pod]:
+    if job.roles:
+        return [
+            Pod(role, rank, node, tuple(job.role_gpus[role][rank]))
+            for role, nodes in job.roles.items()
+            for rank, node in enumerate(nodes)
+        ]
+    nodes = [node for one in job.slices for node in one.nodes]
+    gpus = [tuple(indices) for one in job.slices for indices in one.gpus]
+    return [Pod("", rank, node, gpus[rank] if gpus else None) for rank, node in enumerate(nodes)]
 
 
 class Orchestrator:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.stopping: dict[str, threading.Thread] = {}  # by job: its latest answer to a notice
-        self.workers: dict[str, dict[str, subprocess.Popen]] = {}  # by job, then node
+        self.workers: dict[str, Workers] = {}  # by job
         self.inbox: queue.SimpleQueue[Event | Exception | None] = queue.SimpleQueue()  # None ends the loop
 
     def run(self) -> None:
+        self.catch_up()
+        while (event := self.inbox.get()) is not None:
+            if isinstance(event, ServerError) and event.code == "OUT_OF_RANGE":  # events have been missed
+                self.catch_up()
+            elif isinstance(event, Exception):
+                raise event
+            elif event.job:
+                self.follow(event.job.id)
+
+    def catch_up(self) -> None:
         events = self.client.watch()  # before listing, so that nothing falls between the two
-        for job in self.client.jobs():
-            self.follow(job.id)
+        for job_id in [*self.workers, *(job.id for job in self.client.jobs())]:
+            self.follow(job_id)
         say("ready")
         threading.Thread(target=self.listen, args=(events,), daemon=True).start()
-        while (event := self.inbox.get()) is not None:
-            if isinstance(event, Exception):
-                raise event
-            if event.job:
-                self.follow(event.job.id)
 
     def listen(self, events: Iterator[Event]) -> None:
         try:
@@ -55,10 +88,10 @@ class Orchestrator:
             job = self.client.job(job_id)
         except UnknownJobError:
             job = JobState(id=job_id, status="unplaced")
-        ranks = [node for one in job.slices for node in one.nodes]
-        workers = self.workers.setdefault(job_id, {})
-        leaving = job.notice.nodes if job.notice else []
-        unwanted = {node: workers.pop(node) for node in list(workers) if node in leaving or node not in ranks}
+        # A job's state leaves out the ranks under notice, unless a plan moves it. Then the whole gang stops.
+        pods = [] if job.notice and job.notice.moves_to else pods_of(job)
+        workers, staying = self.workers.setdefault(job_id, {}), set(pods)
+        unwanted = {pod: workers.pop(pod) for pod in list(workers) if pod not in staying}
         if job.notice:  # on a thread, so that one job's grace holds up no other
             self.stopping[job_id] = threading.Thread(
                 target=self.vacate, args=(job, unwanted, self.stopping.get(job_id))
@@ -67,12 +100,11 @@ class Orchestrator:
         else:
             stop(job_id, unwanted, deadline=0)
         if job.status == "placed":  # while it is "preempting", others may still run on its nodes
-            for rank, node in enumerate(ranks):
-                if node not in workers:
-                    workers[node] = subprocess.Popen([*WORKER, job_id, str(rank), node])
-                    say(f"started {job_id} rank {rank} on {node} (pid {workers[node].pid})")
+            for pod in pods:
+                if pod not in workers:
+                    workers[pod] = start(job_id, pod)
 
-    def vacate(self, job: JobState, workers: dict[str, subprocess.Popen], earlier: threading.Thread | None) -> None:
+    def vacate(self, job: JobState, workers: Workers, earlier: threading.Thread | None) -> None:
         stop(job.id, workers, job.notice.deadline if job.notice.stage == "grace" else 0)
         if earlier:  # it may still be stopping processes on nodes of this notice
             earlier.join()
@@ -86,15 +118,22 @@ class Orchestrator:
             thread.join()
 
 
-def stop(job_id: str, workers: dict[str, subprocess.Popen], deadline: float) -> None:
+def start(job_id: str, pod: Pod) -> subprocess.Popen:
+    devices = {} if pod.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(map(str, pod.gpus))}
+    worker = subprocess.Popen([*WORKER, job_id, pod.role, str(pod.rank), pod.node], env=os.environ | devices)
+    say(f"started {job_id} {pod} (pid {worker.pid})")
+    return worker
+
+
+def stop(job_id: str, workers: Workers, deadline: float) -> None:
     for worker in workers.values():
         worker.terminate()
-    for node, worker in workers.items():
+    for pod, worker in workers.items():
         with suppress(subprocess.TimeoutExpired):
             worker.wait(max(deadline - time.time(), 0))
         worker.kill()
         worker.wait()
-        say(f"stopped {job_id} on {node}")
+        say(f"stopped {job_id} {pod}")
 
 
 def say(line: str) -> None:
@@ -103,7 +142,7 @@ def say(line: str) -> None:
 
 
 if __name__ == "__main__":
-    with Client(*sys.argv[1:2]) as client:
+    with Client(*sys.argv[1:2], retry_s=60) as client:  # long enough for the server to restart
         orchestrator = Orchestrator(client)
         # A signal waits its turn. As an exception it could come between starting a process and taking note of it.
         for number in (signal.SIGINT, signal.SIGTERM):
