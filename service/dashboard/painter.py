@@ -8,6 +8,8 @@ import queue
 import sys
 import threading
 import time
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 
 from rackfit.cluster.files import gc_paused
@@ -15,7 +17,7 @@ from rackfit.service.background import take_only_idle_cores
 from rackfit.service.dashboard.answers import answer
 from rackfit.service.dashboard.frames import Frames
 from rackfit.service.dashboard.mirror import Mirror
-from rackfit.service.dashboard.orders import EVERYBODY, Ask, Hear, Join, Order, Reply, Show, Tick
+from rackfit.service.dashboard.orders import EVERYBODY, Ask, Hear, Join, Order, Question, Reply, Show, Tick
 from rackfit.service.journal import changes, images
 
 _DELTA_S = 0.1
@@ -40,23 +42,29 @@ def _frames_of(show: Show) -> Frames:
         return Frames(Mirror(cluster, past.repairs, show.recent, show.origin))
 
 
-def _obey(frames: Frames, order: Order) -> Frames:
-    mirror = frames.mirror
-    match order:
-        case Show():
-            frames = _frames_of(order)
-            _send(EVERYBODY, frames.snapshot())
-        case Hear(batches):
-            for value in json.loads(batches):
-                mirror.hear(changes.batch(value, mirror.state.topology))
-        case Tick(now):
-            mirror.set_time(now)
-            _send(EVERYBODY, frames.delta(with_overview=True))
-        case Join(asker):
-            _send(EVERYBODY, frames.delta(with_overview=False))
-            _send(asker, frames.snapshot(), joins=True)
-        case Ask(asker, question):
-            _send(asker, answer(mirror, question))
+def _obey(frames: Frames, orders: Sequence[Order]) -> Frames:
+    """Questions come last, so that they share what is worked out from one state."""
+    askers = defaultdict[Question, list[int]](list)
+    for order in orders:
+        match order:
+            case Show():
+                frames = _frames_of(order)
+                _send(EVERYBODY, frames.snapshot())
+            case Hear(batches):
+                for value in json.loads(batches):
+                    frames.mirror.hear(changes.batch(value, frames.mirror.state.topology))
+            case Tick(now):
+                frames.mirror.set_time(now)
+                _send(EVERYBODY, frames.delta(with_overview=True))
+            case Join(asker):
+                _send(EVERYBODY, frames.delta(with_overview=False))
+                _send(asker, frames.snapshot(), joins=True)
+            case Ask(asker, question):
+                askers[question].append(asker)
+    for question, all_who_asked in askers.items():
+        data = answer(frames.mirror, question)
+        for asker in all_who_asked:
+            _send(asker, data)
     return frames
 
 
@@ -70,7 +78,8 @@ def _work() -> None:
     frames, delta_at = _frames_of(first), 0.0
     while True:
         with suppress(queue.Empty):
-            frames = _obey(frames, orders.get(timeout=max(delta_at - time.monotonic(), 0.001)))
+            waiting = [orders.get(timeout=max(delta_at - time.monotonic(), 0.001))]
+            frames = _obey(frames, waiting + [orders.get() for _ in range(orders.qsize())])
         if time.monotonic() >= delta_at:
             _send(EVERYBODY, frames.delta(with_overview=False))
             delta_at = time.monotonic() + _DELTA_S
