@@ -74,7 +74,7 @@ def resize(source: Source, job_id: str, size: int, role: str, as_json: bool) -> 
     with source.opened(changing=True) as scheduler:
         job = scheduler.resize(job_id, size, role=role)
     _print_jobs([job], as_json)
-    return int(job.reason.startswith("did not grow"))
+    return int(job.refused or job.reason.startswith("did not grow"))  # a server of 0.1.0 says so only in words
 
 
 def list_all(source: Source, tenant: str | None, statuses: list[str], nodes: str | None, as_json: bool) -> None:

@@ -40,7 +40,8 @@ def run(source: Source, size: int | None, all_racks: bool, as_json: bool) -> Non
 def print_figures(figures: dict[str, Any]) -> None:
     types = ", ".join(f"{gpus:,} {name}" for name, gpus in figures["gpu_types"].items() if name)
     domains = " > ".join(f"{name} ({number:,})" for name, number in figures["domains"].items())
-    stranded = figures["free_nodes"] - figures["spare_nodes"] - figures["slots"] * figures["slice"]
+    reserved = figures["free_reserved_nodes"]
+    stranded = figures["free_nodes"] - figures["spare_nodes"] - reserved - figures["slots"] * figures["slice"]
     marks = ("down", "drained", "reserved")
     out = [f"{figures[f'{mark}_nodes']:,} {mark}" for mark in marks if figures[f"{mark}_nodes"]]
     size = f"{count(figures['gpus'], 'GPU')} on {count(figures['nodes'] - figures['cpu_nodes'], 'node')}"
@@ -52,7 +53,8 @@ def print_figures(figures: dict[str, Any]) -> None:
         "size": size,
         "levels": domains,
         "free": f"{count(figures['free_nodes'], 'node')}: {count(figures['slots'], 'slot')} of {figures['slice']}, "
-        f"{figures['spare_nodes']:,} spare (policy {figures['spares']}), {stranded:,} scattered",
+        f"{figures['spare_nodes']:,} spare (policy {figures['spares']}), {stranded:,} scattered"
+        + (f", {reserved:,} reserved" if reserved else ""),
         "idle": ", ".join(
             f"{amount_text(one['idle'])} of {amount_text(one['total'])} {name}"
             for name, one in figures["resources"].items()

@@ -7,7 +7,7 @@ import numpy as np
 
 from rackfit.cluster import checks
 from rackfit.cluster.allocation import NO_GPU
-from rackfit.cluster.arrays import NO_NODES, Bools, Int64s
+from rackfit.cluster.arrays import NO_NODES, Bools, Int64s, offsets
 from rackfit.cluster.capacity import capacity_of, plain_request
 from rackfit.cluster.kernel.census import (
     BORROWED,
@@ -97,8 +97,20 @@ def has_several_jobs(state: State, nodes: Int64s) -> Bools:
 class RoomFigures(NamedTuple):
     nodes: dict[str, int]  # by state
     slots: int
-    fragmentation: float  # the share of the free nodes, spares aside, that are in no slot. Promised ones count as free.
+    reserved: int  # of the free nodes: those that a reservation has now
+    fragmentation: float  # the share of the other free nodes that are in no slot. Promised ones count as free.
     lent: int  # spares and nodes of standbys on which borrowers run
+
+
+def _free_but_reserved(state: State) -> int:
+    """The free nodes of racks with a reservation under way, beyond the room that those have for other jobs."""
+    topology, begun = state.topology, state.calendar.bookings[: state.calendar.begun(state.now)]
+    if not begun:
+        return 0
+    racks = topology.racks_of(np.concatenate([one.nodes for one in begun]))
+    starts = offsets(topology.width[racks])
+    free = np.add.reduceat(node_states(state, racks) == FREE, starts, dtype=np.int64) if len(racks) else NO_NODES
+    return int(np.maximum(free - capacity_of(state, plain_request(state)).room[racks], 0).sum())
 
 
 def room_figures(state: State) -> RoomFigures:
@@ -108,8 +120,9 @@ def room_figures(state: State) -> RoomFigures:
     np.subtract.at(totals, _states_by_claims(state, racks), 1)
     np.add.at(totals, node_states(state, racks), 1)
     nodes, slots = dict(zip(NODE_STATES, totals.tolist(), strict=True)), int(slots_by_rack(state, size).sum())
-    empty = nodes["free"] + nodes["promised"]  # or giving notices would lower fragmentation, before anything has moved
-    return RoomFigures(nodes, slots, 1 - slots * size / empty if empty else 0.0, lent)
+    reserved = _free_but_reserved(state)
+    empty = nodes["free"] - reserved + nodes["promised"]  # or notices would lower it, before anything has moved
+    return RoomFigures(nodes, slots, reserved, 1 - slots * size / empty if empty else 0.0, lent)
 
 
 def standby_figures(state: State) -> dict[str, int]:
@@ -180,6 +193,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
         },
         "reservations": len(state.reservations),
         "reserved_nodes": sum(len(one.nodes) for one in state.calendar.bookings[: state.calendar.begun(state.now)]),
+        "free_reserved_nodes": _free_but_reserved(state),
         "plan": state.applying.score._asdict() if state.applying and state.applying.score else None,
         "last_plan": state.last_plan and state.last_plan._asdict(),
         "revision": state.revision,

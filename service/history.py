@@ -137,7 +137,7 @@ class History:
     def _behind(self, revision: int) -> BehindError:
         return BehindError(
             f"can't resume after revision {revision}: the server has the events after {self._forgotten}, up to "
-            f"{self._published}. Take a snapshot, and watch from its revision."
+            f"{self._published}. Take a snapshot, and watch from its revision; or watch afresh, and list the jobs."
         )
 
     def follow(

@@ -204,16 +204,19 @@ class Keeper:
             term = self.term
             if only_in not in (None, term):
                 raise UnavailableError("the server has reloaded its state. Send the unanswered commands again.")
+            heard = 0
             try:
                 if not term.fault:
                     term.engine.advance(self._now(term.engine.next_deadline()))
+                if heard := len(term.batches):  # so that the command finds the history as far on as the engine
+                    term.job_history.hear(term.batches)
                 result = command(term)
             except (InputError, RefusedError) as error:
                 refusal = error
             except Exception:
                 crash()
             try:
-                term.job_history.hear(term.batches)
+                term.job_history.hear(term.batches[heard:])
             except Exception:
                 crash()
             if term.writer:

@@ -9,28 +9,29 @@ from itertools import accumulate, zip_longest
 from typing import Literal, cast
 
 import msgspec
+from msgspec.structs import replace
 
 from rackfit.cluster import Cluster
 from rackfit.cluster.arrays import Int64s
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.cluster.record import Record
-from rackfit.cluster.topology import Topology
 from rackfit.engine.answers import names_of
 from rackfit.engine.events import Change, HealthChanged, JobChanged, NodesChanged
 from rackfit.heuristics.repair import Action
 
 MAX_REPAIRS = 10_000
-_MAX_NAMES = 72  # in each list of one repair
+_MAX_NAMES = 256  # in each list of one repair
 
 
 class Repair(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """Of one slice, or of a job that found no remedy. These are stored by position: a new field goes last."""
 
-    at: float
+    at: float  # of the outcome
     job: str
     outcome: Action | Literal["evicted", "recovered"]
-    failed: tuple[str, ...] = ()  # "" stands for nodes that have left the cluster, or that the job abandoned
+    failed: tuple[str, ...] = ()  # an empty name is for nodes that have left the cluster, or were abandoned
     failed_count: int = 0  # with those that are not named
+    was_degraded: bool = False  # so they may have failed long before
     role: str = ""
     replacements: tuple[str, ...] = ()
     replacement_count: int = 0
@@ -62,48 +63,48 @@ class RepairLog:
             self._failed.difference_update(name for name in first.names if first.topology.node_named(name) is None)
 
     def _note_repairs(self, old: Record, events: Sequence[JobChanged]) -> None:
-        """When a job moves whole, its sound slices have events too. Those are left out."""
-        repairs = [
-            self._repair(event, before) for event, before in zip(events, _nodes_before(old, events), strict=True)
-        ]
-        self.repairs.extend([one for one in repairs if one.failed or one.victims] or repairs[:1])
+        """When a job moves whole its sound slices have events too, and the first has all the victims.
 
-    def _repair(self, event: JobChanged, nodes_before: Int64s) -> Repair:
+        Those get no entry, unless no slice has a failed node: as when a node that was promised never came.
+        """
+        repairs = [self._repair(old, *pair) for pair in zip(events, _nodes_before(old, events), strict=True)]
+        first, *others = [one for one in repairs if one.failed] or repairs[:1]
+        self.repairs.extend([replace(first, victims=first.victims or repairs[0].victims), *others])
+
+    def _repair(self, old: Record, event: JobChanged, nodes_before: Int64s) -> Repair:
         mended = event.mended
         assert mended
         before, after = names_of(event.topology, nodes_before), names_of(event.topology, mended.nodes)
-        changes = [(old, new) for old, new in zip_longest(before, after) if new and new != old]
-        failed = self._failed_among(before)
-        replacements = tuple(dict.fromkeys(new for _, new in changes))
+        changes = [(was, now) for was, now in zip_longest(before, after) if now and now != was]
+        failed, replacements = self._failed_among(before), tuple(dict.fromkeys(now for _, now in changes))
         return Repair(
             at=event.at,
-            job=event.record.id,
+            job=old.id,
             outcome=mended.action,
             failed=failed[:_MAX_NAMES],
             failed_count=len(failed),
+            was_degraded=old.degraded_until is not None,
             role=mended.role,
             replacements=replacements[:_MAX_NAMES],
             replacement_count=len(replacements),
-            moved=mended.action == "move" or any(old not in self._failed for old, _ in changes),
+            moved=mended.action == "move" or any(failed and was not in self._failed for was, _ in changes),
             victims=(*mended.evicts, *mended.shrinks)[:_MAX_NAMES],
         )
 
     def _note_fate(self, old: Record | None, event: JobChanged) -> None:
-        """Of a job that had no remedy."""
-        new = event.record
+        """Of a job that had no remedy. Notices and returns to the queue that have other causes are passed over."""
+        new, is_degraded = event.record, event.kind == "degraded"
         if not old or not old.held:
             return
-        lost_all = not new.held and (not new.handover or new.handover.cause == "degraded")
         if event.kind == "recovered":
             self.repairs.append(Repair(event.at, new.id, "recovered"))
-        elif event.kind == "degraded":
-            failed = self._failed_in(event.topology, old.held.nodes)
-            self.repairs.append(Repair(event.at, new.id, "degraded", failed[:_MAX_NAMES], len(failed)))
-        elif lost_all and (failed := self._failed_in(event.topology, old.held.nodes)):
-            self.repairs.append(Repair(event.at, new.id, "evicted", failed[:_MAX_NAMES], len(failed)))
-
-    def _failed_in(self, topology: Topology, nodes: Int64s) -> tuple[str, ...]:
-        return self._failed_among(names_of(topology, nodes))
+        elif is_degraded or (not new.held and (not new.handover or new.handover.cause == "degraded")):
+            failed = self._failed_among(names_of(event.topology, old.held.nodes))
+            entry = Repair(event.at, new.id, "degraded", failed[:_MAX_NAMES], len(failed))
+            if is_degraded:
+                self.repairs.append(entry)
+            elif failed:
+                self.repairs.append(replace(entry, outcome="evicted", was_degraded=old.degraded_until is not None))
 
     def _failed_among(self, names: Iterable[str]) -> tuple[str, ...]:
         """Each once."""

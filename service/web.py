@@ -8,6 +8,7 @@ first message. It then gets binary messages; or one of text, with the `status` a
 import asyncio
 import logging
 import socket
+import ssl
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
@@ -52,8 +53,8 @@ class _Guarded(RequestHandler):
         parts = (part for name in certificate["subject"] for part in name) if certificate else ()
         self._common_name: str | None = next((value for key, value in parts if key == "commonName"), None)
         # Or any web page could read a loopback server, by pointing a name of its own at 127.0.0.1.
-        is_for_loopback = not (security.may_be_exposed or security.access or security.http_tls)
-        if is_for_loopback and not address.is_loopback(self.request.host_name):
+        trusts_loopback = not (security.may_be_exposed or security.access or security.http_tls)
+        if trusts_loopback and not address.is_loopback(self.request.host_name):
             self._refuse(ForbiddenError("this server answers only to localhost"))
 
     def _check_user(self, token: str = "") -> None:
@@ -87,7 +88,7 @@ class _Page(_Guarded):
     async def get(self) -> None:
         try:
             self._check_user()
-            body = await self._body(dict(parse_qsl(self.request.query)))
+            body = await self._body(dict(parse_qsl(self.request.query, keep_blank_values=True)))
         except (InputError, RefusedError) as error:
             self._refuse(error)
         else:
@@ -139,9 +140,11 @@ class _Stream(_Guarded, WebSocketHandler):
 class _Server(HTTPServer):
     def initialize(self, application: Application) -> None:  # type: ignore[override]
         self._security: Security = application.settings["security"]
-        self._streams = list[IOStream]()
+        self._streams, tls = list[IOStream](), self._security.http_tls
         super().initialize(
             application,
+            # A client's certificate is checked only in a handshake, and its authority may since have been removed.
+            no_keep_alive=tls is not None and tls.verify_mode == ssl.CERT_REQUIRED,
             idle_connection_timeout=_PATIENCE_S,
             body_timeout=_PATIENCE_S,
             max_header_size=_MAX_INPUT_BYTES,
@@ -155,7 +158,7 @@ class _Server(HTTPServer):
 
     @ssl_options.setter
     def ssl_options(self, _: Any) -> None:
-        pass
+        """Tornado sets it once, to what the constructor was given."""
 
     def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
         """Connections are limited, as gRPC and the store need file descriptors too."""

@@ -17,7 +17,6 @@ from rackfit.service.dashboard.faults import failed_nodes_of, health_of, repair_
 from rackfit.service.dashboard.mirror import Mirror
 from rackfit.service.dashboard.paging import Page, page_of
 from rackfit.service.journal.values import of_nodes
-from rackfit.service.milestones import beginning
 
 _MOST_RINGS = 40
 _LATEST_REPAIRS = 3
@@ -54,7 +53,6 @@ def about_job(mirror: Mirror, job_id: str, first: int) -> dict[str, Any] | None:
         "failed": failed_nodes_of(state, record, repairs),
         "repairs": list(map(repair_row, repairs[:_LATEST_REPAIRS])),
         "repair_count": len(repairs),
-        "beginning": [one._asdict() for one in beginning(record)],
     }
 
 

@@ -22,6 +22,7 @@ def repair_row(repair: Repair) -> dict[str, Any]:
         "role": repair.role,
         "outcome": repair.outcome,
         "moved": repair.moved,
+        "was_degraded": repair.was_degraded,
         "failed": _some_nodes(repair.failed, repair.failed_count),
         "replacements": _some_nodes(repair.replacements, repair.replacement_count),
         "victims": repair.victims,

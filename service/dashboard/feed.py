@@ -49,7 +49,7 @@ class _Events(NamedTuple):
     batch: Sequence[Change]
 
 
-def _what_it_carries(event: Change) -> int:
+def _group_key(event: Change) -> int:
     """The same only for repairs that share one record, which is large and so is written once."""
     return id(event.record if type(event) is JobChanged and event.mended else event)
 
@@ -70,6 +70,8 @@ class Feed:
         self._topology = Topology(["rack"])
         command = [sys.executable, "-P", "-m", "rackfit.service.dashboard.painter"]
         self._painter = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
+        assert self._painter.stdin
+        self._pipe = self._painter.stdin
         threading.Thread(target=self._keep_reading, name="frames", daemon=True).start()
 
     def start(self, moment: Moment) -> None:
@@ -118,7 +120,7 @@ class Feed:
             async with asyncio.timeout(_PATIENCE_S):
                 if not self.ended.is_set() and (data := await inbox.get()):
                     return data
-        raise UnavailableError("the dashboard is starting again")
+        raise UnavailableError("the dashboard's process has not answered")
 
     def _deliver(self, reply: Reply) -> None:
         """A viewer who is too far behind gets no more, and so connects again for a new snapshot."""
@@ -147,10 +149,9 @@ class Feed:
         self._loop.call_soon_threadsafe(self._dismiss_all)
 
     def _keep_writing(self) -> None:
-        assert self._painter.stdin
         tick_at = time.monotonic() + _TICK_S
         try:
-            with suppress(OSError), self._painter.stdin as self._pipe:
+            with suppress(OSError), self._pipe:
                 while not self.ended.is_set() and (self._inboxes or time.monotonic() < self._used_at + _IDLE_S):
                     if time.monotonic() >= tick_at:
                         self._unwritten.append(Tick(self._clock()))
@@ -182,9 +183,9 @@ class Feed:
         return Show(image, moment.recent, moment.origin)
 
     def _encoded(self, batch: Sequence[Change]) -> Iterator[Any]:
-        """The events that the painter lacks, each as a batch of its own."""
+        """The events that the painter lacks, one at a time; but one job's repairs stay together."""
         unseen = (event for event in batch if event.revision > (self._revision or 0))
-        for _, group in groupby(unseen, _what_it_carries):
+        for _, group in groupby(unseen, _group_key):
             *_, last = together = list(group)
             yield changes.of_batch(together, self._topology)
             self._revision = last.revision

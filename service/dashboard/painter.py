@@ -8,6 +8,7 @@ import queue
 import sys
 import threading
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -31,7 +32,7 @@ def _read(orders: "queue.Queue[Order]") -> None:
 
 
 def _send(asker: int, data: bytes | None, *, joins: bool = False) -> None:
-    if data:
+    if data is not None:
         pickle.dump(Reply(asker, data, joins), sys.stdout.buffer)
         sys.stdout.buffer.flush()
 
@@ -40,6 +41,15 @@ def _frames_of(show: Show) -> Frames:
     with gc_paused():
         cluster, past = images.contents_of(show.image)
         return Frames(Mirror(cluster, past.repairs, show.recent, show.origin))
+
+
+def _answer_or_nothing(mirror: Mirror, question: Question) -> bytes:
+    """A page asks again each second, so a fault in one answer would keep the painter down for every viewer."""
+    try:
+        return answer(mirror, question)
+    except Exception:
+        traceback.print_exc()
+        return b""
 
 
 def _obey(frames: Frames, orders: Sequence[Order]) -> Frames:
@@ -62,7 +72,7 @@ def _obey(frames: Frames, orders: Sequence[Order]) -> Frames:
             case Ask(asker, question):
                 askers[question].append(asker)
     for question, all_who_asked in askers.items():
-        data = answer(frames.mirror, question)
+        data = _answer_or_nothing(frames.mirror, question)
         for asker in all_who_asked:
             _send(asker, data)
     return frames

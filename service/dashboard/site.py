@@ -18,11 +18,12 @@ from rackfit.service.dashboard.orders import Origin, Question
 from rackfit.service.dashboard.recent import SAMPLE_S, Recent
 from rackfit.service.keeper import Keeper, Term
 from rackfit.service.limits import one_of
+from rackfit.service.milestones import beginning
 from rackfit.service.refusals import RefusedError, UnavailableError
 from rackfit.service.web import Query, Web
 
 MAX_VIEWERS = 32
-PAGE = Path(__file__).parent / "page"
+PAGE = Path(__file__).resolve().parent / "page"  # Tornado follows no link out of the folder
 
 
 class Dashboard:
@@ -135,6 +136,10 @@ class Dashboard:
         return await (await self._some_feed()).ask(question)
 
     async def _history(self, query: Query) -> bytes:
-        """Of a job, which may have ended. Only a server has any."""
-        milestones = await asyncio.to_thread(self._keeper.job_history, query.get("name", "")) if self._keeper else []
+        """Of a job, which may have ended. A snapshot tells only when a job was submitted and last started."""
+        name = query.get("name", "")
+        if self._keeper:
+            milestones = await asyncio.to_thread(self._keeper.job_history, name)
+        else:
+            milestones = [one for job in self._take().cluster.records if job.id == name for one in beginning(job)]
         return msgspec.json.encode([one._asdict() for one in milestones])

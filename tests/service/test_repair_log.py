@@ -10,6 +10,7 @@ from rackfit.cluster import Job
 from rackfit.cluster.kernel.tables import DOWN
 from rackfit.engine.events import JobChanged
 from rackfit.service.job_history import JobHistory
+from rackfit.service.keeper import Keeper, Term
 
 
 def history_of(engine):
@@ -41,12 +42,29 @@ def test_it_names_what_failed_and_what_took_its_place(rows, jobs, expected):
     assert told(history) == [expected]
 
 
+def test_a_job_that_moves_whole_has_its_victims_beside_the_node_that_failed():
+    jobs = {"a": {"within": "block", "slice": 2, "priority": 1}}
+    history = history_of(engine := racks("aa", "aa", "|", "bb", "..", jobs=jobs))
+    engine.report_nodes(down="r1n1")
+    assert [(*one[:3], one[-1]) for one in told(history)] == [("a", "move", "r1n1", "b")]
+
+
+def test_a_command_finds_the_history_as_far_on_as_the_engine():
+    engine = racks("aa")
+    engine.report_nodes(down="r0n0")  # at the time 0, so by the server's clock its wait is long over
+    keeper = Keeper()
+    keeper.serve(Term.in_memory(engine.snapshot(), 10))
+    assert keeper.run_in_term(lambda term: told(term.job_history)) == [("a", "evicted", "r0n0", "")]
+    assert len(told(keeper.term.job_history)) == 1
+
+
 def test_a_job_with_no_remedy_is_followed_to_its_end():
     history = history_of(engine := racks("aa", "bb"))
     engine.report_nodes(down="r0n0,r1n0")
     engine.report_nodes(up="r0n0")
     engine.advance(10_000)
     assert [one[:3] for one in told(history)[2:]] == [("a", "recovered", ""), ("b", "evicted", "r1n0")]
+    assert [one.was_degraded for one in history.repair_log.repairs] == [False, False, False, True]
 
 
 def test_roles_shared_nodes_and_nodes_that_leave_the_cluster():

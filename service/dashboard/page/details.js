@@ -24,7 +24,7 @@ function partRow(part, index) {
 }
 
 export function aboutJob(job, id, panel) {
-  if (!job) return title(id, "has ended");
+  if (!job) return title(id, "is not in the cluster");
   const facts = listed(counted(...job.size), amounts(job.resources).map((one) => `${one} on each`), `priority ${job.priority}`);
   const beside = job.beside && [`, in a ${job.beside[1]} with `, link("job", job.beside[0])];
   const earlier = job.repair_count - job.repairs.length;

@@ -22,7 +22,8 @@ const under = (repair) => ["under ", link("job", repair.job), repair.role && ` (
 export function repairRow(repair) {
   const key = `${repair.at} ${repair.job} ${repair.outcome} ${repair.failed?.first}`, when = dim(time(repair.at), " ");
   if (repair.outcome === "recovered") return [key, when, link("job", repair.job), " is no longer degraded"];
-  return [key, when, repair.failed ? [nodes(repair.failed), " failed "] : "A node was taken away ", under(repair)];
+  const what = repair.failed ? [nodes(repair.failed), repair.was_degraded ? " had failed " : " failed "] : "A node was lost ";
+  return [key, when, what, under(repair)];
 }
 
 // What follows the name of a node that is down or drained.

@@ -167,6 +167,6 @@ document.onkeydown = (event) => {
 new ResizeObserver(() => (camera.showsWhole ? camera.show(camera.whole) : redraw())).observe(canvas);
 
 addLists(() => overview);
-addSearch(() => overview, (only) => selection.set(only ?? {}, { goesToNode: true }));
+addSearch(() => overview, (only) => selection.set(only, { goesToNode: true }));
 open("overview");
 follow(onFrame, onTrouble);

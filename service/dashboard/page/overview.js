@@ -22,11 +22,11 @@ function chart(id, samples, column, format) {
   );
 }
 
-function showRoom({ nodes, slots, slice, fragmentation, origin }, samples) {
-  const spare = nodes.spare + nodes.standby, scattered = nodes.free - slots * slice;
+function showRoom({ nodes, slots, slice, reserved, fragmentation, origin }, samples) {
+  const spare = nodes.spare + nodes.standby, scattered = nodes.free - reserved - slots * slice;
   show("slot-size", `Free slots of ${counted(slice, "node")}`);
   show("slots", number(slots));
-  show("free", `${counted(nodes.free + spare, "idle node")}: ${number(slots * slice)} in slots, ${number(spare)} held back, ${number(scattered)} scattered`);
+  show("free", `${counted(nodes.free + spare, "idle node")}: ${number(slots * slice)} in slots, ${number(spare)} held back, ${number(scattered)} scattered${reserved ? `, ${number(reserved)} reserved` : ""}`);
   show("fragmentation", percent(fragmentation));
   for (const id of ["slots-chart", "fragmentation-chart"]) byId(id).toggleAttribute("hidden", origin === "file");
   chart("slots-chart", samples, 1, number);

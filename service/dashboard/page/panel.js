@@ -1,6 +1,6 @@
 // A part of the page that asks the server a question, and asks again each second while it is wanted.
 
-import { dim, make, paragraph, show } from "./dom.js";
+import { byId, dim, make, paragraph, show } from "./dom.js";
 import { ask } from "./link.js";
 import { counted, number } from "./words.js";
 
@@ -22,6 +22,7 @@ export class Panel {
     const question = this.#question(), subject = question ? JSON.stringify(question) : null;
     if (subject !== this.#subject) {
       [this.#subject, this.#awaited, this.first] = [subject, null, 0];
+      byId(this.id).classList.remove("unanswered");
       show(this.id, subject && paragraph(dim("…")));
     }
     const asked = `${this.first} ${subject}`;
@@ -30,6 +31,7 @@ export class Panel {
     const answer = await ask(this.#path, { ...question, first: this.first });
     if (asked !== this.#awaited) return;
     this.#awaited = null;
+    byId(this.id).classList.toggle("unanswered", answer === undefined);
     if (answer !== undefined) show(this.id, this.#render(answer, this));
   }
 

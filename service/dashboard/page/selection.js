@@ -2,10 +2,13 @@
 
 import { aboutJob, aboutNode, aboutReservation, history } from "./details.js";
 import { byId } from "./dom.js";
-import { Panel, panels, refreshPanels } from "./panel.js";
+import { Panel, refreshPanels } from "./panel.js";
 
-// As journal/values.py writes places: a list, or runs.
-const placesIn = (nodes) => nodes.first?.flatMap((first, run) => Array.from({ length: nodes.count[run] }, (_, i) => first + i)) ?? nodes;
+// A few places come as a list. Many come as runs: the first place of each, and its count.
+function placesIn(nodes) {
+  if (Array.isArray(nodes)) return nodes;
+  return nodes.first.flatMap((first, run) => Array.from({ length: nodes.count[run] }, (_, i) => first + i));
+}
 
 export class Selection {
   names = {}; // under job, node and reservation
@@ -22,20 +25,15 @@ export class Selection {
         onChange();
         return render(answer, this.names[about], panel);
       });
-    add("job", (job, id, panel) => {
-      if (overview().origin !== "events") panels.get("history").refresh();
-      return aboutJob(job, id, panel);
-    });
+    add("job", aboutJob);
     add("node", (node, name, panel) => {
       if (node && this.#goesToNode) goTo(node.place);
       this.#goesToNode = false;
       return aboutNode(node, name, panel, overview().at);
     });
     add("reservation", (reservation, id) => aboutReservation(reservation, id, overview().at));
-    new Panel("history", () => "job" in this.names && { name: this.names.job }, (milestones, panel) => {
-      const isWhole = overview().origin === "events";
-      return history(isWhole ? milestones : (this.#answers.job?.beginning ?? []), isWhole, panel);
-    }, "history");
+    const showHistory = (milestones, panel) => history(milestones, overview().origin === "events", panel);
+    new Panel("history", () => "job" in this.names && { name: this.names.job }, showHistory, "history");
   }
 
   set(names, { goesToNode = false } = {}) {
@@ -47,7 +45,7 @@ export class Selection {
     refreshPanels();
   }
 
-  // All nodes but these are dimmed, unless there are none. `key` changes when they do.
+  // The nodes that stay bright while the others are dimmed. `key` changes when they do.
   get lit() {
     const { job, reservation } = this.#answers, nodes = (job ?? reservation)?.nodes ?? [], failed = job?.failed ?? [];
     return { key: JSON.stringify([nodes, failed]), places: () => [...placesIn(nodes), ...failed] };

@@ -60,7 +60,7 @@ def test_roles_jobs_that_share_a_node_and_nodes_with_no_gpus_are_shown(served):
     )
     client.release("serve")
     expect(page.locator("#node h2")).to_contain_text("4 of 4 GPUs idle")
-    expect(page.locator("#job h2")).to_have_text("serve has ended")
+    expect(page.locator("#job h2")).to_have_text("serve is not in the cluster")
     expect(page.locator("#history li").first).to_contain_text("ended")
 
     client.place_batch([Job(id=name, gpus=1, exclude="r0n[1-3]") for name in "xyz"])
