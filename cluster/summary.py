@@ -158,7 +158,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
     used: dict[str, int] = {}
     for record in state.jobs.values():
         jobs[record.status] = jobs.get(record.status, 0) + 1
-        for tenant, _ in lineage(settings.tenants, record.spec.tenant) if record.spec.tenant else ():
+        for tenant, _ in lineage(settings.tenants, record.spec.tenant):
             used[tenant] = used.get(tenant, 0) + state.charged_gpus(record)
     lent = state.lent_gpu_s()
     gpus_by_type = dict.fromkeys(topology.gpu_types, 0)
@@ -189,7 +189,7 @@ def summary(state: State, size: int | None = None) -> dict[str, Any]:
                 "quota_gpus": settings.tenants.get(tenant, UNLISTED).quota_gpus,
                 "lent_gpu_hours": lent.get(tenant, 0) / 3600,
             }
-            for tenant in sorted({*used, *lent, *settings.tenants})
+            for tenant in sorted({*filter(None, used), *lent, *settings.tenants})
         },
         "reservations": len(state.reservations),
         "reserved_nodes": sum(len(one.nodes) for one in state.calendar.bookings[: state.calendar.begun(state.now)]),

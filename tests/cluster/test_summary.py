@@ -1,7 +1,7 @@
 from support.pictures import move, racks
 
 from rackfit.cluster import Plan, Reservation
-from rackfit.cluster.summary import room_figures
+from rackfit.cluster.summary import room_figures, summary
 
 
 def figures(engine):
@@ -23,3 +23,10 @@ def test_nodes_under_maintenance_are_not_scattered():
     engine.create_reservation(Reservation(id="now", names="r0n[0-3],r2n[1-3]", start=0, end=100))
     engine.create_reservation(Reservation(id="later", names="r1n0", start=50, end=100))
     assert figures(engine) == ({"used": 1, "free": 11}, 1, 7, 0)
+
+
+def test_jobs_with_no_tenant_have_a_row_only_if_they_have_borrowed_and_it_counts_their_gpus():
+    assert summary(racks("aa..").view.state)["tenants"] == {}
+    engine = racks("aab.", jobs={"b": {"borrow": True}})
+    engine.advance(3600)
+    assert summary(engine.view.state)["tenants"] == {"": {"gpus": 12, "quota_gpus": None, "lent_gpu_hours": 4}}
