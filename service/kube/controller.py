@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,6 +25,7 @@ log = logging.getLogger("rackfit")
 
 _WORKERS = 4
 _ROUND_S = 120  # every gang is looked at this often, whether or not anything has happened
+_REPEAT_S = 30  # the log says this often that the server is still lost
 _FATAL = ("UNAUTHENTICATED", "PERMISSION_DENIED")
 
 
@@ -62,6 +64,7 @@ class Controller:
         _thread("notes", self._notes.keep_sending, self._stopped)
         if not view.fleet.has_gpus():
             log.warning("waiting for the first node with whole GPUs")
+        quiet_until = 0.0
         while not self._stopped.is_set():
             try:
                 if view.fleet.has_gpus():
@@ -70,7 +73,9 @@ class Controller:
             except ServerError as error:
                 if error.code in _FATAL:
                     raise
-                log.warning("lost the server", extra={"cause": str(error)})
+                if time.monotonic() >= quiet_until:
+                    log.warning("lost the server", extra={"cause": str(error)})
+                    quiet_until = time.monotonic() + _REPEAT_S
             self._stopped.wait(0.5)
 
     def _keep_in_step(self, client: Client) -> None:
