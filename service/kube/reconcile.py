@@ -58,7 +58,8 @@ def _obey(look: Look, state: JobState, notice: Notice) -> None:
             return
         look.memory.lingers_until = time.monotonic() + _LINGER_S
     why = f"{notice.cause} for {notice.by}" if notice.by else notice.cause
-    look.evict(leavers, "Evicting", f"it must leave its node ({why})")
+    if not look.evict(leavers, "Evicting", f"it must leave its node ({why})") and look.gated:
+        look.tell("Waiting", f"its gang must first leave its nodes ({why}). Lift the disruption budget that stops it.")
     if look.have_left(leavers):
         look.client.vacate(look.gang_id, state.generation)
 

@@ -82,6 +82,8 @@ def test_gangs_under_notice_go_whole_or_not_at_all_on_a_budget_that_they_share(s
     assert "both allows 1 of the 2 evictions" in scene.note(f"{blocked}-0", "Blocked")
     eventually(lambda: sorted(len(scene.nodes(name)) for name in "ab") == [0, 2])
     assert not scene.terminating(blocked)
+    scene.api.call("DELETE", path_of(scene.pods(blocked)[1]))
+    scene.note(f"{blocked}-1", "Waiting", "Lift the disruption budget")
     allow()
     assert scene.runs("high", 4) == rack(0)
 
