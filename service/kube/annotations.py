@@ -14,6 +14,7 @@ _REQUIRED, _PREFERRED, _UNCONSTRAINED = (f"podset-{how}-topology" for how in ("r
 _SLICE_LEVEL, _SLICE_SIZE, _GROUP = "podset-slice-required-topology", "podset-slice-size", "podset-group-name"
 _LAYERS = f"{_SLICE_LEVEL}-constraints"
 _TOPOLOGY = (_REQUIRED, _PREFERRED, _UNCONSTRAINED, _SLICE_LEVEL, _SLICE_SIZE, _GROUP, _LAYERS)
+INDEPENDENT = f"{OWN}independent"  # each pod is a gang of its own, though a Job or a StatefulSet has made it
 _GO_FLAGS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)
 
 
@@ -40,6 +41,11 @@ def _flag(key: str, text: str) -> bool:
     return checks.flag(key, _GO_FLAGS.get(text.lower(), text))
 
 
+def is_independent(annotations: Mapping[str, str]) -> bool:
+    """A value that is no flag is refused later, with the gang's other fields."""
+    return _GO_FLAGS.get(annotations.get(INDEPENDENT, "").lower(), False)
+
+
 def _seconds(key: str, text: str) -> int:
     return whole(key, text, 0, 10**9)
 
@@ -48,12 +54,13 @@ _OF_THE_GANG: dict[str, Callable[[str, str], Any]] = {
     **dict.fromkeys((f"{OWN}{key}" for key in ("movable", "preemptible", "borrow", "exclusive")), _flag),
     **dict.fromkeys((f"{OWN}{key}" for key in ("restart-s", "duration-s", "hold-s")), _seconds),
     f"{OWN}max-slices-per-rack": whole,
+    INDEPENDENT: _flag,
 }
 _OF_A_ROLE = tuple(f"{prefix}{key}" for prefix in (KUEUE, OWN) for key in _TOPOLOGY)
 
 
 def gang_fields(of_roles: Iterable[Mapping[str, str]], of_owner: Mapping[str, str]) -> dict[str, Any]:
-    """By their names in a Job, but for `hold_s`. The owner's win: they can be changed without making pods anew."""
+    """By their names in a Job, but for `hold_s` and `independent`. The owner's win: they need no new pods to change."""
     texts: dict[str, str] = {}
     for annotations in of_roles:
         for key, text in annotations.items():

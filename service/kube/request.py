@@ -12,7 +12,7 @@ from rackfit.cluster.errors import inside, quote, suggest
 from rackfit.cluster.formats.node_labels import levels_by_label
 from rackfit.cluster.roles import NODE
 from rackfit.service.kube.affinity import affinity_of
-from rackfit.service.kube.annotations import LevelLabel, TopologyRequest, gang_fields
+from rackfit.service.kube.annotations import INDEPENDENT, LevelLabel, TopologyRequest, gang_fields
 from rackfit.service.kube.default_slices import plain_slice, with_default_slices
 from rackfit.service.kube.fleet import GPUS_LABEL, LOCATED_LABEL, Demand
 from rackfit.service.kube.fleet.demand import amount_of
@@ -53,6 +53,8 @@ def own_fields(gang: Gang) -> dict[str, Any]:
 def job_of(gang: Gang, site: Site, excluded: Mapping[str, Collection[str]], running: Job | None = None) -> Job:
     """`excluded` has nodes by role. `running` is what the server last took, if the gang runs: it keeps that form."""
     fields = {name: value for name, value in own_fields(gang).items() if name != "hold_s"}
+    if fields.pop("independent", False) and (gang.owner or sum(role.size for role in gang.roles) > 1):
+        raise InputError(f"{INDEPENDENT} is for the pod template of a Job or a StatefulSet that is in no other gang")
     pods = [pod.template for role in gang.roles for pod in role.pods]
     job = Job(
         id=gang.id,

@@ -6,7 +6,7 @@ from support.operators import grove, jobset, lws, mpi, pytorch, ray
 from support.operators.objects import JOB, stamped, template
 
 from rackfit.cluster import InputError
-from rackfit.service.kube.gang import IncompleteError, owned_gang
+from rackfit.service.kube.gang import IncompleteError, owned_gang, plain_gang
 from rackfit.service.kube.owners import Owners
 from rackfit.service.kube.pod import slim_pod
 from rackfit.service.kube.request import Site, job_of
@@ -98,6 +98,24 @@ def pod_gang(sizes, **spec):
 
 def packed(label):
     return {"topologyConstraint": {"packConstraint": {"required": label}}}
+
+
+def test_independent_pods_of_a_job_are_gangs_of_one_but_an_operators_are_refused():
+    def of_sweep(name, text):
+        owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": "sweep", "uid": "sweep", "controller": True}]
+        made = stamped(HALF, {}, {"rackfit/independent": text}, name=name, resourceVersion="1", ownerReferences=owners)
+        return slim_pod(stored(made))
+
+    pods = [of_sweep(name, "true") for name in "ab"]
+    jobs = [job_of(plain_gang([one], {}), SITE, {}) for one in pods]
+    assert [(job.id, job.gpus_per_node) for job in jobs] == [("kube/team/pod/a-a", 2), ("kube/team/pod/b-b", 2)]
+    with pytest.raises(InputError, match="annotate its pod template with rackfit/independent"):
+        asked(JOB.new("sweep", {"completions": 5, "parallelism": 2}), [of_sweep("a", "false")])
+    with pytest.raises(InputError, match="rackfit/independent must be true or false"):
+        asked(JOB.new("sweep", {}), [of_sweep("a", "yes")])
+    alone = template(annotations={"rackfit/independent": "true"})
+    with pytest.raises(InputError, match="in no other gang"):
+        asked(jobset.build("x", jobset.replicated("w", alone, pods=2)), [job_set_pod("w", original=alone)])
 
 
 def test_a_job_sets_ranks_run_through_its_jobs_each_of_which_is_a_slice():

@@ -24,6 +24,7 @@ _READERS = (
     kubeflow.member,
     ray.member,
     grove.member,
+    plain_pods.independent_member,
     built_in.job_member,
     built_in.stateful_set_member,
 )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rackfit.service.kube.annotations import INDEPENDENT
 from rackfit.service.kube.workloads.model import (
     MAIN,
     Kind,
@@ -41,7 +42,9 @@ def _read_job(job: Any) -> Owner:
     is_over = spec.get("suspend", False) or has_condition(job, "Complete", "Failed")
     is_a_part = any(one["kind"] in ("JobSet", "MPIJob") for one in job["metadata"].get("ownerReferences", ()))
     owner = owner_of(JOB, job, [pods], Roles.ONE, is_over=is_over or not size)
-    return owner._replace(problem=why_not_a_gang(spec), gangs=0 if is_a_part else 1)
+    if problem := why_not_a_gang(spec):
+        problem += f' If they don\'t need one another, annotate its pod template with {INDEPENDENT}: "true".'
+    return owner._replace(problem=problem, gangs=0 if is_a_part else 1)
 
 
 def stateful_set_member(pod: PodMeta) -> Member | None:

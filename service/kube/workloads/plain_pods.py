@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rackfit.service.kube.annotations import is_independent
 from rackfit.service.kube.template import KUEUE, OWN
 from rackfit.service.kube.workloads.built_in import UID_CHARS
 from rackfit.service.kube.workloads.model import Member, PodMeta
@@ -49,6 +50,10 @@ def lone_member(pod: PodMeta) -> Member:
         problem=f"{signs[0]} implies a group of a kind that rackfit does not know. "
         f"Give its pods {GROUP_NAME} and {TOTAL_COUNT}."
     )
+
+
+def independent_member(pod: PodMeta) -> Member | None:
+    return lone_member(pod)._replace(problem="") if is_independent(pod.annotations) else None
 
 
 def is_pinned_by_kueue(labels: Mapping[str, str], annotations: Mapping[str, str]) -> bool:
