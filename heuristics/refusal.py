@@ -184,12 +184,11 @@ def _needs(state: State, spec: Spec, shape: Shape) -> str:
     )
     if shape.remainder:
         text += f" and one of {shape.remainder}"
-    if spec.gpus_per_node:
-        text += f" with {counted(spec.gpus_per_node, 'free GPU')} a node"
+    gpus = counted(spec.gpus_per_node, "free GPU") if spec.gpus_per_node else ""
+    if each := " and ".join(filter(None, (gpus, listed(spec.resources)))):
+        text += f" with {each} a node"
     if spec.gpu_type is not None:
         text += f" of type {spec.gpu_type}"
-    if spec.resources:
-        text += f" with {listed(spec.resources)} a node"
     if shape.within >= 0:
         text += f" in one {levels[shape.within]}"
     if shape.level != len(levels) - 1 and shape.size > 1:

@@ -84,6 +84,8 @@ def test_a_refusal_says_what_binds_and_by_how_much():
         "does not fit now: needs 2 slices of 4 in one block; the best block, b0, has 1; 5 more of its nodes are free "
         "but scattered. Waiting or defragmenting could help; so could a higher priority, by preempting."
     )
+    engine.update_nodes([Nodes(names="c", path=["b0", "c"], resources={"cpu": 1})])
+    assert "needs 1 node with 1 free GPU and cpu 2 a node;" in place(engine, "y", gpus=1, resources={"cpu": 2}).reason
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from support.kubernetes import BLOCK, RACK, group_pods, node
 
 from rackfit.cluster import InputError, Job, Reservation
 from rackfit.cluster.tenants import Tenant
+from rackfit.service import ServerError
 from rackfit.service.kube.fleet import GPUS_LABEL, LOCATED_LABEL, Fleet, Mirror, demand_of
 from rackfit.service.kube.fleet.claims import slim_claim, slim_class, slim_template
 from rackfit.service.kube.fleet.devices import slim_slice
@@ -454,3 +455,15 @@ def test_maintenance_follows_nodes_annotations(serve):
     world.delete("node", "b")
     world.connect(client)
     assert booked().keys() == {"kube/c", "theirs"} and client.job("waiting").status == "placed"
+
+
+def test_a_node_that_was_removed_from_the_server_by_hand_makes_the_controller_start_afresh(serve):
+    client, world = serve({"levels": ["spine", "rack"], "nodes": []}, "--planner", "off"), World()
+    world.put("node", node("g0", "r0", "b0"), node("g1", "r0", "b0"))
+    world.connect(client)
+    client.update_nodes(remove="g0")
+    world.put("node", node("g0", "r0", "b0") | {"spec": {"unschedulable": True}})
+    with pytest.raises(ServerError, match="somebody else"):
+        world.sync()
+    world.connect(client)
+    assert world.health() == {"g0": "drained"}

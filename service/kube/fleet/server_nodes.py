@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from rackfit.cluster import Cluster, Nodes
+from rackfit.cluster import Cluster, InputError, Nodes
 from rackfit.cluster.formats.node_paths import Path
 from rackfit.cluster.kernel.tables import DOWN, DRAINED
 from rackfit.cluster.racks import Kind
 from rackfit.cluster.resources import GPUS, ONE, quantities_of
 from rackfit.service.client import Client
+from rackfit.service.connection import ServerError
 
 UP = 0  # the mark of a node that is neither DOWN nor DRAINED
 
@@ -81,11 +82,14 @@ class ServerNodes:
 
     def _report(self, marks: Mapping[str, int]) -> None:
         if changed := {name: mark for name, mark in marks.items() if mark != self._marks[name]}:
-            self._client.report_nodes(
-                down=[name for name, mark in changed.items() if mark & DOWN],
-                drained=[name for name, mark in changed.items() if mark & DRAINED],
-                up=[name for name, mark in changed.items() if not mark & DOWN],  # or a drained one would stay down
-            )
+            try:
+                self._client.report_nodes(
+                    down=[name for name, mark in changed.items() if mark & DOWN],
+                    drained=[name for name, mark in changed.items() if mark & DRAINED],
+                    up=[name for name, mark in changed.items() if not mark & DOWN],  # or a drained one would stay down
+                )
+            except InputError as error:  # as for a lost server, the controller then starts again from a snapshot
+                raise ServerError("ABORTED", f"somebody else has changed the server's nodes: {error}") from None
             self._marks |= changed
 
 
