@@ -237,7 +237,7 @@ def test_a_sync_that_fails_asks_for_no_other_and_loses_nothing(serve):
     client.update_nodes(remove="n")
     world.put("node", not_ready(node("n", "r0", "b0")), node("new", "r0", "b0"))
     world.fleet.on_nodes_changed = lambda: asked.append(None)
-    with pytest.raises(InputError):
+    with pytest.raises(ServerError):
         world.mirror.sync()
     assert not asked and world.fleet.take_changed() == {"n", "new"}
 

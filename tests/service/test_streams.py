@@ -46,6 +46,7 @@ def test_every_kind_of_command_is_answered_in_order(serve):
         pb.Command(update_job={"id": "a", "movable": True}),
         pb.Command(decline_step={"id": "a", "generation": 4}),
         pb.Command(get_job={"id": "b"}),
+        pb.Command(amend_job={"job": {"id": "c", "nodes": 1, "priority": 3}}),
         pb.Command(report_nodes={"down": ["r0n0"]}),
         pb.Command(update_nodes={"remove": ["r1n0"]}),
         pb.Command(release_batch={"ids": ["b", "z"]}),
@@ -53,9 +54,9 @@ def test_every_kind_of_command_is_answered_in_order(serve):
     ]
     assert {command.WhichOneof("request") for command in commands} == set(pb.Command.DESCRIPTOR.fields_by_name)
     with stub_of(serve(CLUSTER)) as stub:
-        placed, batch, resized, vacated, updated, declined, got, failed, removed, ended, last = stub.Commands(
-            iter(commands)
-        )
+        answers = list(stub.Commands(iter(commands)))
+    placed, batch, resized, vacated, updated, declined, got, amended, failed, removed, ended, last = answers
+    assert amended.job.request.priority == 3
     assert [one.job.status for one in (placed, resized, vacated, declined)] == [
         "placed",
         "vacating",
