@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from random import Random
 from statistics import mean
@@ -24,9 +25,8 @@ def _simulated(folder: str, days: int, jobs: int) -> tuple[float, float]:
     )
     (trace := Path(folder, "jobs.csv")).write_text("\n".join(["submit_s,duration_s,gpus", *lines]))
     cluster, start = generate(1389), time.perf_counter()
-    replay = replayed(
-        cluster, Scenario(jobs=trace, days=days, spares="pooled", down_fraction=0.0116, repair_s=2.8 * 86_400), print
-    )
+    scenario = Scenario(jobs=trace, days=days, spares="pooled", down_fraction=0.0116, repair_s=2.8 * 86_400)
+    replay = replayed(cluster, scenario, warnings.warn)
     return time.perf_counter() - start, replay.engine_s
 
 
