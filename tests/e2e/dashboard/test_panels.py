@@ -169,6 +169,7 @@ def test_lists_page_and_say_how_many_and_search_takes_jobs_nodes_tenants_and_sta
     page.get_by_role("button", name="no tenant").click()
     expect(page.locator("#found .pager span")).to_have_text("1 to 10 of 20 jobs")
     page.click("#tenant")
+    tab(page, "Queue")
     page.fill("#search", "r[9-")
     expect(page.locator("#found")).to_have_text("No job or node matches.")
     page.fill("#search", "")
