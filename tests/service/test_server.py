@@ -187,10 +187,10 @@ def test_a_second_server_cannot_share_the_port(serve, rackfit):
 
 
 def test_sigterm_ends_watches_and_exits_cleanly(serve):
-    client = serve()
-    client._retry_s, events = 0, client.watch()
+    client = serve(client={"retry_s": 0})
+    events = client.watch()
     time.sleep(0.1)
     client.process.terminate()
     assert client.process.wait(10) == 0
     with pytest.raises(ServerError, match="no rackfit server answers"):
-        next(events)
+        list(events)
