@@ -193,4 +193,4 @@ def test_sigterm_ends_watches_and_exits_cleanly(serve):
     client.process.terminate()
     assert client.process.wait(10) == 0
     with pytest.raises(ServerError, match="no rackfit server answers"):
-        list(events)
+        next(events)
