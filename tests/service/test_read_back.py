@@ -16,7 +16,8 @@ from support.thorough import either
 from rackfit.cluster import InputError, Job, Nodes, Plan, Reserve, Step, load, save
 from rackfit.engine import Engine
 
-NUMBERS = [0, 5e-324, 0.1, 1e11, 1e11 + 1, 1e308, -1, -1e308, math.inf, -math.inf, math.nan]
+# As seconds, each is over at once or outlasts the test, so no timer of a real server fires between two snapshots.
+NUMBERS = [0, 5e-324, 86_400.1, 1e11, 1e11 + 1, 1e308, -1, -1e308, math.inf, -math.inf, math.nan]
 WHOLES = [0, 1, 2, -1, 64, 2**22, 2**31 - 1, -(2**31), 2**63 - 1]
 TEXTS = [
     *("", " ", "<<", "null", "~", "no", "007", "1e3", "NaN", "lost", "*a", "a: b", "#", "```", "SwitchName=s"),
