@@ -11,9 +11,11 @@ import numpy as np
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Bools, Int64s
 from rackfit.cluster.closures import starts_on
+from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.tables import DRAINED
 from rackfit.cluster.record import Record
 from rackfit.cluster.state import State
+from rackfit.cluster.topology import Topology
 from rackfit.heuristics.defrag.cutting import Cut, Ranks, cut_up, excluded_names, homes_among, needs_of_nodes, ranks_by
 from rackfit.heuristics.defrag.goal import Footprint, Goal, Part, Rules
 from rackfit.heuristics.defrag.needs import Needs, closure_in_a_move
@@ -24,7 +26,7 @@ SOON_S = 300  # a job that ends within this time, or within its own restart time
 NOWHERE = -1  # the reach of a piece that needs no destination
 NO_GROUP = -1
 
-_ASKS = attrgetter("selector", "node_gpus", "resources", "beside", "reservation")
+_ASKS = attrgetter("selector", "gpus_per_node", "node_gpus", "resources", "beside", "reservation")
 
 
 class Fate(Enum):
@@ -142,13 +144,11 @@ class Pieces:
                 self.all.append(
                     Piece(len(self.all), job, topology.rack_of.item(held.nodes[ranks[0]]), ranks, 0, NOWHERE)
                 )
-        elif (
-            held.gpus is None
-            and len(held.sizes) == 1
-            and spec.slice_level == topology.rack_level
-            and not spec.exclusive
-        ):
-            self._add_one_slice(job, record, held)
+        elif _is_one_slice(topology, spec, held):
+            self._add_one_piece(job, record, held, len(held.nodes), shares=False)
+        elif _is_part_of_one_node(topology, spec, held):
+            self._add_one_piece(job, record, held, held.gpu_count(topology), shares=True)
+            self.is_exact = False
         elif spec.within >= 0 and np.ptp(
             topology.domain_of[min(spec.within, topology.rack_level)][topology.rack_of[held.nodes]]
         ):
@@ -169,16 +169,14 @@ class Pieces:
             if len(held.nodes) > spec.min_nodes and rules.evicts and record.id not in rules.keep_whole:
                 self._add_drops(job, record, held, rules)
 
-    def _add_one_slice(self, job: int, record: Record, held: Allocation) -> None:
-        """The usual job. It is as `_add_gang` would have it, in a twentieth of the time."""
+    def _add_one_piece(self, job: int, record: Record, held: Allocation, size: int, *, shares: bool) -> None:
+        """The usual job: one slice, or a part of one node. It is as `_add_gang` would have it, but far quicker."""
         state, spec, node = self.state, record.spec, held.nodes.item(0)
         closure = closure_in_a_move(state, spec, record.started_at)
         key = _ASKS(spec), self.topology.type_of.item(node), closure, spec.reservation and spec.tenant
         if (reach := self._usual_reaches.get(key)) is None:
             reach = self._usual_reaches[key] = self.reach(needs_of_nodes(state, spec, node, closure), self.everywhere)
-        self.all.append(
-            Piece(len(self.all), job, self.topology.rack_of.item(node), slice(None), len(held.nodes), reach)
-        )
+        self.all.append(Piece(len(self.all), job, self.topology.rack_of.item(node), slice(None), size, reach, shares))
 
     def _add_gang(self, job: int, record: Record, held: Allocation, rules: Rules) -> None:
         state, topology, spec = self.state, self.topology, record.spec
@@ -241,6 +239,17 @@ class Pieces:
                 nodes = self.part_of(piece).nodes
                 if drained[nodes].any() or (self.fates[job] is Fate.MOVES and _goes_first(state, record, nodes, goal)):
                     self.must_leave.setdefault(job, []).append(piece)
+
+
+def _is_one_slice(topology: Topology, spec: Spec, held: Allocation) -> bool:
+    """Of whole nodes, which must share a rack."""
+    return held.gpus is None and len(held.sizes) == 1 and spec.slice_level == topology.rack_level and not spec.exclusive
+
+
+def _is_part_of_one_node(topology: Topology, spec: Spec, held: Allocation) -> bool:
+    if held.gpus is None or len(held.nodes) > 1 or spec.roles or spec.exclusive:
+        return False
+    return bool(held.gpus.size < topology.gpus.item(held.nodes.item(0)))
 
 
 def _goes_first(state: State, record: Record, nodes: Int64s, goal: Goal) -> bool:

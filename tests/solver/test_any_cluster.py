@@ -10,6 +10,8 @@ from support.plan_checker import check_plan
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from rackfit.cluster.invariants import check
 from rackfit.engine.api import answer_all_notices
+from rackfit.heuristics.defrag import pieces
+from rackfit.heuristics.defrag.goal import Goal, Rules
 from rackfit.solver import defrag
 
 
@@ -47,3 +49,18 @@ def test_every_plan_passes_the_checker_and_is_no_worse_than_the_greedy_one():
         "shrink",
         "eviction",
     }
+
+
+def pieces_of(state):
+    cut = pieces.Pieces(state, Goal(), Rules(assume_movable=True))
+    found = [piece._replace(ranks=cut.part_of(piece).nodes.tolist()) for piece in cut.all]
+    return found, cut.reaches, cut.is_exact
+
+
+def test_the_usual_jobs_are_cut_as_any_gang_would_be(monkeypatch):
+    states = [busy_cluster(Random(seed), False).view.state for seed in range(20)]
+    quickly = list(map(pieces_of, states))
+    monkeypatch.setattr(pieces, "_is_one_slice", lambda *_: False)
+    monkeypatch.setattr(pieces, "_is_part_of_one_node", lambda *_: False)
+    assert list(map(pieces_of, states)) == quickly
+    assert {piece.size for found, *_ in quickly for piece in found if piece.shares} >= {1, 2}
