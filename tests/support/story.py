@@ -60,8 +60,20 @@ class Story:
         return self.seen
 
     def as_input(self):
-        """For a test of something that listens to the engine. The engine's own tests check its rules, which is slow."""
-        if not THOROUGH:
+        """For a test of something that listens to the engine. The engine's own tests check its rules, which is slow.
+
+        The long form checks them here too. It puts back the numbers that they draw, so a seed is one story in both.
+        """
+        check = self.check
+
+        def check_without_drawing():
+            drawn = self.random.getstate()
+            check()
+            self.random.setstate(drawn)
+
+        if THOROUGH:
+            self.check = check_without_drawing
+        else:
             self.check = self.check_answer = lambda *_: None
         return self
 
