@@ -127,3 +127,10 @@ def allowances(state: State) -> Int64s:
     topology = state.topology
     used = topology.count_by_rack(counts_as_used(state))
     return allowance(topology.width, state.settings.spares.per_rack, used)
+
+
+def due_as_spares(state: State, nodes: Int64s) -> Bools:
+    """Which of them only leavers keep in use, in a rack that is short of spares. No ordinary job may join those."""
+    due = np.empty(len(nodes), np.bool_)
+    kernel.find_due_spares(state.fleet, nodes, due)
+    return due

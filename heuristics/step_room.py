@@ -12,7 +12,7 @@ import numpy as np
 
 from rackfit.cluster.allocation import Allocation
 from rackfit.cluster.arrays import Int64s
-from rackfit.cluster.capacity import allowance
+from rackfit.cluster.capacity import allowance, due_as_spares
 from rackfit.cluster.claims import idle_gpu_indices
 from rackfit.cluster.closures import leeway_in_repair, own_booking
 from rackfit.cluster.errors import InputError, quote
@@ -153,7 +153,8 @@ class Moves:
         for node, guaranteed, is_standby in zip(nodes.tolist(), claims, standby.tolist(), strict=True):
             used_now += is_standby or guaranteed > 0
             used += is_standby or guaranteed > self._guaranteed_now[node] or node in self._guaranteed_after
-        if used > used_now and allowance(len(nodes), state.settings.spares.per_rack, used) < 0:
+        joins_leavers = not self._guaranteed_after.isdisjoint(nodes[due_as_spares(state, nodes)].tolist())
+        if (used > used_now or joins_leavers) and allowance(len(nodes), state.settings.spares.per_rack, used) < 0:
             raise InputError(f"it would take spares of rack {name}")
 
     def _check_limits(self, move: Move) -> None:

@@ -229,6 +229,27 @@ def _has_the_resources(fleet: Fleet, request: Request, outlook: Outlook, node_id
     return True
 
 
+@inlined
+def allowance(width: Count, spares: int, used: Count) -> Count:
+    """The spare rule: how many more of a rack's nodes may come into use. A down node costs a spare, not room."""
+    return width - spares - used
+
+
+@inner
+def _is_due_as_spare(fleet: Fleet, spares: int, node_id: int) -> bool:
+    """Whether only leavers keep it in use, in a rack that is short of spares. Joining them would take a spare."""
+    node = fleet.nodes[node_id]
+    rack = fleet.racks[node.rack]
+    if node.guaranteed_claims == 0 or allowance(rack.width + 0, spares, rack.guaranteed_nodes + 0) >= 0:
+        return False
+    leaving, index = 0, node.first_claim
+    while index != NO_CLAIM:
+        claim = fleet.claims[index]
+        leaving += claim.leaving and claim.gpus != 0 and not fleet.jobs[claim.job].borrower
+        index = claim.next_on_node
+    return leaving == node.guaranteed_claims
+
+
 class NodeView(NamedTuple):
     """One node, as a job sees it under an outlook."""
 
@@ -255,6 +276,8 @@ def view_node(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) ->
             guaranteed |= claim.gpus != 0 and not job.borrower
         index = claim.next_on_node
     idle = node.gpus + 0 if outlook.kind == PERFECT else idle_gpus_of(node, busy)
+    if node.leaving_claims and request.shared_gpus and guaranteed and outlook.kind < EMPTY:
+        idle = 0 if _is_due_as_spare(fleet, request.spares, node_id) else idle
     held = node.holds & request.holds != 0
     enough = idle >= (request.shared_gpus or node.gpus)
     is_open = enough and not held and not own and suits(fleet, request, node_id)
@@ -281,12 +304,6 @@ def plus(tally: Tally, view: NodeView, times: int) -> Tally:
         tally.shutting + times * view.shuts_rack,
         tally.own + times * view.own,
     )
-
-
-@inlined
-def allowance(width: Count, spares: int, used: Count) -> Count:
-    """The spare rule: how many more of a rack's nodes may come into use. A down node costs a spare, not room."""
-    return width - spares - used
 
 
 @inlined
@@ -404,6 +421,12 @@ def count_rooms(
 def check_nodes(fleet: Fleet, request: Request, nodes: Int64s, suited: Bools) -> None:
     for i in range(len(nodes)):
         suited[i] = suits(fleet, request, nodes[i])
+
+
+@compiled
+def find_due_spares(fleet: Fleet, nodes: Int64s, due: Bools) -> None:
+    for i in range(len(nodes)):
+        due[i] = _is_due_as_spare(fleet, fleet.spares, nodes[i])
 
 
 @compiled

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rackfit.cluster.arrays import Bools, Int64Grid, Int64s
-from rackfit.cluster.capacity import allowances
+from rackfit.cluster.capacity import allowances, due_as_spares
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.kernel.tables import IDLE
 from rackfit.heuristics.defrag.bundles import NO_BUNDLE, Bundles
@@ -197,6 +197,7 @@ class Bins:
         idle = state.column("idle_gpus")
         nodes = topology.in_order((usable & (state.column("guaranteed_claims") > 0) & (idle > 0)).nonzero()[0])
         nodes = nodes[state.fleet.racks["exclusive_nodes"][topology.rack_of[nodes]] == 0]
+        nodes = nodes[~due_as_spares(state, nodes)]
         does_for = np.array(
             [suits[nodes] & (not _has_own_bins(needs)) for needs, suits in self._suited.items()]
         ).T.tolist()

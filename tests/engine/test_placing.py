@@ -1,7 +1,7 @@
 import pytest
 from support.pictures import names, picture, place, racks
 
-from rackfit.cluster import InputError, Job, JobExistsError, Nodes
+from rackfit.cluster import InputError, Job, JobExistsError, Nodes, Plan, Step
 
 
 def test_a_small_job_fills_the_tightest_hole():
@@ -152,3 +152,35 @@ def test_nodes_come_and_go_while_jobs_run():
     revision = engine.revision
     engine.update_nodes([Nodes(names="m0", path=["a0", "m"])], remove="unknown")
     assert engine.revision == revision
+
+
+def rack_whose_spare_is_being_left():
+    """Three nodes of four are promised, so r0n0, half of which the victim has yet to leave, will be the spare."""
+    engine = racks("....", spares=1)
+    place(engine, "victim", 3, gpus_per_node=2)
+    assert place(engine, "urgent", 3, priority=1, exclude="r0n0").status == "preempting"
+    return engine
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+@pytest.mark.parametrize("asks", [{"gpus": 1}, {"roles": [{"name": "w", "pods": 2, "gpus": 1}]}], ids=["gpus", "roles"])
+def test_only_a_borrower_joins_leavers_on_a_node_that_is_to_be_the_spare(asks, priority):
+    engine = rack_whose_spare_is_being_left()
+    assert place(engine, "late", priority=priority, **asks).status == "unplaced"
+    assert names(place(engine, "filler", borrow=True, **asks)) == [["r0n0"]]
+
+
+def test_nor_does_a_plan_move_a_job_there():
+    engine = rack_whose_spare_is_being_left()
+    engine.update_nodes([Nodes(names="r1n[0-1]", path=["b0", "r1"])])
+    place(engine, "m", gpus=1, movable=True, exclude="r0n[1-3]")
+    step = Step(job="m", cost=1, before=["r1n0"], slices=["r0n0"], gpu_indices=[[3]])
+    with pytest.raises(InputError, match="it would take spares of rack b0/r0"):
+        engine.apply_plan(Plan(steps=[step]))
+
+
+def test_leavers_may_be_joined_in_a_rack_that_has_its_spares():
+    engine = racks("....", spares=1)
+    place(engine, "victim", 3, gpus_per_node=2)
+    place(engine, "urgent", 2, priority=1, exclude="r0n[0,3]")
+    assert names(place(engine, "late", gpus=1)) == [["r0n0"]]

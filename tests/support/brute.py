@@ -44,10 +44,23 @@ def suits(state, spec, node):
     )
 
 
+def due_as_spares(state):
+    """The nodes that only leavers keep in use, in the racks that have too few spares."""
+    topology, used, staying = state.topology, set(), set()
+    for record in (record for record in state.jobs.values() if not record.spec.borrow):
+        leaving, target = (record.handover.leaving, record.handover.target) if record.handover else (None, None)
+        staying |= {node for part in (record.held, target) for node, gpu in holdings(state, part) if gpu >= 0}
+        used |= {node for node, gpu in holdings(state, leaving) if gpu >= 0}
+    staying |= set(((topology.gpus == 0) | (state.column("outside_gpus") > 0)).nonzero()[0].tolist())
+    in_rack, spares = Counter(topology.rack_of[list(used | staying)].tolist()), state.settings.spares.per_rack
+    return {n for n in used - staying if in_rack[topology.rack_of[n]] > topology.width[topology.rack_of[n]] - spares}
+
+
 def room(state, spec, gpu_type, taken, spares=None, owner=None):
     """By rack path: the most nodes that the job could be given there."""
     topology, (busy, users), rooms = state.topology, taken, {}
     spares = (0 if spec.borrow else state.settings.spares.per_rack) if spares is None else spares
+    due = due_as_spares(state) if spares else ()
     for number, rack in enumerate(topology.racks):
         nodes = topology.nodes_of(number).tolist()
         pooled = {
@@ -70,6 +83,7 @@ def room(state, spec, gpu_type, taken, spares=None, owner=None):
             and not (owner and node in owner.held.nodes)
         ]
         counted = {node for node in nodes if any(not user.spec.borrow for user in users[node])}
+        usable = [node for node in usable if not (node in counted and node in due)]
         joinable = len(counted.intersection(usable))
         rooms[rack.path] = joinable + max(0, min(len(usable) - joinable, len(nodes) - spares - len(counted)))
     return rooms

@@ -64,6 +64,8 @@ def can_replace(site, told, holes, down):
             is_swap = was in down and site.rack_of(was) == rack and len(holes) == len(failed)
             if now_open != opened and not is_swap and [*map(site.rack_of, now_open)].count(rack) > may_open[rack]:
                 continue
+            if gpus and not is_swap and name in site.closed_to_gpus(job):
+                continue
             new[i][rank] = name
             left[name].subtract(takes)
             if fill(at + 1, now_open):

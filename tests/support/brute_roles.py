@@ -47,6 +47,8 @@ def _search(site, job, pods, types, first=False):
     layers = [(i, site.depth(one["level"]), one["size"]) for i, role in enumerate(roles) for one in role["layers"]]
     names, left = sorted(site.open_nodes(job), key=site.paths.get), site.left()
     used, may_open = site.used_nodes(), site.may_open(job)
+    for name in site.closed_to_gpus(job):
+        left[name]["gpus"] = 0
     loads = [_loads(site, roles, wanted, types, name, left[name]) for name in names]
     most = [tuple(map(max, zip(*mixes, strict=True))) for mixes in loads]
     room = [*accumulate(reversed(most), lambda a, b: tuple(map(add, a, b)), initial=(0,) * len(roles))][::-1]

@@ -122,7 +122,7 @@ class Checker:
                 assert job.get("borrow") and not step.exchange, "only a borrower is evicted"
                 new = []
             elif len(step.slices) < len(step.before):
-                assert job.get("movable") and job.get("preemptible", True) and not step.exchange
+                assert job.get("movable") and (job.get("borrow") or job.get("preemptible", True)) and not step.exchange
                 new = self.shrunk(job, old, step)
                 regrow_s = self.document.get("timing", {}).get("regrow_s", 3600)
                 cost += (len(gpus_of(old)) - len(gpus_of(new))) * regrow_s

@@ -68,6 +68,7 @@ class Site:
         self.nodes = {node.names: node for node in nodes}
         self.paths = {node.names: (*node.path, node.names) for node in nodes}
         self.unhealthy = {node.name for node in engine.nodes(unhealthy=True)}
+        self.due_as_spares = set()  # a story that knows the leavers fills this in
         self.jobs = {told.id: told for told in engine.jobs()}
         self.pods = [pod for told in self.jobs.values() for pod in self.pods_of(told)]
 
@@ -139,6 +140,10 @@ class Site:
         for name, _ in {(pod.node, gpu) for pod in pods for gpu in pod.gpus}:  # a promised GPU is there twice
             left[name]["gpus"] -= 1
         return left
+
+    def closed_to_gpus(self, job):
+        """The nodes on which leavers are still counted, and which the job may not join as they are to be spares."""
+        return set() if job.borrow else self.due_as_spares & self.used_nodes()
 
     def used_nodes(self):
         """Those that the spare rule counts."""

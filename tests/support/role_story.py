@@ -6,6 +6,7 @@ from functools import reduce
 
 from rackfit.cluster import InputError
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
+from support import brute
 from support.brute_repairs import can_replace, failed_ranks
 from support.brute_roles import fits
 from support.chance import random_job_with_roles, random_node, random_nodes, with_other_use
@@ -90,7 +91,9 @@ class RoleStory(Story):
         """The site without the `gone` jobs, but with the pods under notice that can't be counted on to leave."""
         jobs = self.state.jobs
         leavers = [pod for pod in self.leavers if jobs[pod.job].moving or not answered(jobs[pod.job])]
-        return self.site.with_pods(self.site.without(gone).pods + leavers)
+        site = self.site.with_pods(self.site.without(gone).pods + leavers)
+        site.due_as_spares = {self.state.topology.names[node] for node in brute.due_as_spares(self.state)}
+        return site
 
     def room_by_preempting(self, job, spec):
         everyone, answered = self.evictable(spec)
