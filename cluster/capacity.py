@@ -130,7 +130,7 @@ def allowances(state: State) -> Int64s:
 
 
 def due_as_spares(state: State, nodes: Int64s) -> Bools:
-    """Which of them only leavers keep in use, in a rack that is short of spares. No ordinary job may join those."""
+    """Which of them only leavers and movers keep in use, in a rack that lacks spares. No ordinary job joins those."""
     due = np.empty(len(nodes), np.bool_)
     kernel.find_due_spares(state.fleet, nodes, due)
     return due

@@ -67,11 +67,13 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
         )
         if held or leaving:
             size, started_at, ends_at = len(held.nodes) if held else 0, record.started_at or 0.0, record.ends_at
-            steady = held is not None and not record.awaiting and not (handover and handover.target)
+            moving = handover is not None and handover.target is not None
+            steady = held is not None and not record.awaiting and not moving
             in_min_run_time = min_run_s > 0 and not spec.borrow and now < started_at + min_run_s
             row = replace(
                 row,
                 steady=steady,
+                moving=moving,
                 yields_to_head=steady and record.backfilled and (spec.borrow or ends_at <= now),
                 unresponsive=handover is not None and handover.stage == "set_aside",
                 staying_claims=len(staying.nodes) if staying else 0,

@@ -153,8 +153,8 @@ class Moves:
         for node, guaranteed, is_standby in zip(nodes.tolist(), claims, standby.tolist(), strict=True):
             used_now += is_standby or guaranteed > 0
             used += is_standby or guaranteed > self._guaranteed_now[node] or node in self._guaranteed_after
-        joins_leavers = not self._guaranteed_after.isdisjoint(nodes[due_as_spares(state, nodes)].tolist())
-        if (used > used_now or joins_leavers) and allowance(len(nodes), state.settings.spares.per_rack, used) < 0:
+        takes_one_due = not self._guaranteed_after.isdisjoint(nodes[due_as_spares(state, nodes)].tolist())
+        if (used > used_now or takes_one_due) and allowance(len(nodes), state.settings.spares.per_rack, used) < 0:
             raise InputError(f"it would take spares of rack {name}")
 
     def _check_limits(self, move: Move) -> None:

@@ -235,19 +235,26 @@ def allowance(width: Count, spares: int, used: Count) -> Count:
     return width - spares - used
 
 
+@inlined
+def lacks_spares(fleet: Fleet, spares: int, number: int) -> bool:
+    rack = fleet.racks[number]
+    return allowance(rack.width + 0, spares, rack.guaranteed_nodes + 0) < 0
+
+
 @inner
-def _is_due_as_spare(fleet: Fleet, spares: int, node_id: int) -> bool:
-    """Whether only leavers keep it in use, in a rack that is short of spares. Joining them would take a spare."""
+def _is_used_in_passing(fleet: Fleet, node_id: int) -> bool:
+    """Whether it counts as used only for leavers, or for jobs that a plan is moving from it or to it.
+
+    In a rack that lacks spares, such a node is due to be one. A job that joined them there would take it for good.
+    """
     node = fleet.nodes[node_id]
-    rack = fleet.racks[node.rack]
-    if node.guaranteed_claims == 0 or allowance(rack.width + 0, spares, rack.guaranteed_nodes + 0) >= 0:
-        return False
-    leaving, index = 0, node.first_claim
+    passing, index = 0, node.first_claim
     while index != NO_CLAIM:
         claim = fleet.claims[index]
-        leaving += claim.leaving and claim.gpus != 0 and not fleet.jobs[claim.job].borrower
+        job = fleet.jobs[claim.job]
+        passing += (claim.leaving or job.moving) and claim.gpus != 0 and not job.borrower
         index = claim.next_on_node
-    return leaving == node.guaranteed_claims
+    return 0 < passing == node.guaranteed_claims
 
 
 class NodeView(NamedTuple):
@@ -276,8 +283,8 @@ def view_node(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) ->
             guaranteed |= claim.gpus != 0 and not job.borrower
         index = claim.next_on_node
     idle = node.gpus + 0 if outlook.kind == PERFECT else idle_gpus_of(node, busy)
-    if node.leaving_claims and request.shared_gpus and guaranteed and outlook.kind < EMPTY:
-        idle = 0 if _is_due_as_spare(fleet, request.spares, node_id) else idle
+    if request.shared_gpus and guaranteed and idle and lacks_spares(fleet, request.spares, node.rack + 0):
+        idle = 0 if _is_used_in_passing(fleet, node_id) else idle
     held = node.holds & request.holds != 0
     enough = idle >= (request.shared_gpus or node.gpus)
     is_open = enough and not held and not own and suits(fleet, request, node_id)
@@ -426,7 +433,8 @@ def check_nodes(fleet: Fleet, request: Request, nodes: Int64s, suited: Bools) ->
 @compiled
 def find_due_spares(fleet: Fleet, nodes: Int64s, due: Bools) -> None:
     for i in range(len(nodes)):
-        due[i] = _is_due_as_spare(fleet, fleet.spares, nodes[i])
+        rack = fleet.nodes[nodes[i]].rack + 0
+        due[i] = lacks_spares(fleet, fleet.spares, rack) and _is_used_in_passing(fleet, nodes[i])
 
 
 @compiled

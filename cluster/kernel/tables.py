@@ -137,6 +137,7 @@ class JobRow(Row):
     exclusive: bool
     # The defaults of the rest are for a job that has no claims.
     steady: bool = False  # it runs, and is neither waiting for promised nodes nor being moved by a plan
+    moving: bool = False  # by a plan: it has claims both where it is and where it goes
     yields_to_head: bool = False  # it was backfilled on the room of the queue's head, and may not stay any longer
     unresponsive: bool = False  # it never answered its notice
     staying_claims: Int32 = 0

@@ -22,6 +22,7 @@ from rackfit.cluster.kernel.capacity import (
     is_ruled_out,
     is_shut,
     is_summarized,
+    lacks_spares,
     room_of,
     tally_of_summary,
     view_node,
@@ -94,7 +95,8 @@ class SketchTables(NamedTuple):
 def view_for_pods(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) -> NodeView:
     """Its `open` says nothing. A job that is being repaired is about to leave its failed nodes."""
     node = fleet.nodes[node_id]
-    if outlook.kind == NOW and request.owner == NO_JOB and not node.leaving_claims:  # then the claims need not be read
+    is_plain = outlook.kind == NOW and request.owner == NO_JOB
+    if is_plain and not lacks_spares(fleet, request.spares, node.rack + 0):  # then the claims need not be read
         held = node.holds & request.holds != 0
         shuts = (node.claims > 0 or held) if request.exclusive else node.exclusive_claims > 0
         return NodeView(True, node.idle_gpus + 0, node.guaranteed_claims > 0 or held, shuts, False)

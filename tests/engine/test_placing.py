@@ -184,3 +184,13 @@ def test_leavers_may_be_joined_in_a_rack_that_has_its_spares():
     place(engine, "victim", 3, gpus_per_node=2)
     place(engine, "urgent", 2, priority=1, exclude="r0n[0,3]")
     assert names(place(engine, "late", gpus=1)) == [["r0n0"]]
+
+
+@pytest.mark.parametrize("asks", [{"gpus": 1}, {"roles": [{"name": "w", "pods": 1, "gpus": 1}]}], ids=["gpus", "roles"])
+def test_nobody_joins_a_job_that_a_plan_is_moving_onto_its_racks_spare(asks):
+    engine = racks("..", spares=1)
+    place(engine, "m", gpus=1, movable=True)
+    engine.apply_plan(Plan(steps=[Step(job="m", cost=1, before=["r0n0"], slices=["r0n1"], gpu_indices=[[0]])]))
+    assert place(engine, "late", queue=True, **asks).status == "queued"
+    engine.vacate("m", engine.job("m").generation)
+    assert names(engine.job("late")) == [["r0n1"]]

@@ -45,12 +45,12 @@ def suits(state, spec, node):
 
 
 def due_as_spares(state):
-    """The nodes that only leavers keep in use, in the racks that have too few spares."""
+    """The nodes that only leavers and movers keep in use, in the racks that have too few spares."""
     topology, used, staying = state.topology, set(), set()
     for record in (record for record in state.jobs.values() if not record.spec.borrow):
         leaving, target = (record.handover.leaving, record.handover.target) if record.handover else (None, None)
-        staying |= {node for part in (record.held, target) for node, gpu in holdings(state, part) if gpu >= 0}
-        used |= {node for node, gpu in holdings(state, leaving) if gpu >= 0}
+        staying |= {node for node, gpu in holdings(state, record.held) if gpu >= 0 and not target}
+        used |= {node for part in (record.held, leaving, target) for node, gpu in holdings(state, part) if gpu >= 0}
     staying |= set(((topology.gpus == 0) | (state.column("outside_gpus") > 0)).nonzero()[0].tolist())
     in_rack, spares = Counter(topology.rack_of[list(used | staying)].tolist()), state.settings.spares.per_rack
     return {n for n in used - staying if in_rack[topology.rack_of[n]] > topology.width[topology.rack_of[n]] - spares}

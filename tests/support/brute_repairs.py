@@ -12,6 +12,13 @@ def failed_ranks(told, down):
     return {(i, rank) for i, ranks in by_role for rank, (name, _) in enumerate(ranks) if not name or name in down}
 
 
+def with_node_mates(site, told, failed):
+    """Pods that a layer keeps on one node are replaced together."""
+    roles = site.roles_of(told.request)
+    sizes = [max([1, *(one["size"] for one in role["layers"] if one["level"] == "node")]) for role in roles]
+    return {(i, rank - rank % sizes[i] + offset) for i, rank in failed for offset in range(sizes[i])}
+
+
 def widenings(site, told, failed):
     """The sets of ranks that a repair may replace, fewest first: those that failed, their slices, their roles, all."""
     roles, counts = site.roles_of(told.request), [len(ranks) for ranks in ranks_of(told).values()]

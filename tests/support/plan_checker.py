@@ -91,12 +91,27 @@ class Checker:
             tenant = self.document.get("tenants", {}).get(tenant, {}).get("parent")
 
     def role_of(self, job, pod):
-        return next((role for role in job.get("roles", []) if role["name"] == pod.role), job)
+        roles = [*job.get("roles", []), *job.get("notice", {}).get("removed_roles", [])]
+        return next((role for role in roles if role["name"] == pod.role), job)
+
+    def used_by(self, pods):
+        odd = {name for name, node in self.node.items() if not node["gpus"] or node["used"].get("gpus")}
+        return {pod.node for job, pod in pods if pod.gpus and not job.get("borrow")} | odd
 
     def counted(self):
         """The nodes that count against their racks' spares."""
-        odd = {name for name, node in self.node.items() if not node["gpus"] or node["used"].get("gpus")}
-        return {pod.node for job, pod in self.everyone() if pod.gpus and not job.get("borrow")} | odd | self.standbys
+        return self.used_by(self.everyone()) | self.standbys
+
+    def due_as_spares(self):
+        """Those that only leavers keep in use, in racks that lack spares."""
+        used = self.used_by(self.everyone())
+        staying = self.used_by((self.known[job_id], pod) for job_id, pods in self.pods.items() for pod in pods)
+        return {
+            name
+            for names in self.rack.values()
+            if len(used.intersection(names)) > len(names) - self.spares
+            for name in (used - staying).intersection(names)
+        }
 
     def charged(self):
         """GPUs by tenant, with those of the tenants under it."""
@@ -111,7 +126,7 @@ class Checker:
     def take(self, *steps, costs=True):
         """One step, or all those of an exchange."""
         assert len({step.job for step in steps}) == len(steps)
-        before, counted, charged = dict(self.pods), self.counted(), self.charged()
+        before, counted, due, charged = dict(self.pods), self.counted(), self.due_as_spares(), self.charged()
         for step in steps:
             job, old = self.jobs[step.job], before[step.job]
             assert expand(step.before) == [pod.node for pod in old], "the job is elsewhere"
@@ -134,7 +149,7 @@ class Checker:
         for step in steps:
             if len(step.slices) == len(step.before):
                 self.check_shape(self.jobs[step.job], before[step.job])
-                self.check_arrivals(self.jobs[step.job], before[step.job], counted)
+                self.check_arrivals(self.jobs[step.job], before[step.job], counted, due)
         moved = {gpu for step in steps for gpu in gpus_of(self.pods.get(step.job, []))}
         owners = Counter(gpus_of(pod for _, pod in self.everyone()))
         assert all(owners[gpu] == 1 for gpu in moved), "a GPU has two owners"
@@ -218,7 +233,7 @@ class Checker:
                 assert all(self.in_one(one, layer["level"]) for one in cut(own, layer["size"])), "a slice is split"
             assert max(Counter(pod.node for pod in own).values()) <= role.get("max_per_node", math.inf)
 
-    def check_arrivals(self, job, old, counted_before):
+    def check_arrivals(self, job, old, counted_before, due_before):
         """The rules for nodes and racks, where the job gains pods."""
         pods, everyone, counted = self.pods[job["id"]], self.everyone(), self.counted()
         gained = Counter(pod[:2] for pod in pods) - Counter(pod[:2] for pod in old)
@@ -239,6 +254,8 @@ class Checker:
             assert not others or not any(one.get("exclusive") for one in [job, *others]), "an exclusive rack is shared"
             used, used_before = (len(names.intersection(self.rack[rack])) for names in (counted, counted_before))
             assert job.get("borrow") or used <= max(len(self.rack[rack]) - self.spares, used_before), "it takes a spare"
+            is_due = pod.node in due_before and pod.gpus and used > len(self.rack[rack]) - self.spares
+            assert job.get("borrow") or not is_due, "it takes a node that is due to be a spare"
             if (beside := job.get("beside")) and beside["job"] in self.pods:
                 near = {self.domain(one.node, beside["level"]) for one in self.pods[beside["job"]]}
                 assert not near or self.domain(pod.node, beside["level"]) in near, "it is not beside the other"
@@ -272,8 +289,9 @@ class Checker:
             )
 
         start, ends_at = first_start({name}), job.get("started_at", self.now) + job.get("duration_s", math.inf)
-        can_be_told = self.now + job.get("grace_s", 30) < start
-        if job.get("preemptible", True):
+        most_grace_s = self.document.get("timing", {}).get("borrower_grace_s", 10) if job.get("borrow") else math.inf
+        can_be_told = self.now + min(job.get("grace_s", 30), most_grace_s) < start
+        if job.get("preemptible", True) or job.get("borrow"):
             assert can_be_told or self.now < ends_at <= start, "a node is reserved"
         else:
             assert can_be_told and start >= first_start({pod.node for pod in old}), "a node is reserved"

@@ -33,7 +33,7 @@ def roles_of(job, last_level):
     """With the job's own filters folded in. A job without roles is one role, with a pod on each node."""
     plain = {"name": "", "pods": job.nodes, "gpus": job.gpus_per_node or WHOLE_NODE, "max_per_node": 1}
     plain |= {"min_pods": job.min_nodes or job.nodes, "resources": job.resources or {}}
-    plain |= {"layers": [{"level": job.slice_level or last_level, "size": job.slice}] if job.slice else []}
+    plain |= {"layers": [{"level": job.slice_level or last_level, "size": job.slice or job.nodes}]}
     return [
         {
             "min_pods": role["pods"],
@@ -142,7 +142,7 @@ class Site:
         return left
 
     def closed_to_gpus(self, job):
-        """The nodes on which leavers are still counted, and which the job may not join as they are to be spares."""
+        """The nodes that still count as used, and that the job may not join as they are due to be spares."""
         return set() if job.borrow else self.due_as_spares & self.used_nodes()
 
     def used_nodes(self):

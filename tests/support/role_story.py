@@ -7,7 +7,7 @@ from functools import reduce
 from rackfit.cluster import InputError
 from rackfit.cluster.formats.snapshot_writer import snapshot_of
 from support import brute
-from support.brute_repairs import can_replace, failed_ranks
+from support.brute_repairs import can_replace, failed_ranks, with_node_mates
 from support.brute_roles import fits
 from support.chance import random_job_with_roles, random_node, random_nodes, with_other_use
 from support.pods import Pod, Site, engine_with, ranks_of
@@ -219,6 +219,7 @@ class RoleStory(Story):
         if len(job.roles or ()) > 1:  # a fresh engine has tried it, which is all that can be asked
             return
         if told.status == "degraded" and not record.awaiting:
-            assert not can_replace(self.room(), told, failed_ranks(told, down), down), f"{job} has a remedy"
+            holes = with_node_mates(self.site, told, failed_ranks(told, down))
+            assert not can_replace(self.room(), told, holes, down), f"{job} has a remedy"
         elif told.status == "queued" and (self.engine.view.head() is record or not self.state.gathering):
             assert not fits(self.room_by_preempting(job, record.spec), job), f"{job} could start"
