@@ -15,7 +15,7 @@ from rackfit.engine.handovers import evict, without_slices
 from rackfit.engine.ledger import Ledger
 from rackfit.engine.step_endings import LEFT, End, drop, ends_of
 from rackfit.engine.step_order import LOOK_AHEAD, Unfinished
-from rackfit.heuristics.step_room import OverLimitError
+from rackfit.heuristics.step_room import MayPassError
 from rackfit.heuristics.steps import Effect, StepError, effects_of, saved_at
 
 _HOUR_S = 3600
@@ -50,7 +50,7 @@ def _look_once(ledger: Ledger) -> bool:
             try:
                 effects = effects_of(state, unit)
             except StepError as error:
-                if not is_held_up and not (isinstance(error.cause, OverLimitError) and earlier.jobs):
+                if not is_held_up and not (isinstance(error.cause, MayPassError) and earlier.jobs):
                     ends += ends_of(unit, place, [unit[error.index].job], f"stale: {error.cause}")
                     continue
             else:

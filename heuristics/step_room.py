@@ -153,9 +153,12 @@ class Moves:
         for node, guaranteed, is_standby in zip(nodes.tolist(), claims, standby.tolist(), strict=True):
             used_now += is_standby or guaranteed > 0
             used += is_standby or guaranteed > self._guaranteed_now[node] or node in self._guaranteed_after
-        takes_one_due = not self._guaranteed_after.isdisjoint(nodes[due_as_spares(state, nodes)].tolist())
-        if (used > used_now or takes_one_due) and allowance(len(nodes), state.settings.spares.per_rack, used) < 0:
+        if allowance(len(nodes), state.settings.spares.per_rack, used) >= 0:
+            return
+        if used > used_now:
             raise InputError(f"it would take spares of rack {name}")
+        if not self._guaranteed_after.isdisjoint(nodes[due_as_spares(state, nodes)].tolist()):
+            raise MayPassError(f"it would take spares of rack {name}")
 
     def _check_limits(self, move: Move) -> None:
         """While a job moves it is charged for the larger of its two places, so what one gives up helps no other."""
@@ -170,11 +173,11 @@ class Moves:
                 charged[record.spec.tenant] += state.charged_gpus(record)
         for name, limit in limits.items():
             if sum(gpus for tenant, gpus in charged.items() if name in dict(lineage(tenants, tenant))) > limit:
-                raise OverLimitError(f"it would take tenant {quote(name)} over its limit of {limit:,} GPUs")
+                raise MayPassError(f"it would take tenant {quote(name)} over its limit of {limit:,} GPUs")
 
 
-class OverLimitError(InputError):
-    """The one cause that a step in other racks may take away."""
+class MayPassError(InputError):
+    """A cause that the end of an earlier step may take away, even if that step leaves none of this one's racks."""
 
 
 def _why_it_does_not_suit(topology: Topology, move: Move, role: int, node: int) -> str:

@@ -237,6 +237,7 @@ def allowance(width: Count, spares: int, used: Count) -> Count:
 
 @inlined
 def lacks_spares(fleet: Fleet, spares: int, number: int) -> bool:
+    """As the rack is now, whatever the outlook. Never for a borrower or a swap, which leave 0 `spares`."""
     rack = fleet.racks[number]
     return allowance(rack.width + 0, spares, rack.guaranteed_nodes + 0) < 0
 
@@ -245,7 +246,8 @@ def lacks_spares(fleet: Fleet, spares: int, number: int) -> bool:
 def _is_used_in_passing(fleet: Fleet, node_id: int) -> bool:
     """Whether it counts as used only for leavers, or for jobs that a plan is moving from it or to it.
 
-    In a rack that lacks spares, such a node is due to be one. A job that joined them there would take it for good.
+    In a rack that lacks spares, such a node is due to be one: a mover gives up its old place if its step is done, and
+    its new one if that is called off. A job that joined them there would take that spare for good.
     """
     node = fleet.nodes[node_id]
     passing, index = 0, node.first_claim

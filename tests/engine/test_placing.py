@@ -1,7 +1,9 @@
 import pytest
-from support.pictures import names, picture, place, racks
+from support.pictures import names, picture, place, racks, snapshot
 
 from rackfit.cluster import InputError, Job, JobExistsError, Nodes, Plan, Step
+from rackfit.cluster.formats.snapshot_reader import read_snapshot
+from rackfit.engine import Engine
 
 
 def test_a_small_job_fills_the_tightest_hole():
@@ -194,3 +196,15 @@ def test_nobody_joins_a_job_that_a_plan_is_moving_onto_its_racks_spare(asks):
     assert place(engine, "late", queue=True, **asks).status == "queued"
     engine.vacate("m", engine.job("m").generation)
     assert names(engine.job("late")) == [["r0n1"]]
+
+
+def test_a_step_waits_for_an_earlier_one_to_arrive_on_a_node_that_is_used_only_by_movers():
+    on = {"a": "r1n0", "b": "r1n1", "c": "r0n2"}
+    document = snapshot("xx.", ".....", spares={"policy": "per-rack", "per_rack": 1}, defaults={"movable": True})
+    document["jobs"] += [{"id": job, "gpus": 1, "slices": [node], "gpu_indices": [[0]]} for job, node in on.items()]
+    engine, moves = Engine(read_snapshot(document)), [("a", "r0n2", 1), ("c", "r1n1", 1), ("b", "r0n2", 2)]
+    steps = [Step(job=job, cost=1, before=[on[job]], slices=[node], gpu_indices=[[gpu]]) for job, node, gpu in moves]
+    engine.apply_plan(Plan(steps=steps))
+    for job in "cab":
+        engine.vacate(job, engine.job(job).generation)
+    assert [names(engine.job(job)) for job in "abc"] == [[["r0n2"]], [["r0n2"]], [["r1n1"]]]
