@@ -20,7 +20,7 @@ from rackfit.cluster.filters import NO_FILTER, without_booked
 from rackfit.cluster.holds import FOR_STANDBY
 from rackfit.cluster.job import Spec
 from rackfit.cluster.kernel.tables import IDLE
-from rackfit.cluster.moves import gpu_bits, gpu_bits_by_node
+from rackfit.cluster.moves import gpu_bits, gpu_bits_by_node, staying_on
 from rackfit.cluster.record import Record
 from rackfit.cluster.resources import PODS
 from rackfit.cluster.roles import level_name
@@ -109,8 +109,21 @@ class Moves:
         for role, node in arrivals:
             if fault := _why_it_does_not_suit(state.topology, move, role, node) or self._lack(spec, role, node):
                 yield node, fault
-            if not spec.borrow and rows["holds"][node] & FOR_STANDBY and (not spec.roles or spec.roles[role].gpus):
+            takes_gpus = not spec.roles or spec.roles[role].gpus
+            if takes_gpus and rows["outside_gpus"][node] and self._has_too_few_gpus(node):
+                yield node, "has too few GPUs that are not used outside rackfit"
+            if takes_gpus and not spec.borrow and rows["holds"][node] & FOR_STANDBY:
                 yield node, "is a standby"
+
+    def _has_too_few_gpus(self, node: int) -> bool:
+        """Afterwards. Outside use may have risen under a job, and then the GPUs that it gives up are not free."""
+        state, topology, claimed = self._state, self._state.topology, [move.target for move in self._moves]
+        for other in state.jobs_on(np.array([node]), leavers_too=True):
+            if other.id not in self._ids:
+                leaving = other.handover.leaving if other.handover else None
+                claimed += filter(None, (staying_on(topology, other), leaving))
+        bits = gpu_bits_by_node(topology, (one.only(one.nodes == node) for one in claimed))[node]
+        return bool(bits.bit_count() + state.column("outside_gpus")[node] > topology.gpus[node])
 
     def _taken(self, target: Allocation) -> Iterator[tuple[int, str]]:
         state, new = self._state, defaultdict[int, int](int)
@@ -131,7 +144,7 @@ class Moves:
         if not spec.takes_resources:
             return ""
         more, idle = self._more[node], self._state.fleet.amounts[IDLE, :, node]
-        lacking = ((self._asks(spec, role) > 0) & (more > np.maximum(idle, 0))).nonzero()[0]
+        lacking = ((self._asks(spec, role) > 0) & (more > idle)).nonzero()[0]
         if not len(lacking):
             return ""
         name = [PODS, *self._state.amounts.number_of][lacking[0]]

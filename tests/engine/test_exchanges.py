@@ -1,9 +1,11 @@
 """Steps that stop together. In these, a and b change places, which neither could do first."""
 
+from dataclasses import replace
+
 import pytest
 from support.pictures import move, names, obey, picture, place, racks, reloaded, scores
 
-from rackfit.cluster import InputError, Plan, Reservation
+from rackfit.cluster import InputError, Nodes, Plan, Reservation, Step
 
 BEFORE, AFTER = ["aaxx", "ybb."], ["bbxx", "yaa."]
 A, B = move("a", "r0n[0-1]", "r1n[1-2]", exchange=1), move("b", "r1n[1-2]", "r0n[0-1]", exchange=1)
@@ -128,3 +130,21 @@ def test_an_exchange_that_is_not_whole_is_refused(steps, cause):
     with pytest.raises(InputError, match=cause):
         engine.apply_plan(Plan(steps=steps))
     assert engine.revision == 0
+
+
+@pytest.mark.parametrize(("used", "cause"), [({"gpus": 3}, "too few GPUs"), ({"cpu": 6}, "too little cpu")])
+def test_no_job_takes_anothers_place_on_a_node_whose_outside_use_has_risen_under_that(used, cause):
+    engine, steps = racks(".", ".", defaults={"movable": True}), []
+    nodes = [Nodes(names=f"r{rack}n0", path=["b0", f"r{rack}"], resources={"cpu": 8}) for rack in (0, 1)]
+    engine.update_nodes(nodes)
+    for job, here, there in (("a", "r0n0", "r1n0"), ("b", "r1n0", "r0n0")):
+        place(engine, job, gpus=2, resources={"cpu": 4}, exclude=there)
+        engine.update_job(job, exclude=[])
+        steps.append(Step(job=job, cost=1, before=[here], slices=[there], gpu_indices=[[0, 1]], exchange=1))
+    engine.update_nodes([replace(nodes[0], used=used)])
+    with pytest.raises(InputError, match=f'job "b".*node "r0n0" has {cause}'):
+        engine.apply_plan(Plan(steps=steps))
+    engine.update_nodes([replace(nodes[0], used={"gpus": 2, "cpu": 4})])
+    engine.apply_plan(Plan(steps=steps))
+    obey(engine, "a", "b")
+    assert names(engine.job("b")) == [["r0n0"]]

@@ -239,6 +239,7 @@ class Checker:
         gained = Counter(pod[:2] for pod in pods) - Counter(pod[:2] for pod in old)
         for name, gpu in gpus_of(pods):
             assert 0 <= gpu < self.node[name]["gpus"]
+            assert name not in self.unwell or (name, gpu) in gpus_of(old), "it takes a GPU of a drained node"
         for pod in (pod for pod in pods if pod[:2] in gained):
             node, role, rack = self.node[pod.node], self.role_of(job, pod), self.rack_of(pod.node)
             assert pod.node not in self.unwell, "a node is down or drained"
