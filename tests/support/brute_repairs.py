@@ -31,7 +31,9 @@ def widenings(site, told, failed):
 
 def can_replace(site, told, holes, down):
     """On free room, which is none of what the job has now. A failed rank may take a spare of its own rack."""
-    job, roles = replace(told.request, beside=None), site.roles_of(told.request)
+    job, roles = told.request, site.roles_of(told.request)
+    if job.beside and not any(pod.job == job.beside["job"] and not pod.leaving for pod in site.pods):
+        job = replace(job, beside=None)  # it goes on without the other
     old = [[name for name, _ in ranks] for ranks in ranks_of(told).values()]
     new = [[None if (i, rank) in holes else name for rank, name in enumerate(names)] for i, names in enumerate(old)]
     left, used, may_open = site.left(), site.used_nodes(), site.may_open(job)
