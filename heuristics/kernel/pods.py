@@ -95,8 +95,9 @@ class SketchTables(NamedTuple):
 def view_for_pods(fleet: Fleet, request: Request, outlook: Outlook, node_id: int) -> NodeView:
     """Its `open` says nothing. A job that is being repaired is about to leave its failed nodes."""
     node = fleet.nodes[node_id]
-    is_plain = outlook.kind == NOW and request.owner == NO_JOB
-    if is_plain and not lacks_spares(fleet, request.spares, node.rack + 0):  # then the claims need not be read
+    may_be_due = request.spares > 0 and node.idle_gpus > 0 and node.guaranteed_claims > 0  # to be a spare
+    may_be_due = may_be_due and lacks_spares(fleet, request.spares, node.rack + 0)
+    if outlook.kind == NOW and request.owner == NO_JOB and not may_be_due:  # then the claims need not be read
         held = node.holds & request.holds != 0
         shuts = (node.claims > 0 or held) if request.exclusive else node.exclusive_claims > 0
         return NodeView(True, node.idle_gpus + 0, node.guaranteed_claims > 0 or held, shuts, False)
