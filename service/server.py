@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -42,6 +43,7 @@ log = logging.getLogger("rackfit")
 SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
 _REPLY_TYPES = {method.name: getattr(pb, method.output_type.name) for method in SERVICE.methods}
 _CHUNK_BYTES = 1 << 20
+_LARGE_REPLY_BYTES, _TIME_TO_ARRIVE_S = 1 << 16, 1.0
 _MAX_SNAPSHOTS = 4  # being sent at once
 _OPTIONS = [
     ("grpc.so_reuseport", 0),  # or a second server could take the same port unnoticed
@@ -67,6 +69,7 @@ class Server:
         self.planner = Planner(self.keeper, self.metrics.planned)
         self._security, self._limits, self._stopping = security, limits, False
         self._calls = [None] * limits.calls  # tickets: taking one from a list is atomic, and cheaper than a semaphore
+        self._large_reply_at = -math.inf  # on the monotonic clock
         self._watchers, self._snapshots = threading.Semaphore(MAX_WATCHERS), threading.Semaphore(_MAX_SNAPSHOTS)
         self._streams = threading.Semaphore(MAX_STREAMS)
         # The threads to spare refuse calls, and answer health checks.
@@ -109,11 +112,17 @@ class Server:
     def stop(self, grace_s: float = 10) -> None:
         """Finish the calls under way, and end the watches."""
         self._health.enter_graceful_shutdown()
-        stopped, self._stopping = self.grpc.stop(grace_s), True
+        self._stopping, give_up_at = True, time.monotonic() + grace_s
         self.rouse_watchers()
         self.planner.stop()
-        stopped.wait()
+        while self._is_answering() and time.monotonic() < give_up_at:
+            time.sleep(0.005)
+        self.grpc.stop(max(give_up_at - time.monotonic(), 0)).wait()
         self.keeper.stop()
+
+    def _is_answering(self) -> bool:
+        """gRPC closes a connection once its last reply is in the socket. The reset can lose the end of a large one."""
+        return len(self._calls) < self._limits.calls or time.monotonic() < self._large_reply_at + _TIME_TO_ARRIVE_S
 
     def rouse_watchers(self) -> None:
         """So that idle ones see whether they must end."""
@@ -169,7 +178,11 @@ class Server:
                     limit = self._limits.calls
                     raise ExhaustedError(f"{limit:,} calls are under way, which is the limit. Try again.") from None
                 try:
-                    return answer(user, parse(data), context)
+                    if self._stopping:
+                        raise UnavailableError("the server is stopping. Try again.")
+                    if len(reply := answer(user, parse(data), context)) > _LARGE_REPLY_BYTES:
+                        self._large_reply_at = time.monotonic()
+                    return reply
                 finally:
                     tickets.append(None)
                     observe(time.monotonic() - started)

@@ -69,9 +69,11 @@ def test_calls_beyond_the_limit_are_pushed_back(busy):
 
 
 def test_sigterm_finishes_the_calls_under_way(busy, serve, tmp_path):
-    client, _, slow = busy("--state", tmp_path / "state")
+    client, stub, slow = busy("--state", tmp_path / "state")
     client.process.terminate()
     assert len(slow.result().jobs) == 20_000
+    with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
+        stub.Release(pb.ReleaseRequest(id="j19999"))
     assert client.process.wait(20) == 0
     assert serve(None, "--state", tmp_path / "state").job("j19999").status == "placed"
 
