@@ -67,7 +67,7 @@ def write_jobs(fleet: Fleet, jobs: Iterable[tuple[int, Record]], context: RowCon
         )
         if held or leaving:
             size, started_at, ends_at = len(held.nodes) if held else 0, record.started_at or 0.0, record.ends_at
-            moving = handover is not None and handover.target is not None
+            moving = record.moving
             steady = held is not None and not record.awaiting and not moving
             in_min_run_time = min_run_s > 0 and not spec.borrow and now < started_at + min_run_s
             row = replace(

@@ -1,5 +1,5 @@
 import pytest
-from support.pictures import names, picture, place, racks, snapshot
+from support.pictures import names, obey, picture, place, racks, snapshot
 
 from rackfit.cluster import InputError, Job, JobExistsError, Nodes, Plan, Step
 from rackfit.cluster.formats.snapshot_reader import read_snapshot
@@ -194,7 +194,7 @@ def test_nobody_joins_a_job_that_a_plan_is_moving_onto_its_racks_spare(asks):
     place(engine, "m", gpus=1, movable=True)
     engine.apply_plan(Plan(steps=[Step(job="m", cost=1, before=["r0n0"], slices=["r0n1"], gpu_indices=[[0]])]))
     assert place(engine, "late", queue=True, **asks).status == "queued"
-    engine.vacate("m", engine.job("m").generation)
+    obey(engine, "m")
     assert names(engine.job("late")) == [["r0n1"]]
 
 
@@ -205,6 +205,5 @@ def test_a_step_waits_for_an_earlier_one_to_arrive_on_a_node_that_is_used_only_b
     engine, moves = Engine(read_snapshot(document)), [("a", "r0n2", 1), ("c", "r1n1", 1), ("b", "r0n2", 2)]
     steps = [Step(job=job, cost=1, before=[on[job]], slices=[node], gpu_indices=[[gpu]]) for job, node, gpu in moves]
     engine.apply_plan(Plan(steps=steps))
-    for job in "cab":
-        engine.vacate(job, engine.job(job).generation)
+    obey(engine, "c", "a", "b")
     assert [names(engine.job(job)) for job in "abc"] == [[["r0n2"]], [["r0n2"]], [["r1n1"]]]
